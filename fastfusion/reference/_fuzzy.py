@@ -1,0 +1,110 @@
+"""The Sugeno and Choquet integrals."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ._batch import ROUNDING_SLACK, Array, Batch
+from ._parameters import finite
+
+# Takes member numbers (n, m, c), and gives the worth of the first 1, 2, ..., m of them along axis 1.
+RunningWorth = Callable[[Array], Array]
+
+
+def _lambda_worth(densities: Array, lam: float) -> RunningWorth:
+    def running_worth(members: Array) -> Array:
+        g = densities[members]
+        for k in range(1, g.shape[1]):
+            g[:, k] = g[:, k - 1] + g[:, k] * (1 + lam * g[:, k - 1])
+        return g
+
+    return running_worth
+
+
+def _checked_table(values: Any, n_members: int) -> Array:
+    table = finite(values, "a measure's table", (2**n_members,))
+    if abs(table[0]) > ROUNDING_SLACK or abs(table[-1] - 1) > ROUNDING_SLACK:
+        raise ValueError("a measure's table must start at 0 and end at 1")
+    cube = table.reshape((2,) * n_members)
+    if any((np.diff(cube, axis=axis) < -ROUNDING_SLACK).any() for axis in range(n_members)):
+        raise ValueError("the measure is not monotone: a subset is worth more than its superset")
+    return np.clip(table, 0.0, 1.0)
+
+
+def _read_measure(measure: Any, n_members: int) -> RunningWorth:
+    if getattr(measure, "densities", None) is not None:
+        return _lambda_worth(finite(measure.densities, "the measure's densities", (n_members,)), measure.lam)
+    table = _checked_table(measure.table() if hasattr(measure, "table") else measure, n_members)
+    return lambda members: table[np.cumsum(1 << members, axis=1)]
+
+
+def _cuts(d: Array, present: Array, running_worth: RunningWorth) -> tuple[Array, Array]:
+    """Each column's values α from the largest down, and g(H(α)) / g(present) for each.
+
+    Within a run of ties only the last cut is the whole of H(α). The earlier ones are worth no more and
+    have no width, so they change neither integral.
+    """
+    order = np.argsort(-d, axis=1, kind="stable")
+    g = running_worth(present[order])
+    equally = np.arange(1, len(present) + 1)[:, None] / len(present)
+    return np.take_along_axis(d, order, axis=1), np.where(g[:, -1:] > 0, g / g[:, -1:], equally)
+
+
+def sugeno(
+    profiles: Any,
+    measure: Any,
+    *,
+    normalize: bool = False,
+    nan_policy: str = "raise",
+    member_axis: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """μ[j] = the largest min(α, g(H(α))) over α in d[:, j]. The twin of `fastfusion.sugeno`.
+
+    H(α) is the set of members whose support is at least α. `measure` is a fuzzy measure or its table.
+
+    Examples
+    --------
+    >>> sugeno([[0.1], [0.7], [0.5]], [0, 0.3, 0.1, 0.4, 0.4, 0.5, 0.8, 1])
+    array([0.5])
+    """
+    batch = Batch(profiles, nan_policy, member_axis, out, threads)
+    running_worth = _read_measure(measure, batch.n_members)
+
+    def formula(d: Array, present: Array) -> Array:
+        alpha, g = _cuts(d, present, running_worth)
+        return np.minimum(alpha, g).max(axis=1)
+
+    return batch.fuse(formula, normalize)
+
+
+def choquet(
+    profiles: Any,
+    measure: Any,
+    *,
+    normalize: bool = False,
+    nan_policy: str = "raise",
+    member_axis: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """μ[j] = ∫₀¹ g(H(α)) dα. The twin of `fastfusion.choquet`.
+
+    H(α) is the set of members whose support is at least α. `measure` is a fuzzy measure or its table.
+
+    Examples
+    --------
+    >>> choquet([[0.1], [0.7], [0.5]], [0, 0.3, 0.1, 0.4, 0.4, 0.5, 0.8, 1])
+    array([0.44])
+    """
+    batch = Batch(profiles, nan_policy, member_axis, out, threads)
+    running_worth = _read_measure(measure, batch.n_members)
+
+    def formula(d: Array, present: Array) -> Array:
+        alpha, g = _cuts(d, present, running_worth)
+        widths = -np.diff(alpha, axis=1, append=0.0)
+        return (widths * g).sum(axis=1)
+
+    return batch.fuse(formula, normalize)

@@ -1,0 +1,165 @@
+"""Means and weighted averages."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._batch import Array, Batch, filled
+from ._parameters import finite, member_weights, shares
+
+# Below this, alpha times a logarithm loses bits, and the mean is the geometric one to all of them.
+_NEGLIGIBLE_ALPHA = 1e-290
+
+
+def weighted_sum(w: Array, d: Array) -> Array:
+    """Σ_i w[i] d[i, j]."""
+    return (w[:, None] * d).sum(axis=1)
+
+
+def _power_mean(d: Array, w: Array, alpha: float) -> Array:
+    d, w = d[:, w > 0], w[w > 0]
+    smallest, largest = d.min(axis=1), d.max(axis=1)
+    pivot = largest if alpha > 0 else smallest
+    if np.isinf(alpha):
+        return pivot
+    if abs(alpha) < _NEGLIGIBLE_ALPHA:
+        log_mean = weighted_sum(w, np.log(d))
+    else:
+        # Taking the pivot out leaves powers in [0, 1], so that no alpha overflows their sum.
+        exponents = alpha * (np.log(d) - np.log(pivot)[:, None])
+        total = weighted_sum(w, np.exp(exponents))
+        # With a small alpha the total is nearly 1, and all that matters is how far it falls short.
+        log_total = np.where(total > 0.5, np.log1p(weighted_sum(w, np.expm1(exponents))), np.log(total))
+        log_mean = np.log(pivot) + log_total / alpha
+    return np.where(pivot == 0, 0.0, np.clip(np.exp(log_mean), smallest, largest))
+
+
+def mean(
+    profiles: Any,
+    *,
+    normalize: bool = False,
+    nan_policy: str = "raise",
+    member_axis: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """μ[j] = the mean of d[:, j]. The twin of `fastfusion.mean`.
+
+    Examples
+    --------
+    >>> mean([[0.6, 0.4], [0.2, 0.8]])
+    array([0.4, 0.6])
+    """
+    batch = Batch(profiles, nan_policy, member_axis, out, threads)
+    return batch.fuse(lambda d, present: d.mean(axis=1), normalize)
+
+
+def generalized_mean(
+    profiles: Any,
+    alpha: float,
+    *,
+    weights: ArrayLike | None = None,
+    normalize: bool = False,
+    nan_policy: str = "raise",
+    member_axis: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """μ[j] = (Σ_i w[i] d[i, j]^α)^(1/α), or its limit. The twin of `fastfusion.generalized_mean`.
+
+    Examples
+    --------
+    >>> generalized_mean([[0.1], [0.7]], 2)
+    array([0.5])
+    """
+    batch = Batch(profiles, nan_policy, member_axis, out, threads)
+    w = member_weights(weights, batch.n_members)
+    if np.isnan(alpha):
+        raise ValueError("alpha must be a number or an infinity, not NaN")
+    return batch.fuse(lambda d, present: _power_mean(d, shares(w[present]), float(alpha)), normalize)
+
+
+def geometric_mean(
+    profiles: Any,
+    *,
+    weights: ArrayLike | None = None,
+    normalize: bool = False,
+    nan_policy: str = "raise",
+    member_axis: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """μ[j] = Π_i d[i, j]^w[i]. The twin of `fastfusion.geometric_mean`.
+
+    Examples
+    --------
+    >>> geometric_mean([[0.2], [0.8]])
+    array([0.4])
+    """
+    batch = Batch(profiles, nan_policy, member_axis, out, threads)
+    w = member_weights(weights, batch.n_members)
+    return batch.fuse(lambda d, present: _power_mean(d, shares(w[present]), 0.0), normalize)
+
+
+def harmonic_mean(
+    profiles: Any,
+    *,
+    weights: ArrayLike | None = None,
+    normalize: bool = False,
+    nan_policy: str = "raise",
+    member_axis: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """μ[j] = 1 / Σ_i (w[i] / d[i, j]). The twin of `fastfusion.harmonic_mean`.
+
+    Examples
+    --------
+    >>> harmonic_mean([[0.2], [0.8]])
+    array([0.32])
+    """
+    batch = Batch(profiles, nan_policy, member_axis, out, threads)
+    w = member_weights(weights, batch.n_members)
+    return batch.fuse(lambda d, present: _power_mean(d, shares(w[present]), -1.0), normalize)
+
+
+def weighted_average(
+    profiles: Any,
+    weights: ArrayLike,
+    *,
+    normalize: bool = False,
+    nan_policy: str = "raise",
+    member_axis: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """μ[j] = Σ_i w[i] d[i, j], Σ_i w[i, j] d[i, j] or Σ_i Σ_k w[i, k, j] d[i, k], by the weights' shape.
+
+    The twin of `fastfusion.weighted_average`.
+
+    Examples
+    --------
+    >>> weighted_average([[0.6, 0.4], [0.2, 0.8]], [3, 1])
+    array([0.5, 0.5])
+    """
+    batch = Batch(profiles, nan_policy, member_axis, out, threads)
+    L, c = batch.n_members, batch.n_classes
+    w = finite(weights, "weights", (L,), (L, c), (L, c, c))
+    if w.ndim == 1:
+        w = np.ldexp(w, -np.frexp(abs(w).max())[1])  # An exact scaling that keeps the sum finite.
+        if w.sum() == 0:
+            raise ValueError("weights sum to zero, so they cannot be rescaled")
+        w = w / w.sum()
+
+    def formula(d: Array, present: Array) -> Array:
+        if w.ndim == 1 and (w >= 0).all():
+            return weighted_sum(shares(w[present]), d)
+        d = filled(d, present, L)
+        if w.ndim == 1:
+            return weighted_sum(w, d)
+        if w.ndim == 2:
+            return (w * d).sum(axis=1)
+        return np.einsum("ikj,nik->nj", w, d)
+
+    return batch.fuse(formula, normalize)

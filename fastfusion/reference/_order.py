@@ -1,0 +1,143 @@
+"""Rules on each class's sorted supports."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._batch import Array, Batch
+from ._means import weighted_sum
+from ._parameters import member_weights, shares
+
+
+def minimum(
+    profiles: Any,
+    *,
+    normalize: bool = False,
+    nan_policy: str = "raise",
+    member_axis: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """μ[j] = the smallest of d[:, j]. The twin of `fastfusion.minimum`.
+
+    Examples
+    --------
+    >>> minimum([[0.6, 0.4], [0.2, 0.8]])
+    array([0.2, 0.4])
+    """
+    batch = Batch(profiles, nan_policy, member_axis, out, threads)
+    return batch.fuse(lambda d, present: d.min(axis=1), normalize)
+
+
+def maximum(
+    profiles: Any,
+    *,
+    normalize: bool = False,
+    nan_policy: str = "raise",
+    member_axis: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """μ[j] = the largest of d[:, j]. The twin of `fastfusion.maximum`.
+
+    Examples
+    --------
+    >>> maximum([[0.6, 0.4], [0.2, 0.8]])
+    array([0.6, 0.8])
+    """
+    batch = Batch(profiles, nan_policy, member_axis, out, threads)
+    return batch.fuse(lambda d, present: d.max(axis=1), normalize)
+
+
+def median(
+    profiles: Any,
+    *,
+    normalize: bool = False,
+    nan_policy: str = "raise",
+    member_axis: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """μ[j] = the middle value of d[:, j], or the mean of the middle two. The twin of `fastfusion.median`.
+
+    Examples
+    --------
+    >>> median([[0.6, 0.4], [0.2, 0.8], [0.3, 0.7]])
+    array([0.3, 0.7])
+    """
+    batch = Batch(profiles, nan_policy, member_axis, out, threads)
+    return batch.fuse(lambda d, present: np.median(d, axis=1), normalize)
+
+
+def _dropped(trim: float, n_members: int) -> int:
+    if isinstance(trim, int | np.integer):
+        return int(trim)
+    # The nudge counts 0.29 * 100, which is 28.999999999999996, as 29.
+    return math.floor(float(str(trim)) * n_members + 1e-9)
+
+
+def trimmed_mean(
+    profiles: Any,
+    trim: float = 1,
+    *,
+    normalize: bool = False,
+    nan_policy: str = "raise",
+    member_axis: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """μ[j] = the mean of d[:, j] without its t smallest and t largest values.
+
+    An int `trim` is t, and a float is a fraction of the members. The twin of `fastfusion.trimmed_mean`.
+
+    Examples
+    --------
+    >>> trimmed_mean([[0.0], [0.2], [0.4], [1.0]])
+    array([0.3])
+    """
+    batch = Batch(profiles, nan_policy, member_axis, out, threads)
+    if not 0 <= trim < math.inf or 2 * _dropped(trim, batch.n_members) >= batch.n_members:
+        raise ValueError(f"trim must not be negative, and must leave one of {batch.n_members} members")
+
+    def formula(d: Array, present: Array) -> Array:
+        m = len(present)
+        t = min(_dropped(trim, m), (m - 1) // 2)
+        return np.sort(d, axis=1)[:, t : m - t].mean(axis=1)
+
+    return batch.fuse(formula, normalize)
+
+
+def _stretched(b: Array, m: int) -> Array:
+    """Q(k/m) − Q((k−1)/m) for k = 1 to m, where Q is linear through the running sums of b."""
+    # On a line of L·m steps, b[i] is spread over m steps and rank k gathers L of them. Unlike a
+    # difference of two values of Q, this leaves a weight that should be zero exactly zero.
+    L = len(b)
+    return b if m == L else np.repeat(b / m, m).reshape(m, L).sum(axis=1)
+
+
+def owa(
+    profiles: Any,
+    weights: ArrayLike,
+    *,
+    normalize: bool = False,
+    nan_policy: str = "raise",
+    member_axis: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """μ[j] = Σ_k b[k] · (the k-th largest of d[:, j]). The twin of `fastfusion.owa`.
+
+    Examples
+    --------
+    >>> owa([[0.2], [0.9], [0.5]], [1, 1, 0])
+    array([0.7])
+    """
+    batch = Batch(profiles, nan_policy, member_axis, out, threads)
+    b = shares(member_weights(weights, batch.n_members))
+
+    def formula(d: Array, present: Array) -> Array:
+        return weighted_sum(_stretched(b, len(present)), np.sort(d, axis=1)[:, ::-1])
+
+    return batch.fuse(formula, normalize)
