@@ -96,7 +96,7 @@ class Batch:
         """Run the formula once for each set of members present. With nobody present the result is NaN."""
         if normalize and self.n_classes == 1:
             raise ValueError("normalising a single column always gives 1: use fastfusion.binary")
-        is_present: Array = ~np.isnan(self._d).any(axis=2)
+        is_present = ~np.isnan(self._d.sum(axis=2))
         if is_present.all() and len(is_present):
             supports = self._apply(formula, normalize, self._d, np.arange(self.n_members))
         else:

@@ -17,22 +17,36 @@ def weighted_sum(w: Array, d: Array) -> Array:
     return (w[:, None] * d).sum(axis=1)
 
 
-def _power_mean(d: Array, w: Array, alpha: float) -> Array:
+def _log_power_mean(d: Array, w: Array, alpha: float, pivot: Array) -> Array:
+    """The logarithm of the power mean of positive d, under weights of d's shape that sum to 1."""
+    log_ratios = np.log(d) - np.log(pivot)[:, None]
+    if abs(alpha) < _NEGLIGIBLE_ALPHA:
+        return np.log(pivot) + (w * log_ratios).sum(axis=1)
+    # Taking the pivot out leaves powers in [0, 1], so that no alpha overflows their sum.
+    total = (w * np.exp(alpha * log_ratios)).sum(axis=1)
+    # With a small alpha the total is nearly 1, and all that matters is how far it falls short.
+    shortfall = (w * np.expm1(alpha * log_ratios)).sum(axis=1)
+    return np.log(pivot) + np.where(total > 0.5, np.log1p(shortfall), np.log(total)) / alpha
+
+
+def _power_mean(d: Array, w: Array, alpha: float, normalize: bool) -> Array:
+    """(Σ_i w[i] d[i, j]^α)^(1/α); up to a common scale if it is to be normalised."""
     d, w = d[:, w > 0], w[w > 0]
     smallest, largest = d.min(axis=1), d.max(axis=1)
     pivot = largest if alpha > 0 else smallest
     if np.isinf(alpha):
         return pivot
-    if abs(alpha) < _NEGLIGIBLE_ALPHA:
-        log_mean = weighted_sum(w, np.log(d))
-    else:
-        # Taking the pivot out leaves powers in [0, 1], so that no alpha overflows their sum.
-        exponents = alpha * (np.log(d) - np.log(pivot)[:, None])
-        total = weighted_sum(w, np.exp(exponents))
-        # With a small alpha the total is nearly 1, and all that matters is how far it falls short.
-        log_total = np.where(total > 0.5, np.log1p(weighted_sum(w, np.expm1(exponents))), np.log(total))
-        log_mean = np.log(pivot) + log_total / alpha
-    return np.where(pivot == 0, 0.0, np.clip(np.exp(log_mean), smallest, largest))
+
+    # The mean is that of the positive values, times (the weight that they hold)^(1/α).
+    held, lost = weighted_sum(w, d > 0), weighted_sum(w, d == 0)
+    log_held = np.where(pivot == 0, -np.inf, np.where(lost < 0.5, np.log1p(-lost), np.log(held)))
+    if normalize:
+        log_held -= log_held.max(axis=1, keepdims=True)
+    positive, their_weights = np.where(d > 0, d, pivot[:, None]), (d > 0) * w[:, None] / held[:, None]
+    logs = _log_power_mean(positive, their_weights, alpha, pivot) + (log_held / alpha if alpha > 0 else 0.0)
+    if normalize:
+        logs -= np.where(pivot > 0, logs, -np.inf).max(axis=1, keepdims=True)
+    return np.where(pivot == 0, 0.0, np.exp(logs) if normalize else np.clip(np.exp(logs), smallest, largest))
 
 
 def mean(
@@ -77,7 +91,9 @@ def generalized_mean(
     w = member_weights(weights, batch.n_members)
     if np.isnan(alpha):
         raise ValueError("alpha must be a number or an infinity, not NaN")
-    return batch.fuse(lambda d, present: _power_mean(d, shares(w[present]), float(alpha)), normalize)
+    return batch.fuse(
+        lambda d, present: _power_mean(d, shares(w[present]), float(alpha), normalize), normalize
+    )
 
 
 def geometric_mean(
@@ -99,7 +115,7 @@ def geometric_mean(
     """
     batch = Batch(profiles, nan_policy, member_axis, out, threads)
     w = member_weights(weights, batch.n_members)
-    return batch.fuse(lambda d, present: _power_mean(d, shares(w[present]), 0.0), normalize)
+    return batch.fuse(lambda d, present: _power_mean(d, shares(w[present]), 0.0, normalize), normalize)
 
 
 def harmonic_mean(
@@ -121,7 +137,7 @@ def harmonic_mean(
     """
     batch = Batch(profiles, nan_policy, member_axis, out, threads)
     w = member_weights(weights, batch.n_members)
-    return batch.fuse(lambda d, present: _power_mean(d, shares(w[present]), -1.0), normalize)
+    return batch.fuse(lambda d, present: _power_mean(d, shares(w[present]), -1.0, normalize), normalize)
 
 
 def weighted_average(
