@@ -1,0 +1,1 @@
+"""The machinery under every rule: vector lanes, the driver, compiling and caching, threads. Private."""

@@ -1,0 +1,77 @@
+"""Comparing a row of supports with many rows of parameters, several accumulators at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastfusion.engine.compiler import inlined
+from fastfusion.engine.memory import WORD, advance
+from fastfusion.engine.vector import Vector
+
+# Eight sums in flight keep two multiply-add units busy. What is left over goes in pairs.
+_LARGE, _SMALL = 8, 2
+
+Term = Callable[[Vector, Vector, Vector, Vector], Vector]
+
+
+def padded(count: int) -> int:
+    """How many sums are written when `count` are asked for."""
+    return count + -count % _SMALL
+
+
+def pack(rows: np.ndarray) -> np.ndarray:
+    """Reorder (..., count, length) parameters into (..., padded(count) * length), as they will be read."""
+    *leading, count, length = rows.shape
+    rows = np.concatenate([rows, np.zeros((*leading, padded(count) - count, length), rows.dtype)], axis=-2)
+    cut = count - count % _LARGE
+    blocks = [
+        part.reshape(*leading, -1, size, length).swapaxes(-1, -2).reshape(*leading, -1)
+        for part, size in ((rows[..., :cut, :], _LARGE), (rows[..., cut:, :], _SMALL))
+        if part.size
+    ]
+    return np.concatenate(blocks, axis=-1)
+
+
+def _block(term: Term, size: int) -> Any:
+    @intrinsic
+    def accumulate(_: Any, row: Any, length: Any, parameters: Any, option: Any, sums: Any) -> Any:
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> None:
+            width, zero = row.lanes.width, context.get_constant_null(row.lanes)
+            totals = [cgutils.alloca_once_value(builder, zero) for _ in range(size)]
+            options = Vector.splat(builder, context.cast(builder, values[3], option, row.lanes.dtype), width)
+            with cgutils.for_range(builder, values[1]) as loop:
+                value = Vector(builder, builder.load(builder.gep(values[0], [loop.index]), align=4))
+                first = builder.gep(values[2], [builder.mul(loop.index, WORD(size))])
+                for k, total in enumerate(totals):
+                    parameter = Vector.splat(builder, builder.load(builder.gep(first, [WORD(k)])), width)
+                    builder.store(term(Vector(builder, builder.load(total)), value, parameter, options).value, total)
+            for k, total in enumerate(totals):
+                builder.store(builder.load(total), builder.gep(values[4], [WORD(k)]), align=4)
+
+        return types.none(row, types.int64, parameters, option, sums), emit
+
+    return accumulate
+
+
+def summing(term: Term) -> Any:
+    """A kernel helper that sets sums[j] by folding `term(total, row[k], parameters[j, k], option)` over k."""
+    large, small = _block(term, _LARGE), _block(term, _SMALL)
+
+    @inlined
+    def sum_rows(row: Any, length: int, packed: Any, count: int, option: float, sums: Any) -> None:
+        j = 0
+        while j + _LARGE <= count:
+            large(row, length, advance(packed, j * length), option, advance(sums, j))
+            j += _LARGE
+        while j < count:
+            small(row, length, advance(packed, j * length), option, advance(sums, j))
+            j += _SMALL
+
+    return sum_rows

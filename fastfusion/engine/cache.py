@@ -1,0 +1,86 @@
+"""Compiled code on disk.
+
+Numba's own cache ignores other files' source, can mix up variants under concurrent saves, and raises on a
+read-only folder or a truncated file. Here each kernel is one checksummed file, written atomically, whose name
+covers everything that its code depends on. A file that is missing or damaged is simply compiled again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+from pathlib import Path
+from typing import Any
+
+from numba import config
+
+_ENGINE = Path(__file__).parent
+_IN_PACKAGE = _ENGINE.parent / "__pycache__" / "kernels"
+_CHECKSUM_BYTES = 32
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def source_digest(folder: Path) -> str:
+    """Covers the engine and `folder`. Taken on import, so that it describes the code that is running."""
+    files = sorted({*_ENGINE.glob("*.py"), *folder.glob("*.py"), _ENGINE.parent / "_version.py"})
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files if file.is_file())).hexdigest()[:16]
+
+
+def folders() -> list[Path]:
+    """Where kernels are looked for, in order. They are saved in the first that can be written."""
+    if config.CACHE_DIR:
+        return [Path(config.CACHE_DIR) / "fastfusion"]
+    user = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    return [_IN_PACKAGE, user / "fastfusion"] if user.is_absolute() else [_IN_PACKAGE]
+
+
+def _file_name(name: str, sources: str, platform: str) -> str:
+    return f"{name}-{sources}-{platform}.nbc"
+
+
+def _checksum(file_name: str, body: bytes) -> bytes:
+    return hashlib.sha256(file_name.encode() + body).digest()
+
+
+def load(name: str, sources: str, platform: str) -> Any:
+    """What `save` was given, or None."""
+    file_name = _file_name(name, sources, platform)
+    for folder in folders():
+        with contextlib.suppress(OSError):
+            content = (folder / file_name).read_bytes()
+            if content[:_CHECKSUM_BYTES] == _checksum(file_name, content[_CHECKSUM_BYTES:]):
+                return pickle.loads(content[_CHECKSUM_BYTES:])
+    return None
+
+
+def save(name: str, sources: str, platform: str, code: Any) -> None:
+    from numba.core.serialize import dumps
+
+    file_name, body = _file_name(name, sources, platform), dumps(code)
+    for folder in folders():
+        draft = folder / f".{os.urandom(8).hex()}.tmp"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(_checksum(file_name, body) + body)
+            draft.replace(folder / file_name)
+        except OSError:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+            continue
+        if folder == _IN_PACKAGE:  # the other folders may serve other installs too
+            _remove_outdated(name, sources)
+        return
+
+
+def _remove_outdated(name: str, sources: str) -> None:
+    for file in _IN_PACKAGE.glob(_file_name(name, "*", "*")):
+        if sources not in file.name:
+            with contextlib.suppress(OSError):
+                file.unlink()

@@ -1,0 +1,137 @@
+"""Exponentials and logarithms on lanes, to base 2. Numba's own are scalar calls.
+
+The polynomials are plain Taylor series, cut where the next term falls below the type's precision.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from numba import types
+
+from fastfusion.engine.lanes import fma, lanewise, returning, vabs, vmax, vmin, where, wide_of, widen
+from fastfusion.engine.vector import Vector
+
+LN2 = math.log(2)
+_FRACTION_BITS = {32: 23, 64: 52}
+_BIAS = {32: 127, 64: 1023}
+_EXP_TERMS = {32: 7, 64: 13}
+_LOG_TERMS = {32: 5, 64: 11}
+
+_pair = returning(lambda lanes: types.UniTuple(lanes, 2))
+
+
+def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _shifter(x: Vector) -> float:
+    """Adding this rounds to a whole number, and leaves that number in the low bits."""
+    return 1.5 * 2.0 ** _FRACTION_BITS[x.bits]
+
+
+@lanewise
+def nearest(x: Vector) -> Vector:
+    """The nearest whole number, for |x| below 2^22 in float32 and 2^51 in float64."""
+    return (x + _shifter(x)) - _shifter(x)
+
+
+def _power_of_two(whole: Vector) -> Vector:
+    biased = (whole + (_shifter(whole) + _BIAS[whole.bits])).as_integers()
+    return (biased << _FRACTION_BITS[whole.bits]).as_floats()
+
+
+def _clamp_exponent(x: Vector) -> Vector:
+    limit = 2 * (_BIAS[x.bits] - 2)
+    return vmax(vmin(x, limit), -limit)
+
+
+def _scale(x: Vector, whole: Vector) -> Vector:
+    # Two steps reach the denormal numbers, zero and infinity.
+    half = nearest(whole * 0.5)
+    return x * _power_of_two(half) * _power_of_two(whole - half)
+
+
+@lanewise
+def ldexp(x: Vector, whole: Vector) -> Vector:
+    """x * 2^whole, for x near 1."""
+    return _scale(x, _clamp_exponent(whole))
+
+
+def _split(x: Vector, lowest: float) -> tuple[Vector, Vector]:
+    """x as a mantissa in [lowest, 2 * lowest) and an exponent."""
+    fraction_bits, bias = _FRACTION_BITS[x.bits], _BIAS[x.bits]
+    lift = fraction_bits + 1  # makes denormal numbers normal
+    floor = x.like(lowest).as_integers()
+    bits = (x * 2.0**lift).as_integers() + (x.like(1).as_integers() - floor)
+    mantissa = (bits & (2**fraction_bits - 1)) + floor
+    exponent = ((bits >> fraction_bits) | x.like(2.0**fraction_bits).as_integers()).as_floats()
+    return mantissa.as_floats(), exponent - (2.0**fraction_bits + bias + lift)
+
+
+@_pair
+def frexp(x: Vector) -> tuple[Vector, Vector]:
+    """A mantissa in [1, 2) and an exponent, for positive x below 2^100."""
+    return _split(x, 1.0)
+
+
+def _log2_of_ratio(s: Vector) -> Vector:
+    """log2((1 + s) / (1 - s)), for |s| up to 0.172."""
+    return s * _polynomial(s * s, [2 / LN2 / (2 * k + 1) for k in range(_LOG_TERMS[s.bits])])
+
+
+@_pair
+def log2_parts(x: Vector) -> tuple[Vector, Vector]:
+    """log2 x as a whole number and a rest within 1/2 of 0, for positive x below 2^100. Finite at x = 0."""
+    mantissa, exponent = _split(x, math.sqrt(0.5))
+    return exponent, _log2_of_ratio((mantissa - 1) / (mantissa + 1))
+
+
+@lanewise
+def log2(x: Vector) -> Vector:
+    whole, rest = log2_parts(x)
+    return whole + rest
+
+
+@returning(wide_of)
+def wide_log2(x: Vector) -> Vector:
+    """log2 x in float64. In float32 the logarithm of a tiny number keeps too few digits after the point."""
+    whole, rest = log2_parts(x)
+    return widen(whole) + widen(rest)
+
+
+@lanewise
+def log2_1p(x: Vector) -> Vector:
+    """log2(1 + x) without cancellation, for x from -0.29 to 0.41."""
+    return _log2_of_ratio(x / (x + 2))
+
+
+def _exp2_minus_1(rest: Vector) -> Vector:
+    terms = range(1, _EXP_TERMS[rest.bits] + 1)
+    return rest * _polynomial(rest, [LN2**k / math.factorial(k) for k in terms])
+
+
+@_pair
+def exp2_parts(x: Vector) -> tuple[Vector, Vector]:
+    """2^x as a mantissa near 1 and an exponent, which cannot underflow."""
+    limit = 2.0 ** (_FRACTION_BITS[x.bits] - 2)
+    x = vmax(vmin(x, limit), -limit)
+    whole = nearest(x)
+    return _exp2_minus_1(x - whole) + 1, whole
+
+
+@lanewise
+def exp2(x: Vector) -> Vector:
+    x = _clamp_exponent(x)
+    whole = nearest(x)
+    return _scale(_exp2_minus_1(x - whole) + 1, whole)
+
+
+@lanewise
+def exp2_m1(x: Vector) -> Vector:
+    """2^x - 1 without cancellation."""
+    return where(vabs(x) <= 0.5, _exp2_minus_1(x), exp2(x) - 1)

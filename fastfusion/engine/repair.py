@@ -1,0 +1,73 @@
+"""What the driver does with a tile that holds anything but plain values in [0, 1]."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastfusion.engine.compiler import inlined
+from fastfusion.engine.lanes import any_lane, full_like, max_across, vmax, vmin, where
+from fastfusion.engine.memory import advance, as_scalars, read_record, zeros_at
+from fastfusion.engine.plan import BAD_VALUE, CLEAN, FILL_MEAN, FILL_ONE, SLACK, SOME_ABSENT, Plan
+from fastfusion.engine.tile import Tile, stage
+
+
+@inlined
+def _clipped(value: Any) -> Any:
+    return where(value > 0, vmin(value, 1), 0)
+
+
+@stage
+def clip_rounding(tile: Tile, plan_address: int) -> int:
+    """Clip values within the slack, and refuse all others."""
+    for i in range(tile.members):
+        row = advance(tile.supports, i * tile.stride)
+        for j in range(tile.columns):
+            value = row[j]
+            if any_lane((value != value) | (value < -SLACK) | (value > 1 + SLACK)):
+                return BAD_VALUE
+            row[j] = _clipped(value)
+    return CLEAN
+
+
+@stage
+def omit_absent(tile: Tile, plan_address: int) -> int:
+    """Also take a row with a NaN as absent: give it no weight, and supports that the rule can ignore."""
+    plan = read_record(Plan, plan_address)
+    given, weights = as_scalars(plan.weights, tile.supports), tile.weights
+    zero = zeros_at(tile.supports)
+    one, stand_in = full_like(zero, 1), full_like(zero, 1 if plan.fill == FILL_ONE else 0)
+    count, heaviest, bad = zero, zero, zero > 0
+    for i in range(tile.members):
+        row, absent = advance(tile.supports, i * tile.stride), zero
+        for j in range(tile.columns):
+            value = row[j]
+            absent = where(value != value, one, absent)
+            bad |= (value < -SLACK) | (value > 1 + SLACK)
+        if tile.across_classes:
+            absent = max_across(absent)
+        for j in range(tile.columns):
+            row[j] = where(absent > 0, stand_in, _clipped(row[j]))
+        weights[i] = one - absent
+        count += weights[i]
+        heaviest = vmax(heaviest, weights[i] * given[i])
+    if any_lane(bad):
+        return BAD_VALUE
+
+    if plan.fill == FILL_MEAN:
+        for j in range(tile.columns):
+            column, mean = advance(tile.supports, j), zero
+            for i in range(tile.members):
+                mean += column[i * tile.stride]
+            mean /= vmax(count, 1)
+            for i in range(tile.members):
+                column[i * tile.stride] = where(weights[i] > 0, column[i * tile.stride], mean)
+
+    total = zero
+    for i in range(tile.members):
+        weight = weights[i] * given[i]
+        if plan.rescale:  # a heaviest weight of 1 keeps products from underflowing
+            weight = where(heaviest > 0, weight / heaviest, where(count > 0, weights[i], one))
+        weights[i] = weight
+        total += weight
+    weights[tile.members], weights[tile.members + 1] = total, count
+    return SOME_ABSENT if any_lane(count < tile.members) else CLEAN

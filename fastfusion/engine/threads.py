@@ -1,0 +1,151 @@
+"""Running a task over many items, on as many threads as is allowed, useful and safe."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+
+from fastfusion.engine import tasks
+
+# Costs are rough nanoseconds on one core.
+_WORTH_THREADS = 400_000  # waking idle threads takes up to 200 µs
+_CHUNK = 50_000
+_SLICE = 100_000_000  # Ctrl-C is heard only between calls
+_ITEMS_ALIKE = 16  # a multiple of every lane count
+_FORKED_WITHOUT_EXEC = 0x40
+_ANY_DTYPE = np.dtype(np.float64)
+
+_IMPORTED_IN = os.getpid()
+_in_use = threading.Lock()
+
+
+def _renew_lock() -> None:
+    global _in_use
+    _in_use = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def check_threads(threads: Any) -> None:
+    if threads is None:
+        return
+    if isinstance(threads, bool) or not hasattr(threads, "__index__"):
+        raise TypeError(f"threads must be a whole number, or None for all cores; got {threads!r}")
+    if operator.index(threads) < 1:
+        raise ValueError(f"threads must be at least 1, or None for all cores; got {threads}")
+
+
+def _layer() -> str | None:
+    try:
+        return numba.threading_layer()
+    except ValueError:
+        return None
+
+
+def _allowed(threads: int | None) -> int:
+    # Asking Numba for its count would start its threading layer.
+    limit = numba.get_num_threads() if _layer() else numba.config.NUMBA_NUM_THREADS
+    return limit if threads is None else min(threads, limit)
+
+
+@functools.cache
+def _is_forked(pid: int) -> bool:
+    if pid != _IMPORTED_IN:
+        return True
+    try:  # the fork may have come before the import
+        flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
+    except (OSError, IndexError):
+        return False
+    return bool(int(flags) & _FORKED_WITHOUT_EXEC)
+
+
+def parallel_driver() -> Callable[[int, int], int]:
+    """Load the `prange` driver. This starts Numba's threading layer, so it waits until a batch needs it."""
+    import multiprocessing
+
+    was_open = multiprocessing.get_start_method(allow_none=True) is None
+    try:
+        run = tasks.work_in_parallel.function()
+    finally:
+        if was_open:  # starting the layer fixes the start method
+            multiprocessing.set_start_method(None, force=True)
+    return functools.partial(run, tasks.worker.address(_ANY_DTYPE))
+
+
+def _on_plain_threads(job: int, threads: int) -> None:
+    work, helpers = tasks.work_serially.function(), []
+    try:
+        for _ in range(threads - 1):
+            helper = threading.Thread(target=work, args=(job,), name="fastfusion")
+            try:
+                helper.start()
+            except RuntimeError:  # no more threads can be had; those running do all the work
+                break
+            helpers.append(helper)
+        work(job)
+    finally:
+        _outlive(helpers)
+
+
+def _outlive(helpers: list[threading.Thread]) -> None:
+    """Wait even through Ctrl-C: the helpers write to arrays that the caller is about to free."""
+    interrupt = None
+    for helper in helpers:
+        while helper.is_alive():
+            try:
+                helper.join()
+            except BaseException as error:
+                interrupt = error
+    if interrupt is not None:
+        raise interrupt
+
+
+def _on_threads(job: int, threads: int) -> None:
+    # OpenMP kills a forked child that enters `prange`, and keeps a team for every thread that has. The
+    # workqueue layer aborts if two threads are inside `prange`, and another may be running the user's.
+    if not _is_forked(os.getpid()) and threading.current_thread() is threading.main_thread():
+        run = parallel_driver()
+        if _layer() != "workqueue" or threading.active_count() == 1:
+            run(job, threads)
+            return
+    _on_plain_threads(job, threads)
+
+
+def _round_up(items: float) -> int:
+    return (int(items) // _ITEMS_ALIKE + 1) * _ITEMS_ALIKE
+
+
+def run_task(
+    task: int, arguments: tuple[int, ...], count: int, cost: float, scratch_bytes: int, threads: int | None
+) -> int | None:
+    """Run a task on `count` items of `cost` each. Returns None, or an item at or shortly before a failure."""
+    threads = 1 if threads == 1 or count * cost < _WORTH_THREADS else _allowed(threads)
+    chunk = _round_up(_CHUNK / cost)
+    per_slice = max(_round_up(_SLICE / cost), chunk * threads)
+    for start in range(0, count, per_slice):
+        stop = min(start + per_slice, count)
+        job = np.array(tasks.Job(start, tasks.NO_FAILURE, stop, chunk, task, scratch_bytes, *arguments), np.int64)
+        lock = _in_use  # while one batch has the cores, more threads for another would only crowd them
+        if threads > 1 and stop - start > chunk and lock.acquire(blocking=False):
+            try:
+                _on_threads(tasks.address_of(job), threads)
+            finally:
+                lock.release()
+        else:
+            tasks.work_serially.function()(tasks.address_of(job))
+        failure = tasks.Job(*job.tolist()).failure
+        if failure == tasks.NO_MEMORY:
+            raise MemoryError(f"could not allocate {scratch_bytes:,} bytes of working memory")
+        if failure != tasks.NO_FAILURE:
+            return failure - 1
+    return None

@@ -1,0 +1,75 @@
+"""Moving floats between one sample per row, as arrays hold them, and one sample per lane."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from fastfusion.engine.lanes import worse
+from fastfusion.engine.memory import WORD
+from fastfusion.engine.vector import Vector
+
+
+def _transpose_squares(rows: list[Vector]) -> list[Vector]:
+    """Transpose the squares that lie side by side in these vectors."""
+    side, width = len(rows), rows[0].width
+    halves = [
+        [lane - lane % side + first + lane % side // 2 + lane % 2 * width for lane in range(width)]
+        for first in (0, side // 2)
+    ]
+    for _ in range(side.bit_length() - 1):
+        rows = [rows[r].shuffle(half, rows[r + side // 2]) for r in range(side // 2) for half in halves]
+    return rows
+
+
+def _join(pieces: list[Vector]) -> Vector:
+    while len(pieces) > 1:
+        pieces = [a.shuffle(range(2 * a.width), b) for a, b in zip(pieces[::2], pieces[1::2], strict=True)]
+    return pieces[0]
+
+
+def _sample(builder: ir.IRBuilder, first: ir.Value, step: ir.Value, number: int) -> ir.Value:
+    return builder.gep(first, [builder.mul(step, WORD(number))])
+
+
+def _gatherer(side: int) -> Any:
+    @intrinsic
+    def gather(_: Any, source: Any, step: Any, target: Any, worst: Any) -> Any:
+        """`side` floats of each sample become as many vectors. Returns `worst`, updated by them."""
+
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> ir.Value:
+            element, seen = context.get_value_type(worst.dtype), Vector(builder, values[3])
+            samples = [_sample(builder, values[0], values[1], lane) for lane in range(worst.width)]
+            pieces = [Vector.load(builder, sample, element, side) for sample in samples]
+            for k, column in enumerate(_transpose_squares([_join(pieces[r::side]) for r in range(side)])):
+                column.store(builder.gep(values[2], [WORD(k)]))
+                seen = worse(seen, column)
+            return seen.value
+
+        return worst(source, types.int64, target, worst), emit
+
+    return gather
+
+
+def _scatterer(side: int) -> Any:
+    @intrinsic
+    def scatter(_: Any, source: Any, target: Any, step: Any) -> Any:
+        """`side` vectors become as many floats of each sample."""
+
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> None:
+            vectors = [builder.load(builder.gep(values[0], [WORD(k)]), align=4) for k in range(side)]
+            rows = _transpose_squares([Vector(builder, vector) for vector in vectors])
+            for lane in range(source.lanes.width):
+                first = lane - lane % side
+                piece = rows[lane % side].shuffle(range(first, first + side))
+                piece.store(_sample(builder, values[1], values[2], lane))
+
+        return types.none(source, target, types.int64), emit
+
+    return scatter
+
+
+gather_4, gather_2, scatter_4, scatter_2 = _gatherer(4), _gatherer(2), _scatterer(4), _scatterer(2)
