@@ -1,0 +1,102 @@
+"""Fuse the outputs of an ensemble of classifiers, at close to memory speed."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fastfusion._version import __version__
+from fastfusion.inputs.binary import binary
+from fastfusion.rules.averages import mean, weighted_average
+from fastfusion.rules.fuzzy import choquet, sugeno
+from fastfusion.rules.measure import FuzzyMeasure
+from fastfusion.rules.order import maximum, median, minimum, owa, trimmed_mean
+from fastfusion.rules.powers import generalized_mean, geometric_mean, harmonic_mean
+from fastfusion.rules.products import grouped_product, log_pool, product
+from fastfusion.rules.templates import decision_templates, dempster_shafer
+from fastfusion.rules.votes import borda, majority_vote
+
+if TYPE_CHECKING:
+    from fastfusion import convert, datasets, plot, reference
+    from fastfusion.combiners.files import load
+    from fastfusion.combiners.fixed import FixedRule
+    from fastfusion.combiners.fuzzy import FuzzyIntegral
+    from fastfusion.combiners.log_pool import LogPool
+    from fastfusion.combiners.temperature import TemperatureScaling
+    from fastfusion.combiners.templates import DecisionTemplates, DempsterShafer
+    from fastfusion.combiners.warming import warmup
+    from fastfusion.combiners.weighted import WeightedAverage
+    from fastfusion.selection.auto import AutoFusion
+    from fastfusion.selection.comparison import compare
+    from fastfusion.selection.diagnosis import diagnose
+
+# Imported on first use, which keeps `import fastfusion` close to `import numba`.
+_SUBMODULES = ("convert", "datasets", "io", "plot", "reference")
+_HOMES = {
+    "AutoFusion": "selection.auto",
+    "DecisionTemplates": "combiners.templates",
+    "DempsterShafer": "combiners.templates",
+    "FixedRule": "combiners.fixed",
+    "FuzzyIntegral": "combiners.fuzzy",
+    "LogPool": "combiners.log_pool",
+    "TemperatureScaling": "combiners.temperature",
+    "WeightedAverage": "combiners.weighted",
+    "compare": "selection.comparison",
+    "diagnose": "selection.diagnosis",
+    "load": "combiners.files",
+    "warmup": "combiners.warming",
+}
+
+__all__ = [
+    "AutoFusion",
+    "DecisionTemplates",
+    "DempsterShafer",
+    "FixedRule",
+    "FuzzyIntegral",
+    "FuzzyMeasure",
+    "LogPool",
+    "TemperatureScaling",
+    "WeightedAverage",
+    "__version__",
+    "binary",
+    "borda",
+    "choquet",
+    "compare",
+    "convert",
+    "datasets",
+    "decision_templates",
+    "dempster_shafer",
+    "diagnose",
+    "generalized_mean",
+    "geometric_mean",
+    "grouped_product",
+    "harmonic_mean",
+    "load",
+    "log_pool",
+    "majority_vote",
+    "maximum",
+    "mean",
+    "median",
+    "minimum",
+    "owa",
+    "plot",
+    "product",
+    "reference",
+    "sugeno",
+    "trimmed_mean",
+    "warmup",
+    "weighted_average",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"fastfusion.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fastfusion' has no attribute {name!r}")
+    globals()[name] = value = getattr(importlib.import_module(f"fastfusion.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_SUBMODULES})

@@ -1,0 +1,1 @@
+"""Everything that `profiles` may be, read into one form. Private."""

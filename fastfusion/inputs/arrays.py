@@ -1,0 +1,87 @@
+"""Plain facts about arrays: their number type, and how to walk them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the caller's own code."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def library_of(value: Any) -> str:
+    """The top-level packages that define the value's class and its bases, without importing any."""
+    found = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    return next((name for name in ("pandas", "polars", "dask", "torch") if name in found), "")
+
+
+def real_array(value: Any, what: str) -> np.ndarray:
+    """`value` as an array of real numbers, without a copy where it is one. A mask is kept."""
+    if library_of(value) == "torch":
+        value = value.detach()
+    try:
+        array = value if isinstance(value, np.ma.MaskedArray) else np.asarray(value)
+        if array.dtype.kind == "O":
+            array = array.astype(FLOAT64)
+    except ValueError as error:
+        raise ValueError(f"{what} must be numbers in rows of equal length: {error}") from None
+    except TypeError as error:
+        raise TypeError(f"{what} must be an array of real numbers, not {type(value).__name__}: {error}") from None
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"{what} must be real numbers, but the dtype is {array.dtype}; convert it to float")
+    return array
+
+
+def working_dtype(*dtypes: Any) -> np.dtype:
+    is_single = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in dtypes)
+    return FLOAT32 if is_single else FLOAT64
+
+
+def sample_step(array: np.ndarray, trailing: int, dtype: np.dtype) -> int | None:
+    """Floats from one sample to the next, or None where a kernel cannot read the array as it lies.
+
+    The last `trailing` axes belong to one sample.
+    """
+    if array.dtype != dtype or not array.flags.aligned or isinstance(array, np.ma.MaskedArray):
+        return None
+    if array.shape[-1] > 1 and array.strides[-1] != dtype.itemsize:
+        return None
+    axes = [axis for axis in zip(array.shape[:-trailing], array.strides, strict=False) if axis[0] != 1]
+    if any(outer[1] != inner[0] * inner[1] for outer, inner in itertools.pairwise(axes)):
+        return None
+    return axes[-1][1] // dtype.itemsize if axes else 0
+
+
+def block_indices(shape: tuple[int, ...], most: int) -> Iterator[tuple[tuple, tuple[int, ...]]]:
+    """Indices that cover `shape` in order, at most `most` entries at a time, each with the shape it selects."""
+    if not shape:
+        yield (), ()
+        return
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    step = most // math.prod(shape[axis + 1 :])
+    for outer in np.ndindex(*shape[:axis]):
+        for start in range(0, shape[axis], step):
+            yield (*outer, slice(start, start + step)), (min(step, shape[axis] - start), *shape[axis + 1 :])
+
+
+def copy_into(target: np.ndarray, source: np.ndarray) -> None:
+    """Masked values become NaN."""
+    with np.errstate(over="ignore", under="ignore"):
+        np.copyto(target, source, casting="unsafe")
+    if isinstance(source, np.ma.MaskedArray):
+        np.copyto(target, np.nan, where=np.ma.getmask(source))

@@ -1,0 +1,142 @@
+"""The mean, and weighted averages."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfusion.engine import blocks
+from fastfusion.engine.lanes import (
+    fma,
+    narrow,
+    widen,
+)
+from fastfusion.engine.memory import advance, as_wide, zeros_at
+from fastfusion.engine.plan import FILL_MEAN
+from fastfusion.engine.program import Recipe, Setting
+from fastfusion.engine.tile import Tile, kernel, total_weight
+from fastfusion.rules.declaration import NanPolicy, declare
+from fastfusion.rules.fusion import fuse
+from fastfusion.rules.parameters import (
+    check_fits,
+    check_template_size,
+    finite_array,
+)
+
+
+@kernel
+def _mean(tile: Tile) -> int:
+    for j in range(tile.columns):
+        total = zeros_at(tile.supports)
+        for i in range(tile.members):
+            total = fma(tile.weights[i], tile.supports[i * tile.stride + j], total)
+        tile.fused[j] = total / total_weight(tile)
+    return 0
+
+
+@kernel
+def _sum_by_class(tile: Tile) -> int:
+    for j in range(tile.columns):
+        total, weights = zeros_at(tile.by_class), advance(tile.by_class, j * tile.members)
+        for i in range(tile.members):
+            total = fma(weights[i], widen(tile.supports[i * tile.stride + j]), total)
+        tile.fused[j] = narrow(total, zeros_at(tile.fused))
+    return 0
+
+
+dot_products = blocks.summing(lambda total, value, weight, _: fma(value, weight, total))
+
+
+@kernel
+def _sum_over_profile(tile: Tile) -> int:
+    # In float64, since least-squares weights can be large and cancel.
+    size, wide = tile.members * tile.classes, as_wide(tile.spare, tile.spare)
+    for k in range(size):
+        wide[k] = widen(tile.supports[k])
+    dot_products(wide, size, tile.doubles, tile.classes, 0.0, advance(wide, size))
+    for j in range(tile.classes):
+        tile.fused[j] = narrow(wide[size + j], zeros_at(tile.fused))
+    return 0
+
+
+def prepare_mean(setting: Setting, weights: np.ndarray | None = None) -> Recipe:
+    return Recipe(_mean, weights=weights)
+
+
+def _prepare_weighted(setting: Setting, weights: Any) -> Recipe:
+    members, classes = setting.members, setting.classes
+    weights = finite_array(weights, "weights")
+    if weights.shape == (members,):
+        total = math.fsum(weights)
+        if abs(total) <= 1e-15 * np.abs(weights).sum():
+            raise ValueError("the weights sum to 0, so they cannot be rescaled to sum to 1; change one")
+        if (weights / total).min() >= 0:
+            return prepare_mean(setting, weights / total)
+        weights = np.repeat(weights[:, None] / total, classes, axis=1)
+    check_fits(weights, setting, "the weights")
+    if weights.shape == (members, classes):
+        return Recipe(_sum_by_class, cost=3, by_class=weights, fill=FILL_MEAN)
+    if weights.shape == (members, classes, classes):
+        check_template_size(members, classes)
+        packed = blocks.pack(weights.reshape(-1, classes).T)
+        spare = 2 * (members * classes + blocks.padded(classes))
+        return Recipe(_sum_over_profile, classes, "profile", doubles=packed, spare=spare, fill=FILL_MEAN)
+    raise ValueError(
+        f"for {members} members and {classes} classes, weights need the shape ({members},), "
+        f"({members}, {classes}) or ({members}, {classes}, {classes}); got {weights.shape}"
+    )
+
+
+@declare(prepare_mean)
+def mean(
+    profiles: Any,
+    *,
+    normalize: bool = False,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The mean of the members' supports for each class.
+
+    Examples
+    --------
+    >>> ff.mean([[0.2, 0.8], [0.6, 0.4]])
+    array([0.4, 0.6])
+    """
+    return fuse("mean", profiles, (), normalize, nan_policy, member_axis, out, threads)
+
+
+@declare(
+    _prepare_weighted,
+    lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)},
+    variants=({"weights": np.ones((2, 2))}, {"weights": np.ones((2, 2, 2))}),
+)
+def weighted_average(
+    profiles: Any,
+    weights: ArrayLike,
+    *,
+    normalize: bool = False,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """A weighted sum of the supports, with a weight per member, per member and class, or per pair of classes.
+
+    Parameters
+    ----------
+    weights : array (L,), (L, c) or (L, c, c)
+        (L,) gives Σ_i w[i] d[i, j], with w rescaled to sum to 1. (L, c) gives Σ_i w[i, j] d[i, j] and
+        (L, c, c) gives Σ_i Σ_k w[i, k, j] d[i, k]; both are used as given. Weights may be negative.
+        (L, c, c) needs L·c² ≤ 2^26.
+
+    Examples
+    --------
+    >>> ff.weighted_average([[0.2, 0.8], [0.6, 0.4]], [3, 1])
+    array([0.3, 0.7])
+    """
+    return fuse("weighted_average", profiles, (weights,), normalize, nan_policy, member_axis, out, threads)

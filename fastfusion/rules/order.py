@@ -1,0 +1,286 @@
+"""Rules on the sorted supports: minimum, maximum, median, trimmed mean and ordered weighted average."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfusion.engine import networks
+from fastfusion.engine.compiler import inlined
+from fastfusion.engine.lanes import (
+    first_lane,
+    fma,
+    full_like,
+    max_across,
+    min_across,
+    vmax,
+    vmin,
+    where,
+)
+from fastfusion.engine.memory import advance, zeros_at
+from fastfusion.engine.networks import network, sort_columns
+from fastfusion.engine.program import Recipe, Setting
+from fastfusion.engine.tile import Tile, count_present, kernel
+from fastfusion.rules.declaration import NanPolicy, declare
+from fastfusion.rules.fusion import fuse
+from fastfusion.rules.parameters import (
+    check_members,
+    finite_array,
+    non_negative_weights,
+    number,
+)
+
+_MOST_MEMBERS_WITH_OMIT = 2048  # the weights for every count of members present form an L × L table
+
+
+@inlined
+def least_weighted(tile: Tile, column: int) -> Any:
+    """The smallest support among the members that carry weight."""
+    least = full_like(zeros_at(tile.supports), 1)
+    for i in range(tile.members):
+        least = vmin(least, where(tile.weights[i] > 0, tile.supports[i * tile.stride + column], 1))
+    return least
+
+
+@inlined
+def greatest_weighted(tile: Tile, column: int) -> Any:
+    greatest = zeros_at(tile.supports)
+    for i in range(tile.members):
+        greatest = vmax(greatest, where(tile.weights[i] > 0, tile.supports[i * tile.stride + column], 0))
+    return greatest
+
+
+@kernel
+def _minimum(tile: Tile) -> int:
+    for j in range(tile.columns):
+        tile.fused[j] = least_weighted(tile, j)
+    return 0
+
+
+@kernel
+def _maximum(tile: Tile) -> int:
+    for j in range(tile.columns):
+        tile.fused[j] = greatest_weighted(tile, j)
+    return 0
+
+
+@inlined
+def _average_ranks(tile: Tile, column: int, row: Any) -> Any:
+    """`row` holds the first rank with weight, the rank after the last, the weights' sum, then the weights."""
+    total = zeros_at(tile.supports)
+    for k in range(np.int64(row[0]), np.int64(row[1])):
+        total = fma(tile.supports[k * tile.stride + column], row[3 + k], total)
+    return total / row[2]
+
+
+@kernel
+def _ranked(tile: Tile) -> int:
+    sort_columns(tile)
+    for j in range(tile.columns):
+        tile.fused[j] = _average_ranks(tile, j, tile.numbers)
+    return 0
+
+
+@kernel
+def _ranked_among_present(tile: Tile) -> int:
+    # Absent members hold zeros, which sort last.
+    sort_columns(tile)
+    count = vmax(count_present(tile), 1)
+    for present in range(np.int64(first_lane(min_across(count))), np.int64(first_lane(max_across(count))) + 1):
+        row = advance(tile.numbers, (present - 1) * (tile.members + 3))
+        for j in range(tile.columns):
+            tile.fused[j] = where(count == present, _average_ranks(tile, j, row), tile.fused[j])
+    return 0
+
+
+def _rank_row(weights: np.ndarray, setting: Setting) -> np.ndarray:
+    row = np.zeros(setting.members + 3, setting.dtype)
+    row[3 : 3 + len(weights)] = weights / weights.max()
+    used = np.flatnonzero(row[3:])
+    # Summed as the kernel sums, so that supports of 1 give exactly 1.
+    row[:3] = used[0], used[-1] + 1, np.cumsum(row[3:])[-1]
+    return row
+
+
+def _prepare_ranked(setting: Setting, weights_for: Callable[[int], np.ndarray]) -> Recipe:
+    """`weights_for` gives the weight of each rank, largest first, for a count of members present."""
+    members = setting.members
+    check_members(setting, _MOST_MEMBERS_WITH_OMIT if setting.omit else networks.MOST_MEMBERS)
+    counts = range(1, members + 1) if setting.omit else [members]
+    rows = np.array([_rank_row(weights_for(count), setting) for count in counts])
+    pairs = network(members, int(rows[:, 0].min()), int(rows[:, 1].max()))
+    chosen = _ranked_among_present if setting.omit else _ranked
+    return Recipe(chosen, cost=1 + 2 * pairs[0] / members, numbers=rows, indices=pairs)
+
+
+def _middle_ranks(count: int, trim: int) -> np.ndarray:
+    trim, weights = min(trim, (count - 1) // 2), np.zeros(count)
+    weights[trim : count - trim] = 1
+    return weights
+
+
+def prepare_minimum(setting: Setting, weights: np.ndarray | None = None) -> Recipe:
+    return Recipe(_minimum, weights=weights)
+
+
+def prepare_maximum(setting: Setting, weights: np.ndarray | None = None) -> Recipe:
+    return Recipe(_maximum, weights=weights)
+
+
+def _prepare_median(setting: Setting) -> Recipe:
+    return _prepare_ranked(setting, lambda count: _middle_ranks(count, count))
+
+
+def _prepare_trimmed(setting: Setting, trim: Any) -> Recipe:
+    members, amount = setting.members, number(trim, "trim", 0, 2.0**62)
+    is_count = np.asarray(trim).dtype.kind in "iu"
+    if isinstance(trim, np.float32):
+        amount = float(str(trim))
+
+    def dropped(count: int) -> int:
+        return int(amount) if is_count else math.floor(round(amount * count, 9))  # 0.29 · 100 counts as 29
+
+    if 2 * dropped(members) >= members:
+        raise ValueError(
+            f"trim={trim} drops {dropped(members)} of {members} members at each end, which leaves nothing; "
+            f"pass an int up to {(members - 1) // 2}, or a fraction below 0.5"
+        )
+    recipe = _prepare_ranked(setting, lambda count: _middle_ranks(count, dropped(count)))
+    if amount > 0 and not dropped(members):
+        warning = f"trim={trim} of {members} members drops nothing, so this is the mean; an int trim is a count"
+        return recipe._replace(warning=warning)
+    return recipe
+
+
+def _resample(weights: np.ndarray, count: int) -> np.ndarray:
+    """The weight in each of `count` equal parts of the ranks. Differences of running sums would cancel."""
+    members = len(weights)
+    edges = np.union1d(np.arange(members + 1) * count, np.arange(count + 1) * members)
+    return np.bincount(edges[:-1] // members, np.diff(edges) / count * weights[edges[:-1] // count])
+
+
+def _prepare_owa(setting: Setting, weights: Any) -> Recipe:
+    checked = non_negative_weights(finite_array(weights, "weights"), setting.members, "rank")
+    return _prepare_ranked(setting, lambda count: _resample(checked / checked.max(), count))
+
+
+@declare(prepare_minimum)
+def minimum(
+    profiles: Any,
+    *,
+    normalize: bool = False,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The smallest of the members' supports for each class.
+
+    Examples
+    --------
+    >>> ff.minimum([[0.2, 0.8], [0.6, 0.4]])
+    array([0.2, 0.4])
+    """
+    return fuse("minimum", profiles, (), normalize, nan_policy, member_axis, out, threads)
+
+
+@declare(prepare_maximum)
+def maximum(
+    profiles: Any,
+    *,
+    normalize: bool = False,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The largest of the members' supports for each class.
+
+    Examples
+    --------
+    >>> ff.maximum([[0.2, 0.8], [0.6, 0.4]])
+    array([0.6, 0.8])
+    """
+    return fuse("maximum", profiles, (), normalize, nan_policy, member_axis, out, threads)
+
+
+@declare(_prepare_median)
+def median(
+    profiles: Any,
+    *,
+    normalize: bool = False,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The median of the members' supports for each class.
+
+    For an even count it is the mean of the middle two. L ≤ 16,384, or 2,048 with `nan_policy="omit"`.
+
+    Examples
+    --------
+    >>> ff.median([[0.2, 0.8], [0.6, 0.4], [0.7, 0.3]])
+    array([0.6, 0.4])
+    """
+    return fuse("median", profiles, (), normalize, nan_policy, member_axis, out, threads)
+
+
+@declare(_prepare_trimmed, lambda members, classes, rng: {"trim": min(1, (members - 1) // 2)})
+def trimmed_mean(
+    profiles: Any,
+    trim: int | float = 1,
+    *,
+    normalize: bool = False,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The mean of the supports that are left when the highest and lowest are dropped.
+
+    L ≤ 16,384, or 2,048 with `nan_policy="omit"`.
+
+    Parameters
+    ----------
+    trim : int or float
+        How many to drop at each end: an int is a count, and a float is a fraction of L, rounded down.
+
+    Examples
+    --------
+    >>> ff.trimmed_mean([[0.6], [0.7], [0.2], [0.6], [0.6]], trim=1)
+    array([0.6])
+    """
+    return fuse("trimmed_mean", profiles, (trim,), normalize, nan_policy, member_axis, out, threads)
+
+
+@declare(_prepare_owa, lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)})
+def owa(
+    profiles: Any,
+    weights: ArrayLike,
+    *,
+    normalize: bool = False,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The ordered weighted average: weights go to ranks, not to members.
+
+    μ[j] = Σ_k weights[k] · (the k-th largest of d[:, j]). L ≤ 16,384, or 2,048 with `nan_policy="omit"`.
+
+    Parameters
+    ----------
+    weights : array (L,)
+        Non-negative, and rescaled to sum to 1. [1, 0, ...] gives the maximum.
+
+    Examples
+    --------
+    >>> ff.owa([[0.2, 0.8], [0.6, 0.4]], [3, 1])
+    array([0.5, 0.7])
+    """
+    return fuse("owa", profiles, (weights,), normalize, nan_policy, member_axis, out, threads)

@@ -1,0 +1,200 @@
+"""The generalized mean, and the geometric and harmonic means that it includes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfusion.engine.compiler import inlined
+from fastfusion.engine.lanes import (
+    fma,
+    narrow,
+    vmin,
+    where,
+    widen,
+)
+from fastfusion.engine.maths import exp2, exp2_m1, exp2_parts, log2, log2_1p, log2_parts, wide_log2
+from fastfusion.engine.memory import zeros_at
+from fastfusion.engine.program import Recipe, Setting
+from fastfusion.engine.tile import Tile, kernel, total_weight
+from fastfusion.rules.averages import prepare_mean
+from fastfusion.rules.declaration import NanPolicy, declare
+from fastfusion.rules.fusion import fuse
+from fastfusion.rules.order import greatest_weighted, least_weighted, prepare_maximum, prepare_minimum
+from fastfusion.rules.parameters import (
+    non_negative_weights,
+    number,
+)
+
+# Below this |α|, taking the root would magnify the rounding of a plain sum of powers too much.
+_SMALL_ALPHA = 0.25
+# Beyond these, the mean equals its limit to every digit.
+_AS_ZERO, _AS_INFINITE = 1e-200, 1e30
+
+
+@inlined
+def _dominant(tile: Tile, column: int, alpha: float) -> Any:
+    """The support with the largest power. Taken relative to it, no power overflows and not all underflow."""
+    return greatest_weighted(tile, column) if alpha > 0 else least_weighted(tile, column)
+
+
+@kernel
+def _power_mean(tile: Tile) -> int:
+    alpha = tile.numbers[0]
+    for j in range(tile.columns):
+        base = _dominant(tile, j, alpha)
+        base_whole, base_rest = log2_parts(base)
+        total = zeros_at(tile.supports)
+        for i in range(tile.members):
+            value = tile.supports[i * tile.stride + j]
+            whole, rest = log2_parts(value)
+            power = exp2(vmin(((whole - base_whole) + (rest - base_rest)) * alpha, 0))
+            total = fma(tile.weights[i], where(value > 0, power, 0), total)
+        tile.fused[j] = vmin(base * exp2(log2(total / total_weight(tile)) / alpha), 1)
+    return 0
+
+
+@kernel
+def _near_geometric_mean(tile: Tile) -> int:
+    alpha = tile.doubles[0]
+    for j in range(tile.columns):
+        base = _dominant(tile, j, alpha)
+        base_log = log2(widen(base))
+        powers = excess = weight = zeros_at(tile.by_class)
+        for i in range(tile.members):
+            value, share = widen(tile.supports[i * tile.stride + j]), widen(tile.weights[i])
+            exponent = where(value > 0, vmin((log2(value) - base_log) * alpha, 0), -math.inf)
+            powers = fma(share, exp2(exponent), powers)
+            excess = fma(share, exp2_m1(exponent), excess)
+            weight += share
+        log_mean = where(excess > -0.25 * weight, log2_1p(excess / weight), log2(powers / weight))
+        mantissa, whole = exp2_parts(base_log + log_mean / alpha)
+        tile.fused[j], tile.exponents[j] = narrow(mantissa, base), narrow(whole, base)
+        tile.vetoes[j] = where(base > 0, zeros_at(tile.fused), 1)
+    return 0
+
+
+@kernel
+def _geometric_mean(tile: Tile) -> int:
+    for j in range(tile.columns):
+        total = weight = zeros_at(tile.by_class)
+        for i in range(tile.members):
+            total = fma(widen(tile.weights[i]), wide_log2(tile.supports[i * tile.stride + j]), total)
+            weight += widen(tile.weights[i])
+        least = least_weighted(tile, j)
+        tile.fused[j] = where(least > 0, narrow(exp2(total / weight), least), 0)
+    return 0
+
+
+@kernel
+def _harmonic_mean(tile: Tile) -> int:
+    for j in range(tile.columns):
+        least, total = least_weighted(tile, j), zeros_at(tile.supports)
+        for i in range(tile.members):
+            value = tile.supports[i * tile.stride + j]
+            total = fma(tile.weights[i], where(value > least, least / value, 1), total)
+        tile.fused[j] = vmin(least * (total_weight(tile) / total), 1)
+    return 0
+
+
+def _prepare(setting: Setting, alpha: Any, weights: Any) -> Recipe:
+    alpha, weights = number(alpha, "alpha"), non_negative_weights(weights, setting.members)
+    # A member with any weight at all can decide the result, so none may round to 0.
+    weights = np.where(weights > 0, np.maximum(weights / weights.max(), np.finfo(setting.dtype).tiny), 0)
+    if abs(alpha) > _AS_INFINITE:
+        return (prepare_maximum if alpha > 0 else prepare_minimum)(setting, weights)
+    if alpha == 1:
+        return prepare_mean(setting, weights)
+    if alpha == -1:
+        return Recipe(_harmonic_mean, cost=6, weights=weights)
+    if abs(alpha) < _AS_ZERO:
+        return Recipe(_geometric_mean, cost=12, weights=weights)
+    if abs(alpha) < _SMALL_ALPHA:
+        return Recipe(_near_geometric_mean, cost=80, weights=weights, doubles=np.array([alpha]), scaled=True)
+    return Recipe(_power_mean, cost=20, weights=weights, numbers=np.array([alpha]))
+
+
+@declare(_prepare, lambda members, classes, rng: {"alpha": 2.5}, variants=({"alpha": 0.1},))
+def generalized_mean(
+    profiles: Any,
+    alpha: float,
+    *,
+    weights: ArrayLike | None = None,
+    normalize: bool = False,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The power mean, whose optimism runs from the minimum to the maximum.
+
+    μ[j] = (Σ_i w[i] d[i, j]^α)^(1/α). For α ≤ 0 a zero gives 0, unless its weight is zero.
+
+    Parameters
+    ----------
+    alpha : float
+        -inf gives the minimum, -1 the harmonic mean, 0 the geometric mean, 1 the mean and inf the maximum.
+    weights : array (L,), optional
+        Non-negative, and rescaled to sum to 1. Equal by default.
+
+    Examples
+    --------
+    >>> ff.generalized_mean([[0.1], [0.7]], alpha=2)
+    array([0.5])
+    """
+    return fuse("generalized_mean", profiles, (alpha, weights), normalize, nan_policy, member_axis, out, threads)
+
+
+@declare(lambda setting, weights: _prepare(setting, 0, weights))
+def geometric_mean(
+    profiles: Any,
+    *,
+    weights: ArrayLike | None = None,
+    normalize: bool = False,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The geometric mean, Π_i d[i, j]^w[i]: the generalized mean at α = 0.
+
+    Parameters
+    ----------
+    weights : array (L,), optional
+        Non-negative, and rescaled to sum to 1. Equal by default.
+
+    Examples
+    --------
+    >>> ff.geometric_mean([[0.2], [0.8]])
+    array([0.4])
+    """
+    return fuse("geometric_mean", profiles, (weights,), normalize, nan_policy, member_axis, out, threads)
+
+
+@declare(lambda setting, weights: _prepare(setting, -1, weights))
+def harmonic_mean(
+    profiles: Any,
+    *,
+    weights: ArrayLike | None = None,
+    normalize: bool = False,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The harmonic mean, 1 / Σ_i (w[i] / d[i, j]): the generalized mean at α = -1.
+
+    Parameters
+    ----------
+    weights : array (L,), optional
+        Non-negative, and rescaled to sum to 1. Equal by default.
+
+    Examples
+    --------
+    >>> ff.harmonic_mean([[0.2], [0.8]])
+    array([0.32])
+    """
+    return fuse("harmonic_mean", profiles, (weights,), normalize, nan_policy, member_axis, out, threads)

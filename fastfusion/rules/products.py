@@ -1,0 +1,284 @@
+"""Products of supports: plain, across groups, and with fitted powers.
+
+The kernels keep a mantissa, an exponent and a count of zeros apart, so nothing underflows.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import ArrayLike
+
+from fastfusion.engine.compiler import inlined
+from fastfusion.engine.lanes import (
+    fma,
+    full_like,
+    lanewise,
+    narrow,
+    where,
+    widen,
+)
+from fastfusion.engine.maths import exp2_parts, frexp, wide_log2
+from fastfusion.engine.memory import advance, zeros_at
+from fastfusion.engine.plan import FILL_ONE
+from fastfusion.engine.program import Recipe, Setting
+from fastfusion.engine.tile import Tile, count_present, kernel
+from fastfusion.engine.vector import Vector
+from fastfusion.rules.declaration import NanPolicy, declare
+from fastfusion.rules.fusion import fuse
+from fastfusion.rules.parameters import (
+    check_limit,
+    check_members,
+    non_negative_weights,
+    number,
+    one_each,
+)
+
+_MOST_MEMBERS = 100_000  # exponents are whole numbers held in float32
+_MOST_WEIGHT = 100_000  # for the same reason
+
+
+@lanewise
+def _single_precision(x: Vector) -> Vector:
+    return x.convert("fptrunc", ir.FloatType()).convert("fpext", x.element)
+
+
+@inlined
+def _multiply(tile: Tile, column: int, factors: Any, stride: int, count: int) -> None:
+    """Factors at or below the floor, `numbers[0]`, are left out and counted as vetoes."""
+    exponent = floored = zeros_at(tile.supports)
+    mantissa = full_like(exponent, 1)
+    for i in range(count):
+        factor = factors[i * stride]
+        is_floored = factor <= tile.numbers[0]
+        fraction, whole = frexp(where(is_floored, 1, factor))
+        mantissa, exponent, floored = (
+            mantissa * fraction,
+            exponent + whole,
+            where(is_floored, floored + 1, floored),
+        )
+        if i & 63 == 63:
+            mantissa, whole = frexp(mantissa)
+            exponent += whole
+    mantissa, whole = frexp(mantissa)
+    tile.fused[column], tile.exponents[column], tile.vetoes[column] = mantissa, exponent + whole, floored
+
+
+@inlined
+def _apply_floor(tile: Tile, column: int, logarithm: Any) -> None:
+    """Multiply by 2^logarithm, and by a positive floor once for each veto. `doubles[0]` is its logarithm."""
+    like = tile.fused[column]
+    if tile.doubles[0] > -math.inf:
+        logarithm = fma(widen(tile.vetoes[column]), tile.doubles[0], logarithm)
+        tile.vetoes[column] = 0
+    mantissa, whole = exp2_parts(logarithm)
+    tile.fused[column] *= narrow(mantissa, like)
+    tile.exponents[column] += narrow(whole, like)
+
+
+@kernel
+def _product(tile: Tile) -> int:
+    for j in range(tile.columns):
+        _multiply(tile, j, advance(tile.supports, j), tile.stride, tile.members)
+        if tile.indices[0]:
+            _apply_floor(tile, j, widen(1 - count_present(tile)) * tile.by_class[j])
+    return 0
+
+
+@kernel
+def _grouped_product(tile: Tile) -> int:
+    # indices: the number of groups, then for each its size and its members
+    for j in range(tile.columns):
+        group = advance(tile.indices, 1)
+        for g in range(tile.indices[0]):
+            total = present = zeros_at(tile.supports)
+            for k in range(1, group[0] + 1):
+                total += tile.supports[group[k] * tile.stride + j]
+                present += tile.weights[group[k]]
+            tile.spare[g] = where(present > 0, total / present, 1)
+            group = advance(group, group[0] + 1)
+        _multiply(tile, j, tile.spare, 1, tile.indices[0])
+        if tile.doubles[0] > -math.inf:
+            _apply_floor(tile, j, zeros_at(tile.by_class))
+    return 0
+
+
+@kernel
+def _log_pool(tile: Tile) -> int:
+    # doubles: the floor's logarithm, or 0 if it has none; whether zeros are vetoes; the weights
+    like = zeros_at(tile.fused)
+    for j in range(tile.columns):
+        logarithm, floored = tile.by_class[j], zeros_at(tile.by_class)
+        for i in range(tile.members):
+            value, weight = tile.supports[i * tile.stride + j], tile.doubles[2 + i]
+            is_floored = value <= tile.numbers[0]
+            logarithm = fma(where(is_floored, tile.doubles[0], wide_log2(value)), weight, logarithm)
+            floored = where(is_floored, floored + weight, floored)
+        mantissa, whole = exp2_parts(logarithm)
+        tile.fused[j], tile.exponents[j] = narrow(mantissa, like), narrow(whole, like)
+        # Rounded to float32, so that equal sums of different weights still tie.
+        tile.vetoes[j] = narrow(_single_precision(floored * tile.doubles[1]), like)
+    return 0
+
+
+def _floor(setting: Setting, floor: Any) -> tuple[np.ndarray, float]:
+    """The largest support that is floored, and the floor's logarithm."""
+    check_members(setting, _MOST_MEMBERS)
+    floor = number(floor, "floor", 0, 1)
+    with np.errstate(under="ignore"):
+        threshold = np.array([floor]).astype(setting.dtype)
+        if float(threshold[0]) > floor:
+            threshold = np.nextafter(threshold, -threshold)
+    return threshold, math.log2(floor) if floor else -math.inf
+
+
+def _prepare_product(setting: Setting, priors: Any, floor: Any) -> Recipe:
+    threshold, log_floor = _floor(setting, floor)
+    given = np.ones(setting.classes) if priors is None else one_each(priors, "priors", setting.classes, "class")
+    if given.min() <= 0:
+        raise ValueError(f"priors must all be positive, but that of class {given.argmin()} is {given.min()}")
+    return Recipe(
+        _product,
+        cost=6,
+        numbers=threshold,
+        doubles=np.array([log_floor]),
+        indices=np.array([priors is not None or floor > 0]),
+        by_class=np.log2(given)[None],
+        scaled=True,
+        fill=FILL_ONE,
+    )
+
+
+def _prepare_grouped(setting: Setting, groups: Any, floor: Any) -> Recipe:
+    threshold, log_floor = _floor(setting, floor)
+    ids = np.asarray(groups, object)
+    if ids.shape != (setting.members,) or any(np.ndim(name) or name is None or name != name for name in ids):
+        raise ValueError(
+            f"groups must name one group for each of the {setting.members} members, such as [0, 0, 1] for "
+            f"three; got {groups!r}"
+        )
+    members: dict[Any, list[int]] = {}
+    for i, name in enumerate(ids):
+        members.setdefault(name, []).append(i)
+    indices = np.concatenate([[len(members)], *([len(group), *group] for group in members.values())])
+    doubles = np.array([log_floor])
+    return Recipe(
+        _grouped_product,
+        6,
+        numbers=threshold,
+        doubles=doubles,
+        indices=indices,
+        spare=len(members),
+        scaled=True,
+    )
+
+
+def _prepare_log_pool(setting: Setting, weights: Any, bias: Any, floor: Any) -> Recipe:
+    threshold, log_floor = _floor(setting, floor)
+    weights = one_each(weights, "weights", setting.members, "member")
+    if weights.any():  # with none, the bias alone decides
+        non_negative_weights(weights, setting.members)
+    check_limit("the sum of the weights", math.ceil(weights.sum()), _MOST_WEIGHT, "scale them down")
+    bias = np.zeros(setting.classes) if bias is None else one_each(bias, "bias", setting.classes, "class")
+    doubles = np.array([log_floor if floor else 0, not floor, *weights])
+    by_class = np.maximum(bias - bias.max(), -1e300)[None] / math.log(2)
+    return Recipe(_log_pool, 14, numbers=threshold, doubles=doubles, by_class=by_class, scaled=True, fill=FILL_ONE)
+
+
+@declare(_prepare_product)
+def product(
+    profiles: Any,
+    *,
+    priors: ArrayLike | None = None,
+    floor: float = 0.0,
+    normalize: bool | None = None,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The product of the members' supports, normalised by default, without underflow.
+
+    μ[j] = priors[j]^(1 - L) Π_i max(d[i, j], floor). When every class has a zero, the classes with the fewest
+    share the mass by the product of their other supports. L ≤ 100,000.
+
+    Parameters
+    ----------
+    priors : array (c,), optional
+        The class priors that every member was trained with; all positive.
+    floor : float
+        Supports are raised to at least this, so that one zero cannot veto a class.
+
+    Examples
+    --------
+    >>> ff.product([[0.2, 0.8], [0.5, 0.5], [0.5, 0.5]])
+    array([0.2, 0.8])
+    """
+    return fuse("product", profiles, (priors, floor), normalize, nan_policy, member_axis, out, threads)
+
+
+@declare(_prepare_grouped, lambda members, classes, rng: {"groups": np.arange(members) % 3})
+def grouped_product(
+    profiles: Any,
+    groups: ArrayLike,
+    *,
+    floor: float = 0.0,
+    normalize: bool | None = None,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The mean within each group of members, then the product across groups; normalised by default.
+
+    This is Tax, Duin and van Breukelen's (1997) proposal for members that share feature sets. L ≤ 100,000.
+
+    Parameters
+    ----------
+    groups : array (L,)
+        A group id for each member.
+    floor : float
+        Each group's mean is raised to at least this.
+
+    Examples
+    --------
+    >>> ff.grouped_product([[0.2, 0.8], [0.8, 0.2], [0.3, 0.7]], groups=[0, 0, 1])
+    array([0.3, 0.7])
+    """
+    return fuse("grouped_product", profiles, (groups, floor), normalize, nan_policy, member_axis, out, threads)
+
+
+@declare(_prepare_log_pool, lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)})
+def log_pool(
+    profiles: Any,
+    weights: ArrayLike,
+    *,
+    bias: ArrayLike | None = None,
+    floor: float = 1e-6,
+    normalize: bool = True,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The logarithmic opinion pool: a product with a power for each member; always normalised.
+
+    μ[j] ∝ exp(bias[j]) Π_i max(d[i, j], floor)^weights[i].
+
+    Parameters
+    ----------
+    weights : array (L,)
+        Non-negative, and used as given: all 1 is the product, and all 1/L the geometric mean.
+    bias : array (c,), optional
+    floor : float
+        Supports are raised to at least this.
+
+    Examples
+    --------
+    >>> ff.log_pool([[0.1, 0.9], [0.5, 0.5]], [0.5, 1])
+    array([0.25, 0.75])
+    """
+    return fuse("log_pool", profiles, (weights, bias, floor), normalize, nan_policy, member_axis, out, threads)

@@ -1,0 +1,297 @@
+"""Rules that compare the whole profile with each class's decision template."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfusion.engine import blocks
+from fastfusion.engine.compiler import Kernel
+from fastfusion.engine.lanes import (
+    fma,
+    narrow,
+    vabs,
+    vmax,
+    vmin,
+    where,
+    widen,
+)
+from fastfusion.engine.maths import exp2, frexp, log2
+from fastfusion.engine.memory import advance, as_wide, zeros_at
+from fastfusion.engine.plan import FILL_MEAN, SLACK
+from fastfusion.engine.program import Recipe, Setting
+from fastfusion.engine.tile import Tile, kernel, total_weight
+from fastfusion.engine.vector import Vector
+from fastfusion.rules.averages import dot_products
+from fastfusion.rules.declaration import NanPolicy, declare
+from fastfusion.rules.fusion import fuse
+from fastfusion.rules.parameters import (
+    check_limit,
+    check_members,
+    check_template_size,
+    choice,
+    finite_array,
+    positive_number,
+)
+
+METRICS = ("euclidean", "symmetric", "minkowski", "mahalanobis")
+_MOST_MAHALANOBIS_VALUES = 4096
+_MOST_MEMBERS = 100_000  # exponents are whole numbers held in float32
+_NEGLIGIBLE_VARIANCE = 1e-12  # as a share of the largest
+
+
+def _add_square(total: Vector, value: Vector, template: Vector, _: Vector) -> Vector:
+    gap = value - template
+    return fma(gap, gap, total)
+
+
+def _add_gap(total: Vector, value: Vector, template: Vector, _: Vector) -> Vector:
+    return total + vabs(value - template)
+
+
+def _add_power(total: Vector, value: Vector, template: Vector, p: Vector) -> Vector:
+    gap = vabs(value - template)
+    return total + where(gap > 0, exp2(log2(gap) * p), gap)
+
+
+def _add_symmetric(total: Vector, value: Vector, template: Vector, _: Vector) -> Vector:
+    return total + vmax(vmin(template, 1 - value), vmin(1 - template, value))
+
+
+_squared_distances = blocks.summing(_add_square)
+
+
+def _similarity_kernel(name: str, distances: Any) -> Kernel:
+    # indices[0] is the size of one member's packed templates, and doubles[0] is p.
+    def similarity(tile: Tile) -> int:
+        classes = tile.classes
+        for j in range(classes):
+            tile.fused[j] = 0
+        for i in range(tile.members):
+            row, templates = advance(tile.supports, i * classes), advance(tile.numbers, i * tile.indices[0])
+            distances(row, classes, templates, classes, tile.doubles[0], tile.spare)
+            for j in range(classes):
+                tile.fused[j] = fma(tile.weights[i], tile.spare[j], tile.fused[j])
+        values = total_weight(tile) * classes
+        for j in range(classes):
+            tile.fused[j] = vmax(1 - tile.fused[j] / values, 0)
+        return 0
+
+    return kernel(similarity, name)
+
+
+_EUCLIDEAN = _similarity_kernel("euclidean", _squared_distances)
+_MANHATTAN = _similarity_kernel("manhattan", blocks.summing(_add_gap))
+_MINKOWSKI = _similarity_kernel("minkowski", blocks.summing(_add_power))
+_SYMMETRIC = _similarity_kernel("symmetric", blocks.summing(_add_symmetric))
+
+
+@kernel
+def _mahalanobis(tile: Tile) -> int:
+    # In float64, since whitening magnifies rounding. indices: the rank, and where the templates start.
+    size, rank, wide = tile.members * tile.classes, tile.indices[0], as_wide(tile.spare, tile.spare)
+    whitened = advance(wide, size + 1)
+    for k in range(size):
+        wide[k] = widen(tile.supports[k])
+    dot_products(wide, size, tile.doubles, rank, 0.0, whitened)
+    _squared_distances(whitened, rank, advance(tile.doubles, tile.indices[1]), tile.classes, 0.0, wide)
+    for j in range(tile.classes):
+        tile.fused[j] = narrow(size / (wide[j] + size), zeros_at(tile.fused))
+    return 0
+
+
+@kernel
+def _dempster_shafer(tile: Tile) -> int:
+    classes, proximity, zero = tile.classes, tile.spare, zeros_at(tile.supports)
+    for j in range(classes):
+        tile.fused[j], tile.exponents[j], tile.vetoes[j] = zero + 1, zero, zero
+    for i in range(tile.members):
+        row, templates = advance(tile.supports, i * classes), advance(tile.numbers, i * tile.indices[0])
+        _squared_distances(row, classes, templates, classes, 0.0, proximity)
+        total = zero
+        for j in range(classes):
+            proximity[j] = 1 / (proximity[j] + 1)
+            total += proximity[j]
+        scale, none = 1 / total, zero + 1
+        for j in range(classes):
+            proximity[j] *= scale
+            none *= 1 - proximity[j]
+        # With R = none / (1 - Φ), the belief is Φ none / ((1 - Φ)² + Φ none). Classes share its factor `none`.
+        is_present = tile.weights[i] > 0
+        for j in range(classes):
+            near, far = proximity[j], 1 - proximity[j]
+            tile.fused[j] *= where(is_present, near / fma(far, far, near * none), 1)
+        if i & 3 == 3 or i == tile.members - 1:  # a belief is over 2^-27, so four cannot underflow
+            for j in range(classes):
+                tile.fused[j], whole = frexp(tile.fused[j])
+                tile.exponents[j] += whole
+    return 0
+
+
+def _check_templates(setting: Setting, templates: Any) -> np.ndarray:
+    members, classes = setting.members, setting.classes
+    check_template_size(members, classes)
+    checked = finite_array(templates, "templates")
+    if checked.shape != (classes, members, classes):
+        raise ValueError(
+            f"for {members} members and {classes} classes, templates need the shape "
+            f"{classes, members, classes}: one mean profile per class; got {checked.shape}"
+        )
+    if checked.min() < -SLACK or checked.max() > 1 + SLACK:
+        raise ValueError(
+            f"templates are mean supports and must lie in [0, 1], but run from {checked.min()} to {checked.max()}"
+        )
+    return checked.clip(0, 1, out=checked)
+
+
+def _by_member(chosen: Kernel, cost: float, templates: np.ndarray, setting: Setting) -> Recipe:
+    with np.errstate(under="ignore"):
+        packed = blocks.pack(templates.astype(setting.dtype).swapaxes(0, 1))
+    spare = blocks.padded(setting.classes)
+    return Recipe(chosen, cost, "profile", numbers=packed, indices=np.array([packed.shape[1]]), spare=spare)
+
+
+def check_mahalanobis_size(members: int, classes: int) -> None:
+    what = "members × classes under the Mahalanobis metric"
+    check_limit(what, members * classes, _MOST_MAHALANOBIS_VALUES, 'use metric="euclidean"')
+
+
+def _whitening(covariance: Any, size: int) -> np.ndarray:
+    if covariance is None:
+        raise ValueError(
+            'metric="mahalanobis" needs covariance, that of the flattened profiles within a class; '
+            'ff.DecisionTemplates(metric="mahalanobis") fits it'
+        )
+    matrix = finite_array(covariance, "covariance")
+    if matrix.shape != (size, size):
+        raise ValueError(f"covariance needs the shape (L·c, L·c), here {size, size}; got {matrix.shape}")
+    variances, directions = np.linalg.eigh(matrix)
+    is_symmetric = np.abs(matrix - matrix.T).max() <= 1e-6 * np.abs(matrix).max()
+    if not (is_symmetric and variances[-1] > 0 and variances[0] >= -1e-6 * variances[-1]):
+        raise ValueError("covariance must be symmetric, positive semi-definite and not all zero")
+    kept = variances > _NEGLIGIBLE_VARIANCE * variances[-1]
+    return (directions[:, kept] / np.sqrt(variances[kept])).T
+
+
+def _prepare_mahalanobis(setting: Setting, templates: Any, covariance: Any) -> Recipe:
+    size = setting.members * setting.classes
+    check_mahalanobis_size(setting.members, setting.classes)
+    flattened, whitening = (
+        _check_templates(setting, templates).reshape(-1, size),
+        _whitening(covariance, size),
+    )
+    packed = blocks.pack(whitening)
+    doubles = np.concatenate([packed, blocks.pack(flattened @ whitening.T)])
+    indices = np.array([len(whitening), len(packed)])
+    return Recipe(_mahalanobis, size, "profile", doubles=doubles, indices=indices, spare=4 * size + 4, fill=FILL_MEAN)
+
+
+def _prepare_templates(setting: Setting, templates: Any, metric: Any, p: Any, covariance: Any) -> Recipe:
+    metric, p = choice(metric, "metric", METRICS), positive_number(p, "p")
+    if p != 1 and metric != "minkowski":
+        raise ValueError(f'p applies only to metric="minkowski", but the metric is {metric!r}')
+    if metric == "mahalanobis":
+        return _prepare_mahalanobis(setting, templates, covariance)
+    if covariance is not None:
+        raise ValueError(f'covariance applies only to metric="mahalanobis", but the metric is {metric!r}')
+    if metric == "symmetric":
+        chosen, cost = _SYMMETRIC, 2.0
+    elif metric == "euclidean" or p == 2:
+        chosen, cost = _EUCLIDEAN, 0.7
+    else:
+        chosen, cost = (_MANHATTAN, 1.0) if p == 1 else (_MINKOWSKI, 20.0)
+    recipe = _by_member(chosen, cost * setting.classes, _check_templates(setting, templates), setting)
+    return recipe._replace(doubles=np.array([min(p, 1e30)]))
+
+
+def _prepare_dempster_shafer(setting: Setting, templates: Any) -> Recipe:
+    check_members(setting, _MOST_MEMBERS)
+    checked = _check_templates(setting, templates)
+    return _by_member(_dempster_shafer, 12 + 0.7 * setting.classes, checked, setting)._replace(scaled=True)
+
+
+def _example(members: int, classes: int, rng: np.random.Generator) -> dict[str, Any]:
+    return {"templates": rng.dirichlet(np.ones(classes), (classes, members))}
+
+
+@declare(
+    _prepare_templates,
+    _example,
+    variants=(
+        {"metric": "symmetric"},
+        {"metric": "minkowski"},
+        {"metric": "minkowski", "p": 3.0},
+        {"metric": "mahalanobis", "covariance": np.eye(4)},
+    ),
+)
+def decision_templates(
+    profiles: Any,
+    templates: ArrayLike,
+    *,
+    metric: str = "euclidean",
+    p: float = 1.0,
+    covariance: ArrayLike | None = None,
+    normalize: bool = False,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The similarity of the whole profile to each class's template.
+
+    Similarities rank the classes well, but normalised they are nearly uniform: they are not calibrated
+    probabilities. It costs L·c² per sample, and needs L·c² ≤ 2^26. See Kuncheva (2004), chapter 5.
+
+    Parameters
+    ----------
+    templates : array (c, L, c)
+        The mean profile T of each class.
+    metric : "euclidean", "symmetric", "minkowski" or "mahalanobis"
+        The first three give 1 minus the mean of (T - d)², of max(min(T, 1 - d), min(1 - T, d)), and of
+        |T - d|^p. The last gives 1 / (1 + D² / (L·c)), and needs L·c ≤ 4,096.
+    p : float
+        The power for "minkowski".
+    covariance : array (L·c, L·c)
+        For "mahalanobis": the within-class covariance of flattened profiles. Directions without variance
+        are ignored.
+
+    Examples
+    --------
+    >>> templates = [[[0.9, 0.1], [0.7, 0.3]], [[0.1, 0.9], [0.3, 0.7]]]
+    >>> ff.decision_templates([[0.9, 0.1], [0.5, 0.5]], templates)
+    array([0.98, 0.66])
+    """
+    parameters = templates, metric, p, covariance
+    return fuse("decision_templates", profiles, parameters, normalize, nan_policy, member_axis, out, threads)
+
+
+@declare(_prepare_dempster_shafer, _example)
+def dempster_shafer(
+    profiles: Any,
+    templates: ArrayLike,
+    *,
+    normalize: bool = True,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """Rogova's Dempster–Shafer rule: the product of each member's belief in a class; always normalised.
+
+    A member's belief comes from the proximity 1 / (1 + ‖T_j[i] - d[i]‖²) of its row to that row of each
+    template. It costs L·c² per sample, and needs L·c² ≤ 2^26. See Kuncheva (2004), chapter 5.
+
+    Parameters
+    ----------
+    templates : array (c, L, c)
+        The mean profile T of each class.
+
+    Examples
+    --------
+    >>> templates = [[[0.6, 0.4], [0.8, 0.2], [0.5, 0.5]], [[0.3, 0.7], [0.4, 0.6], [0.1, 0.9]]]
+    >>> ff.dempster_shafer([[0.3, 0.7], [0.6, 0.4], [0.5, 0.5]], templates).round(4)
+    array([0.5558, 0.4442])
+    """
+    return fuse("dempster_shafer", profiles, (templates,), normalize, nan_policy, member_axis, out, threads)
