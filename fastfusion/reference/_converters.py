@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._batch import Array, as_floats, normalized
-from ._parameters import class_priors
+from ._parameters import class_priors, shares
 
 
 def _softmax(g: Array, temperature: ArrayLike) -> Array:
@@ -77,7 +77,7 @@ def leaf_probabilities(
         raise ValueError("counts must be finite and non-negative")
     k = given.astype(np.float64)
     K, c = k.sum(axis=-1, keepdims=True), k.shape[-1]
-    prior = class_priors(np.ones(c) if priors is None else priors, c)
+    prior = shares(np.ones(c) if priors is None else class_priors(priors, c))
     if m is None:
         m = 10 / prior.min()
     if not 0 <= m < np.inf:

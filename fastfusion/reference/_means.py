@@ -91,9 +91,7 @@ def generalized_mean(
     w = member_weights(weights, batch.n_members)
     if np.isnan(alpha):
         raise ValueError("alpha must be a number or an infinity, not NaN")
-    return batch.fuse(
-        lambda d, present: _power_mean(d, shares(w[present]), float(alpha), normalize), normalize
-    )
+    return batch.fuse(lambda d, present: _power_mean(d, shares(w[present]), float(alpha), normalize), normalize)
 
 
 def geometric_mean(

@@ -34,11 +34,11 @@ def shares(weights: Array) -> Array:
 
 
 def class_priors(priors: Any, n_classes: int) -> Array:
-    """Positive priors, rescaled to sum to 1."""
+    """One positive prior per class."""
     values = finite(priors, "priors", (n_classes,))
     if (values <= 0).any():
         raise ValueError("priors must all be positive")
-    return shares(values)
+    return values
 
 
 def require_normalize(normalize: bool, rule: str) -> None:

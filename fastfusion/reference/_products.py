@@ -10,9 +10,7 @@ from ._means import weighted_sum
 from ._parameters import class_priors, finite, require_normalize
 
 
-def product_of_powers(
-    factors: Array, powers: Array, normalize: bool, log_scale: Array | float = 0.0
-) -> Array:
+def product_of_powers(factors: Array, powers: Array, normalize: bool, log_scale: Array | float = 0.0) -> Array:
     """exp(log_scale[j]) Π_i factors[i, j]^powers[i]; up to a common scale if it is to be normalised."""
     is_zero = factors == 0
     zeros = weighted_sum(powers, is_zero)
