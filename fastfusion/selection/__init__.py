@@ -1,0 +1,1 @@
+"""Choosing a rule: comparing candidates, picking one, and describing an ensemble."""
