@@ -100,7 +100,8 @@ def grouped_product(
         # The division by the sizes comes last, since a mean of tiny values could round to a veto.
         sums = np.stack([d[:, group_of[present] == group].sum(axis=1) for group in ids], axis=1)
         floored = np.maximum(sums, floor * sizes[:, None])
-        return product_of_powers(floored, np.ones(len(ids)), scaled, -np.log(sizes).sum())
+        log_sizes = weighted_sum(np.log(sizes), floored > 0)
+        return product_of_powers(floored, np.ones(len(ids)), scaled, -log_sizes)
 
     return batch.fuse(formula, scaled)
 
