@@ -1,0 +1,138 @@
+"""Choose the column by which each file's rows are matched."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+
+from fastfusion.inputs.arrays import warn
+from fastfusion.io.cells import bare_keys, key, listed, name_suggests
+from fastfusion.io.source import Options, Roles, Source
+
+
+class _Claim(IntEnum):
+    """How strongly a column claims to be the id, from the strongest."""
+
+    CALLED_ID = 0
+    NAMED = 1
+    NAMED_BUT_REPEATS = 2
+    GUESSED = 3
+    INDEX = 4
+    COUNTER = 5
+
+
+def find_ids(sources: Sequence[Source], roles: Sequence[Roles], options: Options) -> None:
+    """Fill in each member's id column, where the caller named none."""
+    claims = [_claims(source, role, options) for source, role in zip(sources, roles, strict=True)]
+    keys = [{_key(source, j) for j in claim} for source, claim in zip(sources, claims, strict=True)]
+    chosen = {}
+    for source, role, claim in zip(sources, roles, claims, strict=True):
+        shared = {j for j in claim if all(_key(source, j) in other for other in keys)}
+        # A column of distinct values that only one file has, after its scores, is more likely a remark.
+        claim = {j: c for j, c in claim.items() if c != _Claim.GUESSED or j in shared or j < role.scores[0]}
+        if claim and role.id is None:
+            role.id = min(claim, key=lambda j: (max(claim[j], _Claim.NAMED), j not in shared, claim[j], j))
+            chosen[source] = claim[role.id]
+            repeating = [source.flag_name(j) for j in claim if claim[j] == _Claim.NAMED_BUT_REPEATS]
+            if chosen[source] == _Claim.NAMED_BUT_REPEATS and len(repeating) > 1:
+                raise ValueError(
+                    f"{source.path}: none of the columns {', '.join(repeating)} tells the rows apart by itself. "
+                    "Join them into one id column, or pass --ignore for each to match the rows by position."
+                )
+    counters = [(s, r) for s, r in zip(sources, roles, strict=True) if chosen.get(s) == _Claim.COUNTER]
+    others = {claim for claim in chosen.values() if claim != _Claim.COUNTER}
+    starts = {source.sample.cells(role.id)[0] for source, role in counters if role.id is not None}
+    for _, role in counters:
+        # R counts from 1 and pandas from 0, and neither has anything to do with a named id.
+        if len(starts) > 1 or others - {_Claim.INDEX} or options.id is not None:
+            role.id = None
+        role.id_is_counter = not others
+    if len(counters) == 1 and not others and len(sources) > 1:
+        counters[0][1].id = None
+
+
+def find_truth_id(truth: Source, roles: Roles, member: Source, member_roles: Roles, options: Options) -> None:
+    """Fill in the id column of a file of labels, given a member that has ids."""
+    assert member_roles.id is not None
+    name = member.names[member_roles.id] if member.names else ""
+    same = truth.find(name) if name else None
+    claims = _claims(truth, roles, options)
+    if same is not None and same != roles.truth and not member_roles.id_is_counter:
+        roles.id = same
+    elif claims:
+        best = min(claims, key=lambda j: (claims[j], j))
+        if member_roles.id_is_counter:
+            if claims[best] == _Claim.INDEX:
+                warn(
+                    f"{truth.path} has its own index, but the members only number their rows, so the labels "
+                    "are matched by position."
+                )
+        elif claims[best] != _Claim.COUNTER or name_suggests(name) == "index":
+            roles.id = best
+
+
+def _key(source: Source, column: int) -> str:
+    return key(source.names[column]) if source.names else f"#{column}"
+
+
+def _claims(source: Source, roles: Roles, options: Options) -> dict[int, _Claim]:
+    taken = {*roles.scores, roles.truth, *map(source.find, options.ignore)}
+    claims = {j: _claim(source, roles, j) for j in range(source.width) if j not in taken}
+    return {j: claim for j, claim in claims.items() if claim is not None}
+
+
+def _claim(source: Source, roles: Roles, column: int) -> _Claim | None:
+    name = source.names[column] if source.names else None
+    hint = None if name is None else name_suggests(name)
+    cells = source.sample.cells(column)
+    if hint in ("truth", "predicted", "bookkeeping") or (cells and not any(cells) and hint != "id"):
+        return None
+    distinct = len(set(cells))
+    unique = distinct == len(cells)
+    values = source.sample.numbers[:, column]
+    counts = len(values) > 0 and values[0] in (0, 1) and bool(np.all(np.diff(values) == 1))
+    if hint == "id":
+        if _key(source, column) == "id":
+            return _Claim.CALLED_ID
+        # A column such as model_id or fold_id is the same on many rows; an id repeats by accident.
+        return _Claim.NAMED if unique else _Claim.NAMED_BUT_REPEATS if distinct > 1 else None
+    if hint == "index":
+        unnamed = name is not None and not name.replace("_", "").isalpha()
+        return None if not unique or not cells else _Claim.COUNTER if counts and unnamed else _Claim.INDEX
+    if not source.sample.is_text[column] and np.any(values % 1 > 0):
+        return None
+    classes = max(len(roles.scores), 2)
+    mostly_distinct = column == 0 and 2 * distinct > len(cells) and distinct > classes + 1
+    if not unique and not mostly_distinct:
+        return None
+    if hint == "name":
+        return _Claim.NAMED if unique else _Claim.NAMED_BUT_REPEATS
+    if roles.scores and distinct <= classes and _could_be_labels(source, roles, column):
+        if counts and column == 0 and len(cells) > 1:
+            return _Claim.GUESSED if not _is_top_class(source, roles, values) else None
+        if source.sample.is_text[column] or len(cells) < 2 or _is_top_class(source, roles, values) or column:
+            return None
+        flag = source.flag_name(column)
+        raise ValueError(
+            f"{source.path}: column {flag} holds {listed(cells)}, which could be ids or labels. "
+            f"Pass --id {flag}, --truth {flag} or --ignore {flag}."
+        )
+    return _Claim.GUESSED
+
+
+def _could_be_labels(source: Source, roles: Roles, column: int) -> bool:
+    """Whether the distinct values of a short file are all classes."""
+    names = [source.names[j] for j in roles.scores] if source.names else []
+    classes = {*map(key, names), *(bare_keys(names) if names else ())}
+    classes |= {str(j) for j in range(max(len(roles.scores), 2) + 1)}
+    if source.sample.is_text[column] and source.names is None:
+        return column > 0
+    return {key(cell) for cell in source.sample.cells(column)} <= classes
+
+
+def _is_top_class(source: Source, roles: Roles, values: np.ndarray) -> bool:
+    scores = source.sample.numbers[:, roles.scores]
+    top = scores.argmax(axis=1) if len(roles.scores) > 1 else scores[:, 0] > 0.5
+    return bool(np.all(values == top))

@@ -1,0 +1,254 @@
+"""Find the table in the first lines of a text file: its separator, its header and its first row."""
+
+from __future__ import annotations
+
+import csv
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fastfusion.io.cells import is_number, key, name_suggests, number
+
+_DELIMITERS = ("\t", ";", ",", "|")
+_MOST_TITLE_ROWS = 40
+_ROWS_TO_SNIFF = 60
+_DECIMAL_COMMA = re.compile(r"\s*([-+]?\d+)(?:,(\d+(?:[eE][-+]?\d+)?))?\s*%?\s*")
+_INTEGER = re.compile(r"[-+]?\d+")
+
+# Whether the table's first row names the columns. "words" is a yes that no flag overrides;
+# "likely" and "unsure" are for rows such as 0,1.
+Verdict = Literal["words", "yes", "likely", "unsure", "no"]
+
+
+@dataclass
+class Row:
+    cells: list[str]
+    line: int  # lines above it
+    end: int  # lines up to its end
+
+    @property
+    def blank(self) -> bool:
+        return not any(self.cells)
+
+
+@dataclass
+class Layout:
+    delimiter: str
+    width: int
+    titles: list[Row]  # the rows above the table
+    rows: list[Row]  # the table's first row, which may be a header, and those below
+    header: Verdict
+
+
+def split_rows(lines: Sequence[str], delimiter: str, strict: bool = False) -> Iterator[Row]:
+    """Lines as rows of trimmed cells. With `strict`, a quote left open raises csv.Error(line)."""
+    if delimiter == " ":
+        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+    # Python 3.10's csv module refuses NUL, which fixed-width exports use as padding.
+    reader = csv.reader((line.replace("\0", "") for line in lines), delimiter=delimiter, skipinitialspace=True)
+    above = 0
+    try:
+        for cells in reader:
+            spanned = lines[above : reader.line_num]
+            if strict and len(spanned) > 1 and sum(line.count('"') for line in spanned) % 2:
+                raise csv.Error
+            yield Row([cell.strip() for cell in cells], above, reader.line_num)
+            above = reader.line_num
+    except csv.Error:
+        if strict:
+            raise csv.Error(above) from None
+
+
+def find_layout(lines: list[str], delimiter: str | None) -> Layout | None:
+    """The table in these lines, or None if they are blank."""
+    declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None
+    if declared:
+        lines = ["\n", *lines[1:]]
+    delimiter = delimiter or (declared[1] if declared else _find_delimiter(lines))
+    rows = list(split_rows(lines, delimiter))
+    filled = [row for row in rows if not row.blank]
+    if not filled:
+        return None
+    width = _usual_width(filled[:_ROWS_TO_SNIFF])[0]
+    first, verdict = _find_first_row(filled, width, lines)
+    start = rows.index(first)
+    if verdict == "no":
+        # Above a table without a header, rows of empty cells are members that gave no answer.
+        while start and rows[start - 1].blank and len(rows[start - 1].cells) == width and first is filled[0]:
+            start -= 1
+    return Layout(delimiter, width, [row for row in rows[:start] if not row.blank], rows[start:], verdict)
+
+
+def _usual_width(rows: list[Row]) -> tuple[int, int]:
+    """The width of the rows that hold the numbers, and how many characters those numbers take."""
+    weights: Counter[int] = Counter()
+    counts: Counter[int] = Counter()
+    for row in rows:
+        digits = sum(len(cell) for cell in row.cells[:50] if is_number(cell))
+        weights[len(row.cells)] += digits
+        counts[len(row.cells)] += 1000 if digits else 1
+    width = max(counts, key=lambda width: (counts[width], width == len(rows[0].cells), weights[width]))
+    return width, weights[width]
+
+
+def _find_delimiter(lines: list[str]) -> str:
+    lines = [line for line in lines[: 2 * _ROWS_TO_SNIFF] if line.strip()][:_ROWS_TO_SNIFF]
+    if not lines:
+        return ","
+    if _is_one_column_of_decimal_commas(lines):
+        return ";"
+    best, best_score = ",", (-1, 0.0)
+    for delimiter in _DELIMITERS:
+        rows = list(split_rows(lines, delimiter)) if any(delimiter in line for line in lines) else []
+        width, digits = _usual_width(rows) if rows else (1, 0)
+        share = sum(len(row.cells) == width for row in rows) / max(len(rows), 1)
+        if width > 1 and (digits or share > 0.5) and (digits, share) > best_score:
+            best, best_score = delimiter, (digits, share)
+    rows = [row for row in split_rows(lines, " ") if any(map(is_number, row.cells[:50]))]
+    width, digits = _usual_width(rows) if rows else (1, 0)
+    rows = [row for row in rows if len(row.cells) == width]
+    if width == 1 or digits <= best_score[0] or 2 * len(rows) < len(lines) - _MOST_TITLE_ROWS // 4:
+        return best
+    # Spaces also occur inside ids and labels, so they separate only where nothing else explains the rows.
+    leading = [row.cells[0] for row in rows]
+    starts_like_a_table = is_number(leading[-1]) or 2 * len(set(leading)) > len(leading)
+    unexplained = any(best in cell and (cell[-1] == best or not is_number(cell)) for cell in rows[-1].cells)
+    return " " if starts_like_a_table and not unexplained else best
+
+
+def _is_one_column_of_decimal_commas(lines: list[str]) -> bool:
+    """Whether rows such as 0,25 are one number each, and not an id and a label."""
+    matches = [_DECIMAL_COMMA.fullmatch(line) for line in lines]
+    found = [match for match in matches if match]
+    others = [line for line, match in zip(lines, matches, strict=True) if not match]
+    if not found or any(any(map(is_number, line.split(","))) for line in others[-1:]):
+        return False
+    first = matches.index(found[0])
+    if first and "," in lines[first - 1]:
+        return False
+    wholes = [match[1] for match in found]
+    repeats = 2 * len(set(wholes)) <= len(wholes) or set(wholes) <= {"0", "1"} or "-" in "".join(wholes)
+    return repeats and any(match[2] not in (None, "0", "1") for match in found)
+
+
+def header_names(row: Row, width: int, body: list[Row]) -> list[str] | None:
+    """A row's cells as one name per column, or None if they do not fit the table."""
+    names = list(row.cells)
+    if names[0].startswith("# ") or (names[0] == "#" and len(names) > width):  # as numpy.savetxt writes it
+        names = [names[0][1:].strip(), *names[1:]] if names[0] != "#" else names[1:]
+    while len(names) > width and not names[-1]:
+        names.pop()
+    if len(names) >= width or not body:
+        return names if len(names) == width else None
+    if not any(any(row.cells[len(names) :]) for row in body):
+        return names + [""] * (width - len(names))
+    # R's write.table gives its row names no cell in the header.
+    leading = [row.cells[0] for row in body]
+    row_names = len(set(leading)) == len(leading) and not any(map(_is_fraction, leading))
+    return ["", *names] if len(names) == width - 1 and row_names else None
+
+
+def _is_fraction(cell: str) -> bool:
+    value = number(cell)
+    return value is not None and math.isfinite(value) and not value.is_integer()
+
+
+def _find_first_row(rows: list[Row], width: int, lines: list[str]) -> tuple[Row, Verdict]:
+    full = [row for row in rows[:_ROWS_TO_SNIFF] if len(row.cells) == width]
+    numeric = [row for row in full if any(map(is_number, row.cells))]
+    if not numeric:  # only labels, or only a header
+        first = next((row for row in full if all(row.cells[1:])), full[0])
+        labels = {row.cells[-1] for row in full if row is not first}
+        known = any(name_suggests(cell) for cell in first.cells if cell)
+        return first, "no" if first.cells[-1] in labels else "words" if known else "unsure"
+    body = numeric[len(numeric) // 2 :]
+    columns = [j for j in range(width) if 2 * sum(is_number(row.cells[j]) for row in body) >= len(body)]
+    header = _find_text_header(rows[:_MOST_TITLE_ROWS], width, columns, body)
+    if header is not None:
+        return header, "words"
+    for row in rows[:_MOST_TITLE_ROWS]:
+        names = header_names(row, width, body)
+        holds_values = names is not None and any(is_number(names[j]) for j in columns)
+        if names is not None and (holds_values or _marks_missing(row, width, columns)):
+            below = [other for other in rows if other.line > row.line and len(other.cells) == width]
+            if len(row.cells) != width and not any(map(_is_fraction, row.cells)):
+                return row, "yes"
+            return row, _judge_numeric_row(names, lines[row.line], below, lines)
+        if not row.cells[0].startswith("#") and _is_fraction(row.cells[0]):
+            return row, "no"  # A broken first row, which must be reported and not skipped.
+    return numeric[0], "no"
+
+
+def _marks_missing(row: Row, width: int, columns: list[int]) -> bool:
+    """Whether a row is a sample with every score missing, and not a title padded with separators."""
+    if len(row.cells) != width or any(number(row.cells[j]) is None for j in columns):
+        return False
+    return any(row.cells[j] for j in columns) or " " not in row.cells[0]
+
+
+def _find_text_header(rows: list[Row], width: int, columns: list[int], body: list[Row]) -> Row | None:
+    """The row with words above the columns of numbers."""
+    best, best_rank = None, (False, False)
+    seen_values = False
+    for position, row in enumerate(rows):
+        names = header_names(row, width, body)
+        if names is None:
+            continue
+        above = [names[j] for j in columns]
+        words = [name for name in above if number(name) is None]
+        known = any(name_suggests(name) not in (None, "index") for name in names)
+        unnamed = sum(not names[j] for j in columns if j)
+        if any(map(_is_fraction, above)) and not known:
+            seen_values = True
+        elif (words or (known and _names_the_ids(names, columns, body))) and 2 * unnamed < max(len(columns), 1):
+            repeats = len(set(above)) < len(above) and len(set(words)) <= 1 and len(words) != 1
+            rank = (not repeats and not row.cells[0].startswith("#"), known)
+            set_apart = position > 0 and row.line > rows[position - 1].end
+            if seen_values and not (known or set_apart):
+                continue
+            if best is None or rank > best_rank or (rank == best_rank and set_apart and not known):
+                best, best_rank = row, rank
+    return best
+
+
+def _names_the_ids(names: list[str], columns: list[int], body: list[Row]) -> bool:
+    """Whether a row such as id,0,1 is a header, and not a sample whose id is a word like that."""
+    return not any(_is_fraction(names[j]) for j in columns) and any(
+        name_suggests(name) in ("id", "name", "truth", "predicted") and all(row.cells[j] != name for row in body)
+        for j, name in enumerate(names)
+    )
+
+
+def _judge_numeric_row(cells: list[str], line: str, below: list[Row], lines: list[str]) -> Verdict:
+    """Whether a first row of numbers names the classes."""
+    if any(map(_is_fraction, cells)):
+        return "no"
+    if not below:
+        return "unsure"
+    if not cells[0] and all(cells[1:]) and len(cells) > 1 and all(row.cells[0] for row in below):
+        return "yes"  # Only an index column has no name.
+    values = {j: [number(row.cells[j]) for row in below[:_ROWS_TO_SNIFF]] for j in range(min(len(cells), 50))}
+    numeric = {j: [v for v in column if v is not None and math.isfinite(v)] for j, column in values.items()}
+    fractions = [j for j, column in numeric.items() if any(not v.is_integer() for v in column)]
+    bounded = [j for j, column in numeric.items() if column and min(column) >= 0 and max(column) <= 1]
+    columns = sorted({*fractions, *bounded})
+    if fractions:
+        columns = [j for j in columns if fractions[0] <= j <= fractions[-1] or len(set(cells)) == len(cells)]
+    names = [key(cells[j]) for j in columns]
+    if not columns:  # labels, under what may be pandas' default names
+        return "unsure" if cells == [str(j) for j in range(len(cells))] else "no"
+    if len(set(names)) < len(names) or not all(_INTEGER.fullmatch(name) for name in names) or "%" in line:
+        return "no"
+    if line.count('"') >= 2 * len(columns) and lines[below[0].line].count('"') < line.count('"'):
+        return "yes"
+    if len(fractions) > 2 or any(key(cells[j]) not in ("0", "1") for j in bounded if j in columns):
+        return "yes"
+    if any(is_number(cells[j]) for j in numeric if j not in columns):
+        return "no"  # It has an id or a label, like the rows below.
+    if not all(_INTEGER.fullmatch(cells[j]) for j in columns):
+        return "unsure" if names == ["0", "1"] else "no"
+    plain_below = any(_INTEGER.fullmatch(row.cells[j]) for row in below for j in columns)
+    return "unsure" if plain_below else "likely"

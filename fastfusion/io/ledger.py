@@ -1,0 +1,118 @@
+"""Find a repeated id among any number of them, in bounded memory."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastfusion.io.extras import to_arrow, to_mask, to_numpy
+
+_KEPT_IN_MEMORY = 1 << 22
+_HASHES_AT_ONCE = 1 << 20
+_MOST_PARTITIONS = 128
+_ODD_CONSTANT = np.uint64(0x9E3779B97F4A7C15)
+
+
+class IdLedger:
+    """The ids seen so far, kept in a temporary file.
+
+    Ids that only rise cannot repeat. Others are hashed at the end, and each range of hashes is sorted by
+    itself. Equal hashes are then checked against the ids, so a collision is never reported as a repeat.
+    """
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
+        self._sizes: list[int] = []
+        self._count = 0
+        self._last: Any = None
+        self._orders = [_rises_as_text, _rises_as_numbers]
+
+    def add(self, ids: Any) -> None:
+        run = ids if self._last is None or not self._orders else pa.concat_arrays([self._last, ids])
+        self._orders = [rises for rises in self._orders if rises(run)]
+        self._last = pa.concat_arrays([ids[-1:]])
+        data = pa.record_batch([ids], ["id"]).serialize()
+        self._file.write(data)
+        self._sizes.append(len(data))
+        self._count += len(ids)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._file.seek(0)
+        for size in self._sizes:
+            schema = pa.schema({"id": self._last.type})
+            yield pa.ipc.read_record_batch(pa.py_buffer(self._file.read(size)), schema).column(0)
+
+    def first_repeat(self) -> tuple[str, int, int] | None:
+        """An id that occurs twice, and the two rows."""
+        if self._orders:
+            return None
+        for suspects in self._repeated_hashes():
+            rows: dict[str, int] = {}
+            start = 0
+            for ids in self:
+                found = np.flatnonzero(np.isin(_hashes(ids), suspects))
+                for row, value in zip((start + found).tolist(), ids.take(to_arrow(found)).to_pylist(), strict=True):
+                    if rows.setdefault(str(value), row) != row:
+                        return str(value), rows[str(value)], row
+                start += len(ids)
+        return None
+
+    def _repeated_hashes(self) -> Iterator[np.ndarray]:
+        count = min(-(-self._count // _HASHES_AT_ONCE), _MOST_PARTITIONS)
+        bounds = np.array([(part << 64) // count for part in range(1, count)], np.uint64)
+        with ExitStack() as stack:
+            parts = [stack.enter_context(tempfile.SpooledTemporaryFile(1 << 16)) for _ in range(count)]
+            for ids in self:
+                hashes = np.sort(_hashes(ids))
+                for part, share in zip(parts, np.split(hashes, hashes.searchsorted(bounds)), strict=True):
+                    part.write(share.data)
+            for part in parts:
+                part.seek(0)
+                hashes = np.sort(np.frombuffer(part.read(), np.uint64))
+                repeated = hashes[1:][hashes[1:] == hashes[:-1]]
+                if len(repeated):
+                    yield np.unique(repeated)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _rises_as_text(ids: Any) -> bool:
+    return bool(to_mask(pc.less(ids[:-1], ids[1:])).all())
+
+
+def _rises_as_numbers(ids: Any) -> bool:
+    """Whether ids rise as 9, 10 and 11 do: by length, then by their text."""
+    if ids.type != pa.string():
+        return False
+    growth = np.diff(to_numpy(pc.binary_length(ids)))
+    return bool(np.all((growth > 0) | ((growth == 0) & to_mask(pc.less(ids[:-1], ids[1:])))))
+
+
+def _hashes(ids: Any) -> np.ndarray:
+    if ids.type != pa.string():
+        return _mix(to_numpy(ids).astype(np.uint64))
+    _, offset_buffer, text = ids.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(ids) + 1, 4 * ids.offset)
+    padded = text.to_pybytes() + bytes(8)
+    # The eight bytes that start at each position, so that an id is hashed a word at a time.
+    words = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
+    masks = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
+    lengths = np.diff(offsets)
+    hashes = _mix(lengths.astype(np.uint64))
+    for start in range(0, int(lengths.max()), 8):
+        rows = slice(None) if lengths.min() > start else np.flatnonzero(lengths > start)
+        word = words[offsets[:-1][rows] + start] & masks[np.minimum(lengths[rows] - start, 8)]
+        hashes[rows] = _mix(hashes[rows] ^ word)
+    return hashes
+
+
+def _mix(values: np.ndarray) -> np.ndarray:
+    values = values * _ODD_CONSTANT
+    return (values ^ (values >> np.uint64(32))) * _ODD_CONSTANT

@@ -1,0 +1,84 @@
+"""Overlap reading, parsing, fusing and writing, with only a few pieces in flight."""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# One thread aligns and hands on every batch, and it cannot feed more workers than this.
+_MOST_WORKERS = 16
+
+
+def worker_count(threads: int | None) -> int:
+    """How many workers to start for a caller's `threads`."""
+    if threads is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return min(cores or 1, _MOST_WORKERS)
+    if threads < 1:
+        raise ValueError(f"threads must be at least 1, not {threads}.")
+    return threads
+
+
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], pool: ThreadPoolExecutor | None, depth: int
+) -> Generator[R, None, None]:
+    """`map` on a pool, at most `depth` items ahead of the caller."""
+    if pool is None:
+        yield from map(function, items)
+        return
+    running: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > depth:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def in_background(items: Generator[T, None, None]) -> Generator[T, None, None]:
+    """Run a generator on its own thread, one item ahead of the caller."""
+    ready: queue.Queue[tuple[bool, Any]] = queue.Queue(1)
+    stopped = threading.Event()
+
+    def produce() -> None:
+        failure = None
+        try:
+            for item in items:
+                ready.put((True, item))
+                if stopped.is_set():
+                    break
+        except BaseException as error:
+            failure = error
+        items.close()
+        if not stopped.is_set():
+            ready.put((False, failure))
+
+    # A daemon, since it may be blocked on a pipe whose writer never ends.
+    thread = threading.Thread(target=produce, daemon=True, name="fastfusion-read")
+    thread.start()
+    try:
+        while True:
+            more, item = ready.get()
+            if not more:
+                if item is not None:
+                    raise item
+                return
+            yield item
+    finally:
+        stopped.set()
+        with suppress(queue.Empty):
+            ready.get_nowait()
+        thread.join(timeout=1)
