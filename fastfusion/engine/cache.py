@@ -21,6 +21,8 @@ _ENGINE = Path(__file__).parent
 _IN_PACKAGE = _ENGINE.parent / "__pycache__" / "kernels"
 _CHECKSUM_BYTES = 32
 
+unsaved: list[str] = []  # kernels that were compiled here and found no folder to be saved in
+
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
@@ -77,6 +79,7 @@ def save(name: str, sources: str, platform: str, code: Any) -> None:
         if folder == _IN_PACKAGE:  # the other folders may serve other installs too
             _remove_outdated(name, sources)
         return
+    unsaved.append(name)
 
 
 def _remove_outdated(name: str, sources: str) -> None:

@@ -159,6 +159,12 @@ def widen(a: Vector) -> Vector:
     return a if a.bits == 64 else a.convert("fpext", ir.DoubleType())
 
 
+@lanewise
+def single_precision(a: Vector) -> Vector:
+    """float64 lanes rounded to float32's digits, so that equal sums of different terms tie."""
+    return a.convert("fptrunc", ir.FloatType()).convert("fpext", a.element)
+
+
 @returning(lambda lanes: types.boolean)
 def any_lane(mask: Vector) -> ir.Value:
     packed = mask.builder.bitcast(mask.value, ir.IntType(mask.width))

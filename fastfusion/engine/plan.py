@@ -15,6 +15,7 @@ class Plan(NamedTuple):
     scratch_bytes: int
     members: int
     classes: int
+    itemsize: int
     piece: int  # columns per call of the rule, few enough to stay in the first-level cache
     # Addresses of compiled functions. `finish` is 0 where there is nothing to do.
     rule: int

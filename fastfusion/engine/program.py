@@ -60,7 +60,6 @@ class Program:
                 np.ascontiguousarray(recipe.doubles, np.float64),
                 np.ascontiguousarray(recipe.indices, np.int64),
             ]
-        self.nbytes = sum(array.nbytes for array in self._parameters)
         self._plans: dict[bool, tuple[Plan, int, tuple]] = {}
 
         lanes = lane_count(dtype)
@@ -70,6 +69,11 @@ class Program:
         if recipe.reach != "profile" and setting.classes >= MANY_CLASSES:
             self._few = np.inf
         self.brief = int(_BRIEF / self.cost) if self._few or self.cost * lanes < _BRIEF else 0
+
+    def compile(self) -> None:
+        """Ready every size of batch."""
+        self._plan(1)
+        self._plan(2**62)
 
     def plan_address(self, count: int) -> int:
         """Compiles or loads whatever a batch of `count` samples needs."""
@@ -107,6 +111,7 @@ class Program:
             scratch_bytes=driver.scratch_vectors(members, columns, stride, spare) * vector_bytes(),
             members=members,
             classes=classes,
+            itemsize=dtype.itemsize,
             piece=piece,
             rule=recipe.kernel.address(dtype),
             repair=(recipe.repair or (repair.omit_absent if omit else repair.clip_rounding)).address(dtype),

@@ -18,9 +18,9 @@ from numba.extending import intrinsic
 
 from fastfusion.engine.compiler import Entry, Kernel, inlined
 from fastfusion.engine.memory import CACHE_LINE, WORD, allocate, as_words, call_at, read_record, release
-from fastfusion.engine.plan import Plan
+from fastfusion.engine.plan import LABELS, Plan
 
-NO_MEMORY = -1
+NO_MEMORY, OVERLAP = -1, -2
 NO_FAILURE = 2**62
 
 # NumPy's ABI puts an array's data pointer straight after the object header. Reading it there takes a
@@ -112,6 +112,9 @@ def _work_in_parallel(worker: int, job: int, threads: int) -> int:
 def fuse_contiguous(plan_address: int, source: int, count: int, out: int) -> int:
     """Run a plan on `count` profiles that lie one after another, on the calling thread."""
     plan = read_record(Plan, plan_address)
+    out_bytes = count * (8 if plan.output == LABELS else plan.classes * plan.itemsize)
+    if source < out + out_bytes and out < source + count * plan.members * plan.classes * plan.itemsize:
+        return OVERLAP
     scratch = allocate(plan.scratch_bytes + CACHE_LINE)
     if not scratch:
         return NO_MEMORY

@@ -9,22 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine import blocks
-from fastfusion.engine.lanes import (
-    fma,
-    narrow,
-    widen,
-)
+from fastfusion.engine.lanes import fma, narrow, widen
 from fastfusion.engine.memory import advance, as_wide, zeros_at
 from fastfusion.engine.plan import FILL_MEAN
 from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, kernel, total_weight
 from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fuse
-from fastfusion.rules.parameters import (
-    check_fits,
-    check_template_size,
-    finite_array,
-)
+from fastfusion.rules.fusion import fusion_of
+from fastfusion.rules.parameters import check_fits, check_spread, check_template_size, finite_array
 
 
 @kernel
@@ -63,6 +55,8 @@ def _sum_over_profile(tile: Tile) -> int:
 
 
 def prepare_mean(setting: Setting, weights: np.ndarray | None = None) -> Recipe:
+    if setting.omit and weights is not None:
+        check_spread(weights, setting)
     return Recipe(_mean, weights=weights)
 
 
@@ -70,6 +64,7 @@ def _prepare_weighted(setting: Setting, weights: Any) -> Recipe:
     members, classes = setting.members, setting.classes
     weights = finite_array(weights, "weights")
     if weights.shape == (members,):
+        weights = np.ldexp(weights, -np.frexp(np.abs(weights).max())[1])  # so that the sum cannot overflow
         total = math.fsum(weights)
         if abs(total) <= 1e-15 * np.abs(weights).sum():
             raise ValueError("the weights sum to 0, so they cannot be rescaled to sum to 1; change one")
@@ -107,7 +102,7 @@ def mean(
     >>> ff.mean([[0.2, 0.8], [0.6, 0.4]])
     array([0.4, 0.6])
     """
-    return fuse("mean", profiles, (), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("mean", (), normalize, nan_policy).apply(profiles, member_axis, out, threads)
 
 
 @declare(
@@ -139,4 +134,4 @@ def weighted_average(
     >>> ff.weighted_average([[0.2, 0.8], [0.6, 0.4]], [3, 1])
     array([0.3, 0.7])
     """
-    return fuse("weighted_average", profiles, (weights,), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("weighted_average", (weights,), normalize, nan_policy).apply(profiles, member_axis, out, threads)

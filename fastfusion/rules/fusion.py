@@ -91,6 +91,9 @@ class Fusion:
             )
         return self.rule.prepare(Setting(members, classes, dtype, self.omit), *self.parameters)
 
+    def check(self, members: int, classes: int) -> None:
+        self.recipe(members, classes, FLOAT64, self.output)
+
     def program(self, members: int, classes: int, dtype: np.dtype, output: int) -> Program:
         key = members, classes, dtype, output
         program = self._programs.get(key)
@@ -103,7 +106,7 @@ class Fusion:
             warn(program.recipe.warning)
         return program
 
-    def __call__(self, profiles: Any, member_axis: Any, out: Any, threads: Any) -> Any:
+    def apply(self, profiles: Any, member_axis: Any, out: Any, threads: Any) -> Any:
         if type(profiles) is np.ndarray and out is None and member_axis is None and threads is None:
             shortcut = self._shortcuts.get((profiles.shape, profiles.strides, profiles.dtype))
             if shortcut is not None:
@@ -208,26 +211,17 @@ def _freeze(value: Any) -> Any:
     raise TypeError
 
 
-def fuse(
-    name: str,
-    profiles: Any,
-    parameters: tuple,
-    normalize: Any,
-    nan_policy: Any,
-    axis: Any,
-    out: Any,
-    threads: Any,
-) -> Any:
-    """The body of every public function. It remembers recent parameters, so a repeated call prepares nothing."""
+def fusion_of(name: str, parameters: tuple, normalize: Any, nan_policy: Any) -> Fusion:
+    """Recent small parameters are recognised by value, so that a repeated call prepares nothing."""
     try:
         key = (name, normalize, nan_policy, *map(_freeze, parameters))
         fusion = _fusions.get(key)
     except TypeError:
-        return Fusion(name, parameters, normalize, nan_policy)(profiles, axis, out, threads)
+        return Fusion(name, parameters, normalize, nan_policy)
     if fusion is None:
         copies = tuple(value.copy() if isinstance(value, np.ndarray | list) else value for value in parameters)
         fusion = Fusion(name, copies, normalize, nan_policy)
         if len(_fusions) >= _REMEMBERED:
             _fusions.clear()
         _fusions[key] = fusion
-    return fusion(profiles, axis, out, threads)
+    return fusion

@@ -8,25 +8,15 @@ import numpy as np
 
 from fastfusion.engine import networks
 from fastfusion.engine.compiler import Kernel, inlined
-from fastfusion.engine.lanes import (
-    any_lane,
-    fma,
-    vmax,
-    vmin,
-    where,
-)
+from fastfusion.engine.lanes import any_lane, fma, vmax, vmin, where
 from fastfusion.engine.memory import look_up, zeros_at
 from fastfusion.engine.networks import network, sort_columns_with_spare
 from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, count_present, kernel
 from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fuse
+from fastfusion.rules.fusion import fusion_of
 from fastfusion.rules.measure import FuzzyMeasure
-from fastfusion.rules.parameters import (
-    check_fits,
-    check_members,
-    finite_array,
-)
+from fastfusion.rules.parameters import check_fits, check_members, finite_array
 
 # Each member's weight is its density, or for a table its bit. It travels with the member through the sort, and
 # is then replaced by the measure of that member and all those above it.
@@ -155,7 +145,7 @@ def sugeno(
     >>> ff.sugeno([[0.1], [0.7], [0.5]], measure)
     array([0.5])
     """
-    return fuse("sugeno", profiles, (measure,), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("sugeno", (measure,), normalize, nan_policy).apply(profiles, member_axis, out, threads)
 
 
 @declare(lambda setting, measure: _prepare(setting, measure, _CHOQUET), _example, _ON_A_TABLE)
@@ -184,4 +174,4 @@ def choquet(
     >>> ff.choquet([[0.1], [0.7], [0.5]], measure)
     array([0.44])
     """
-    return fuse("choquet", profiles, (measure,), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("choquet", (measure,), normalize, nan_policy).apply(profiles, member_axis, out, threads)

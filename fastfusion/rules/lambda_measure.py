@@ -53,7 +53,7 @@ def _table_by_doubling(densities: np.ndarray, lam: float) -> np.ndarray:
 
 
 @task
-def _fill_rows(scratch: Any, start: int, stop: int, head: int, length: int, lows: int, out: int) -> int:
+def fill_rows(scratch: Any, start: int, stop: int, head: int, length: int, lows: int, out: int) -> int:
     # head: λ, then the worth of each subset of the high members
     lam, low = as_doubles(head)[0], as_doubles(lows)
     for r in range(start, stop):
@@ -73,7 +73,7 @@ def table(densities: np.ndarray, lam: float) -> np.ndarray:
         head = np.append(lam, _table_by_doubling(densities[_ROW_BITS:], lam))
         values = np.empty(2 ** len(densities))
         arguments = address_of(head), len(lows), address_of(lows), address_of(values)
-        run_task(_fill_rows.address(FLOAT64), arguments, len(head) - 1, len(lows), 0, None)
+        run_task(fill_rows.address(FLOAT64), arguments, len(head) - 1, len(lows), 0, None)
     values[-1] = 1
     return values
 

@@ -11,28 +11,14 @@ from numpy.typing import ArrayLike
 
 from fastfusion.engine import networks
 from fastfusion.engine.compiler import inlined
-from fastfusion.engine.lanes import (
-    first_lane,
-    fma,
-    full_like,
-    max_across,
-    min_across,
-    vmax,
-    vmin,
-    where,
-)
+from fastfusion.engine.lanes import first_lane, fma, full_like, max_across, min_across, vmax, vmin, where
 from fastfusion.engine.memory import advance, zeros_at
 from fastfusion.engine.networks import network, sort_columns
 from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, count_present, kernel
 from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fuse
-from fastfusion.rules.parameters import (
-    check_members,
-    finite_array,
-    non_negative_weights,
-    number,
-)
+from fastfusion.rules.fusion import fusion_of
+from fastfusion.rules.parameters import check_members, finite_array, non_negative_weights, number
 
 _MOST_MEMBERS_WITH_OMIT = 2048  # the weights for every count of members present form an L × L table
 
@@ -185,7 +171,7 @@ def minimum(
     >>> ff.minimum([[0.2, 0.8], [0.6, 0.4]])
     array([0.2, 0.4])
     """
-    return fuse("minimum", profiles, (), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("minimum", (), normalize, nan_policy).apply(profiles, member_axis, out, threads)
 
 
 @declare(prepare_maximum)
@@ -205,7 +191,7 @@ def maximum(
     >>> ff.maximum([[0.2, 0.8], [0.6, 0.4]])
     array([0.6, 0.8])
     """
-    return fuse("maximum", profiles, (), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("maximum", (), normalize, nan_policy).apply(profiles, member_axis, out, threads)
 
 
 @declare(_prepare_median)
@@ -227,7 +213,7 @@ def median(
     >>> ff.median([[0.2, 0.8], [0.6, 0.4], [0.7, 0.3]])
     array([0.6, 0.4])
     """
-    return fuse("median", profiles, (), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("median", (), normalize, nan_policy).apply(profiles, member_axis, out, threads)
 
 
 @declare(_prepare_trimmed, lambda members, classes, rng: {"trim": min(1, (members - 1) // 2)})
@@ -255,7 +241,7 @@ def trimmed_mean(
     >>> ff.trimmed_mean([[0.6], [0.7], [0.2], [0.6], [0.6]], trim=1)
     array([0.6])
     """
-    return fuse("trimmed_mean", profiles, (trim,), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("trimmed_mean", (trim,), normalize, nan_policy).apply(profiles, member_axis, out, threads)
 
 
 @declare(_prepare_owa, lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)})
@@ -283,4 +269,4 @@ def owa(
     >>> ff.owa([[0.2, 0.8], [0.6, 0.4]], [3, 1])
     array([0.5, 0.7])
     """
-    return fuse("owa", profiles, (weights,), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("owa", (weights,), normalize, nan_policy).apply(profiles, member_axis, out, threads)

@@ -83,3 +83,13 @@ def check_fits(values: np.ndarray | float, setting: Setting, what: str) -> None:
     """Refuse parameters so large that the kernel's sums could overflow."""
     if np.abs(values).sum() > np.finfo(setting.dtype).max / 2:
         raise ValueError(f"{what} would overflow {setting.dtype}; scale them down, or pass float64 profiles")
+
+
+def check_spread(weights: np.ndarray, setting: Setting) -> None:
+    """Refuse weights so far apart that the smallest would round to 0, where it could still decide a result."""
+    smallest, largest = weights[weights > 0].min(), weights.max()
+    if smallest / largest < float(np.finfo(setting.dtype).tiny):
+        raise ValueError(
+            f"the weights {smallest:g} and {largest:g} are too far apart for {setting.dtype}; set the negligible "
+            "ones to 0" + (", or pass float64 profiles" if setting.dtype.itemsize == 4 else "")
+        )

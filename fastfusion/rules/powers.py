@@ -9,28 +9,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.compiler import inlined
-from fastfusion.engine.lanes import (
-    fma,
-    narrow,
-    vmin,
-    where,
-    widen,
-)
-from fastfusion.engine.maths import exp2, exp2_m1, exp2_parts, log2, log2_1p, log2_parts, wide_log2
+from fastfusion.engine.lanes import fma, narrow, single_precision, vmax, vmin, where, widen
+from fastfusion.engine.maths import exp2, exp2_m1, exp2_parts, frexp, ldexp, log2, log2_1p, log2_parts, wide_log2
 from fastfusion.engine.memory import zeros_at
 from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, kernel, total_weight
 from fastfusion.rules.averages import prepare_mean
 from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fuse
+from fastfusion.rules.fusion import fusion_of
 from fastfusion.rules.order import greatest_weighted, least_weighted, prepare_maximum, prepare_minimum
-from fastfusion.rules.parameters import (
-    non_negative_weights,
-    number,
-)
+from fastfusion.rules.parameters import check_spread, non_negative_weights, number
 
 # Below this |α|, taking the root would magnify the rounding of a plain sum of powers too much.
 _SMALL_ALPHA = 0.25
+_SMALL_WEIGHT = 1e-4  # relative to the largest; the root of a smaller one could underflow
+_DEEPEST_EXPONENT = 2.0**22  # a float32 still holds this whole number, and some more
 # Beyond these, the mean equals its limit to every digit.
 _AS_ZERO, _AS_INFINITE = 1e-200, 1e30
 
@@ -53,27 +46,38 @@ def _power_mean(tile: Tile) -> int:
             whole, rest = log2_parts(value)
             power = exp2(vmin(((whole - base_whole) + (rest - base_rest)) * alpha, 0))
             total = fma(tile.weights[i], where(value > 0, power, 0), total)
-        tile.fused[j] = vmin(base * exp2(log2(total / total_weight(tile)) / alpha), 1)
+        factor, whole = exp2_parts(log2(total / total_weight(tile)) / alpha)
+        mantissa, exponent = frexp(base)
+        tile.fused[j] = where(base > 0, vmin(ldexp(mantissa * factor, exponent + whole), 1), 0)
     return 0
 
 
+@inlined
+def _log2_share(part: Any, shortfall: Any, whole: Any) -> Any:
+    """log2(part / whole), where `shortfall` is part - whole, summed on its own so that it keeps its digits."""
+    return where(shortfall > -0.25 * whole, log2_1p(shortfall / whole), log2(part / whole))
+
+
 @kernel
-def _near_geometric_mean(tile: Tile) -> int:
-    alpha = tile.doubles[0]
+def _careful_power_mean(tile: Tile) -> int:
+    """In float64 and without underflow: the mean of the positive supports, times (their weight)^(1/α)."""
+    alpha, like = tile.doubles[0], zeros_at(tile.fused)
     for j in range(tile.columns):
         base = _dominant(tile, j, alpha)
         base_log = log2(widen(base))
-        powers = excess = weight = zeros_at(tile.by_class)
+        powers = shortfall = held = lost = zeros_at(tile.by_class)
         for i in range(tile.members):
-            value, share = widen(tile.supports[i * tile.stride + j]), widen(tile.weights[i])
-            exponent = where(value > 0, vmin((log2(value) - base_log) * alpha, 0), -math.inf)
-            powers = fma(share, exp2(exponent), powers)
-            excess = fma(share, exp2_m1(exponent), excess)
-            weight += share
-        log_mean = where(excess > -0.25 * weight, log2_1p(excess / weight), log2(powers / weight))
-        mantissa, whole = exp2_parts(base_log + log_mean / alpha)
-        tile.fused[j], tile.exponents[j] = narrow(mantissa, base), narrow(whole, base)
-        tile.vetoes[j] = where(base > 0, zeros_at(tile.fused), 1)
+            value, weight = widen(tile.supports[i * tile.stride + j]), widen(tile.weights[i])
+            exponent, share = vmin((log2(value) - base_log) * alpha, 0), where(value > 0, weight, 0)
+            powers, shortfall = fma(share, exp2(exponent), powers), fma(share, exp2_m1(exponent), shortfall)
+            held, lost = held + share, lost + (weight - share)
+        mantissa, whole = exp2_parts(where(base > 0, base_log + _log2_share(powers, shortfall, held) / alpha, 0))
+        loss = where(base > 0, _log2_share(held, 0 - lost, held + lost) / alpha, 0)
+        is_veto = loss < -_DEEPEST_EXPONENT
+        factor, more = exp2_parts(where(is_veto, 0, loss))
+        tile.fused[j], tile.exponents[j] = narrow(mantissa * factor, like), narrow(whole + more, like)
+        vetoes = where(is_veto, single_precision(vmax(lost / (held + lost), 1e-37)), 0)
+        tile.vetoes[j] = narrow(where(base > 0, vetoes, 2), like)
     return 0
 
 
@@ -102,22 +106,29 @@ def _harmonic_mean(tile: Tile) -> int:
 
 def _prepare(setting: Setting, alpha: Any, weights: Any) -> Recipe:
     alpha, weights = number(alpha, "alpha"), non_negative_weights(weights, setting.members)
-    # A member with any weight at all can decide the result, so none may round to 0.
-    weights = np.where(weights > 0, np.maximum(weights / weights.max(), np.finfo(setting.dtype).tiny), 0)
+    shares = weights / weights.max()
+    if setting.omit or alpha not in (0, 1, math.inf, -math.inf):
+        check_spread(weights, setting)
+    # A member with any weight at all can veto, so none may round to 0.
+    weights = np.where(weights > 0, np.maximum(shares, np.finfo(setting.dtype).tiny), 0)
     if abs(alpha) > _AS_INFINITE:
         return (prepare_maximum if alpha > 0 else prepare_minimum)(setting, weights)
     if alpha == 1:
-        return prepare_mean(setting, weights)
-    if alpha == -1:
-        return Recipe(_harmonic_mean, cost=6, weights=weights)
+        return prepare_mean(setting, shares)
     if abs(alpha) < _AS_ZERO:
         return Recipe(_geometric_mean, cost=12, weights=weights)
-    if abs(alpha) < _SMALL_ALPHA:
-        return Recipe(_near_geometric_mean, cost=80, weights=weights, doubles=np.array([alpha]), scaled=True)
+    if abs(alpha) < _SMALL_ALPHA or weights[weights > 0].min() < _SMALL_WEIGHT:
+        return Recipe(_careful_power_mean, cost=80, weights=weights, doubles=np.array([alpha]), scaled=True)
+    if alpha == -1:
+        return Recipe(_harmonic_mean, cost=6, weights=weights)
     return Recipe(_power_mean, cost=20, weights=weights, numbers=np.array([alpha]))
 
 
-@declare(_prepare, lambda members, classes, rng: {"alpha": 2.5}, variants=({"alpha": 0.1},))
+@declare(
+    _prepare,
+    lambda members, classes, rng: {"alpha": 2.5},
+    variants=tuple({"alpha": alpha} for alpha in (0.1, 0, 1, -1, math.inf, -math.inf)),
+)
 def generalized_mean(
     profiles: Any,
     alpha: float,
@@ -145,7 +156,9 @@ def generalized_mean(
     >>> ff.generalized_mean([[0.1], [0.7]], alpha=2)
     array([0.5])
     """
-    return fuse("generalized_mean", profiles, (alpha, weights), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("generalized_mean", (alpha, weights), normalize, nan_policy).apply(
+        profiles, member_axis, out, threads
+    )
 
 
 @declare(lambda setting, weights: _prepare(setting, 0, weights))
@@ -171,7 +184,7 @@ def geometric_mean(
     >>> ff.geometric_mean([[0.2], [0.8]])
     array([0.4])
     """
-    return fuse("geometric_mean", profiles, (weights,), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("geometric_mean", (weights,), normalize, nan_policy).apply(profiles, member_axis, out, threads)
 
 
 @declare(lambda setting, weights: _prepare(setting, -1, weights))
@@ -197,4 +210,4 @@ def harmonic_mean(
     >>> ff.harmonic_mean([[0.2], [0.8]])
     array([0.32])
     """
-    return fuse("harmonic_mean", profiles, (weights,), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("harmonic_mean", (weights,), normalize, nan_policy).apply(profiles, member_axis, out, threads)

@@ -9,41 +9,22 @@ import math
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.compiler import inlined
-from fastfusion.engine.lanes import (
-    fma,
-    full_like,
-    lanewise,
-    narrow,
-    where,
-    widen,
-)
-from fastfusion.engine.maths import exp2_parts, frexp, wide_log2
+from fastfusion.engine.lanes import fma, full_like, narrow, single_precision, where, widen
+from fastfusion.engine.maths import exp2_parts, frexp, log2_parts, nearest
 from fastfusion.engine.memory import advance, zeros_at
 from fastfusion.engine.plan import FILL_ONE
 from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, count_present, kernel
-from fastfusion.engine.vector import Vector
 from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fuse
-from fastfusion.rules.parameters import (
-    check_limit,
-    check_members,
-    non_negative_weights,
-    number,
-    one_each,
-)
+from fastfusion.rules.fusion import fusion_of
+from fastfusion.rules.parameters import check_limit, check_members, non_negative_weights, number, one_each
 
 _MOST_MEMBERS = 100_000  # exponents are whole numbers held in float32
-_MOST_WEIGHT = 100_000  # for the same reason
-
-
-@lanewise
-def _single_precision(x: Vector) -> Vector:
-    return x.convert("fptrunc", ir.FloatType()).convert("fpext", x.element)
+_LIFT = 60  # a group's mean is taken times 2 to this power, so that denormal supports keep their digits
+_MOST_WEIGHT = 100_000  # likewise, for the exponents
 
 
 @inlined
@@ -98,9 +79,10 @@ def _grouped_product(tile: Tile) -> int:
             for k in range(1, group[0] + 1):
                 total += tile.supports[group[k] * tile.stride + j]
                 present += tile.weights[group[k]]
-            tile.spare[g] = where(present > 0, total / present, 1)
+            tile.spare[g] = where(present > 0, total * 2.0**_LIFT / present, 2.0**_LIFT)
             group = advance(group, group[0] + 1)
         _multiply(tile, j, tile.spare, 1, tile.indices[0])
+        tile.exponents[j] -= (tile.indices[0] - tile.vetoes[j]) * _LIFT
         if tile.doubles[0] > -math.inf:
             _apply_floor(tile, j, zeros_at(tile.by_class))
     return 0
@@ -108,29 +90,31 @@ def _grouped_product(tile: Tile) -> int:
 
 @kernel
 def _log_pool(tile: Tile) -> int:
-    # doubles: the floor's logarithm, or 0 if it has none; whether zeros are vetoes; the weights
-    like = zeros_at(tile.fused)
+    # doubles: the floor's exponent and the rest of its logarithm; whether zeros are vetoes; then each weight in a
+    # coarse and a fine part. Coarse parts times exponents add up exactly, however large the sum.
+    like, zero = zeros_at(tile.fused), zeros_at(tile.by_class)
     for j in range(tile.columns):
-        logarithm, floored = tile.by_class[j], zeros_at(tile.by_class)
+        exact, small, floored = zero, tile.by_class[j], zero
         for i in range(tile.members):
-            value, weight = tile.supports[i * tile.stride + j], tile.doubles[2 + i]
-            is_floored = value <= tile.numbers[0]
-            logarithm = fma(where(is_floored, tile.doubles[0], wide_log2(value)), weight, logarithm)
-            floored = where(is_floored, floored + weight, floored)
-        mantissa, whole = exp2_parts(logarithm)
-        tile.fused[j], tile.exponents[j] = narrow(mantissa, like), narrow(whole, like)
-        # Rounded to float32, so that equal sums of different weights still tie.
-        tile.vetoes[j] = narrow(_single_precision(floored * tile.doubles[1]), like)
+            value, coarse, fine = tile.supports[i * tile.stride + j], tile.doubles[3 + 2 * i], tile.doubles[4 + 2 * i]
+            is_floored, (whole, rest) = value <= tile.numbers[0], log2_parts(value)
+            exponent = where(is_floored, tile.doubles[0], widen(whole))
+            exact = fma(exponent, coarse, exact)
+            small = fma(where(is_floored, tile.doubles[1], widen(rest)), coarse + fine, fma(exponent, fine, small))
+            floored = where(is_floored, floored + (coarse + fine), floored)
+        mantissa, more = exp2_parts(small + (exact - nearest(exact)))
+        tile.fused[j], tile.exponents[j] = narrow(mantissa, like), narrow(nearest(exact) + more, like)
+        tile.vetoes[j] = narrow(single_precision(floored * tile.doubles[2]), like)
     return 0
 
 
-def _floor(setting: Setting, floor: Any) -> tuple[np.ndarray, float]:
+def _floor(setting: Setting, floor: Any, lift: int = 0) -> tuple[np.ndarray, float]:
     """The largest support that is floored, and the floor's logarithm."""
     check_members(setting, _MOST_MEMBERS)
     floor = number(floor, "floor", 0, 1)
     with np.errstate(under="ignore"):
-        threshold = np.array([floor]).astype(setting.dtype)
-        if float(threshold[0]) > floor:
+        threshold = np.array([floor * 2**lift]).astype(setting.dtype)
+        if float(threshold[0]) > floor * 2**lift:
             threshold = np.nextafter(threshold, -threshold)
     return threshold, math.log2(floor) if floor else -math.inf
 
@@ -153,7 +137,7 @@ def _prepare_product(setting: Setting, priors: Any, floor: Any) -> Recipe:
 
 
 def _prepare_grouped(setting: Setting, groups: Any, floor: Any) -> Recipe:
-    threshold, log_floor = _floor(setting, floor)
+    threshold, log_floor = _floor(setting, floor, _LIFT)
     ids = np.asarray(groups, object)
     if ids.shape != (setting.members,) or any(np.ndim(name) or name is None or name != name for name in ids):
         raise ValueError(
@@ -177,13 +161,15 @@ def _prepare_grouped(setting: Setting, groups: Any, floor: Any) -> Recipe:
 
 
 def _prepare_log_pool(setting: Setting, weights: Any, bias: Any, floor: Any) -> Recipe:
-    threshold, log_floor = _floor(setting, floor)
+    threshold, _ = _floor(setting, floor)
     weights = one_each(weights, "weights", setting.members, "member")
     if weights.any():  # with none, the bias alone decides
         non_negative_weights(weights, setting.members)
     check_limit("the sum of the weights", math.ceil(weights.sum()), _MOST_WEIGHT, "scale them down")
     bias = np.zeros(setting.classes) if bias is None else one_each(bias, "bias", setting.classes, "class")
-    doubles = np.array([log_floor if floor else 0, not floor, *weights])
+    mantissa, exponent = math.frexp(floor) if floor else (1, 0)
+    coarse = np.round(weights * 2**20) / 2**20
+    doubles = np.append([exponent, math.log2(mantissa), not floor], np.column_stack([coarse, weights - coarse]))
     by_class = np.maximum(bias - bias.max(), -1e300)[None] / math.log(2)
     return Recipe(_log_pool, 14, numbers=threshold, doubles=doubles, by_class=by_class, scaled=True, fill=FILL_ONE)
 
@@ -217,7 +203,7 @@ def product(
     >>> ff.product([[0.2, 0.8], [0.5, 0.5], [0.5, 0.5]])
     array([0.2, 0.8])
     """
-    return fuse("product", profiles, (priors, floor), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("product", (priors, floor), normalize, nan_policy).apply(profiles, member_axis, out, threads)
 
 
 @declare(_prepare_grouped, lambda members, classes, rng: {"groups": np.arange(members) % 3})
@@ -248,7 +234,9 @@ def grouped_product(
     >>> ff.grouped_product([[0.2, 0.8], [0.8, 0.2], [0.3, 0.7]], groups=[0, 0, 1])
     array([0.3, 0.7])
     """
-    return fuse("grouped_product", profiles, (groups, floor), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("grouped_product", (groups, floor), normalize, nan_policy).apply(
+        profiles, member_axis, out, threads
+    )
 
 
 @declare(_prepare_log_pool, lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)})
@@ -281,4 +269,6 @@ def log_pool(
     >>> ff.log_pool([[0.1, 0.9], [0.5, 0.5]], [0.5, 1])
     array([0.25, 0.75])
     """
-    return fuse("log_pool", profiles, (weights, bias, floor), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("log_pool", (weights, bias, floor), normalize, nan_policy).apply(
+        profiles, member_axis, out, threads
+    )

@@ -8,16 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine import blocks
-from fastfusion.engine.compiler import Kernel
-from fastfusion.engine.lanes import (
-    fma,
-    narrow,
-    vabs,
-    vmax,
-    vmin,
-    where,
-    widen,
-)
+from fastfusion.engine.compiler import Kernel, inlined
+from fastfusion.engine.lanes import fma, narrow, vabs, vmax, vmin, where, widen
 from fastfusion.engine.maths import exp2, frexp, log2
 from fastfusion.engine.memory import advance, as_wide, zeros_at
 from fastfusion.engine.plan import FILL_MEAN, SLACK
@@ -26,7 +18,7 @@ from fastfusion.engine.tile import Tile, kernel, total_weight
 from fastfusion.engine.vector import Vector
 from fastfusion.rules.averages import dot_products
 from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fuse
+from fastfusion.rules.fusion import fusion_of
 from fastfusion.rules.parameters import (
     check_limit,
     check_members,
@@ -39,6 +31,7 @@ from fastfusion.rules.parameters import (
 METRICS = ("euclidean", "symmetric", "minkowski", "mahalanobis")
 _MOST_MAHALANOBIS_VALUES = 4096
 _MOST_MEMBERS = 100_000  # exponents are whole numbers held in float32
+_MOST_FLOAT32_BELIEFS = 28  # members that agree repeat one rounding error, which would pass 2e-5
 _NEGLIGIBLE_VARIANCE = 1e-12  # as a share of the largest
 
 
@@ -102,31 +95,49 @@ def _mahalanobis(tile: Tile) -> int:
     return 0
 
 
+@inlined
+def _multiply_beliefs(tile: Tile, member: int, row: Any, templates: Any, proximity: Any, products: Any) -> None:
+    classes, zero = tile.classes, zeros_at(row)
+    if member == 0:
+        for j in range(classes):
+            products[j], tile.exponents[j], tile.vetoes[j] = 1, 0, 0
+    _squared_distances(row, classes, advance(templates, member * tile.indices[0]), classes, 0.0, proximity)
+    total = zero
+    for j in range(classes):
+        proximity[j] = 1 / (proximity[j] + 1)
+        total += proximity[j]
+    scale, none = 1 / total, zero + 1
+    for j in range(classes):
+        proximity[j] *= scale
+        none *= 1 - proximity[j]
+    # With R = none / (1 - Φ), the belief is Φ none / ((1 - Φ)² + Φ none). Classes share its factor `none`.
+    is_present = tile.weights[member] > 0
+    for j in range(classes):
+        near, far = proximity[j], 1 - proximity[j]
+        products[j] *= where(is_present, near / fma(far, far, near * none), 1)
+    if member & 3 == 3 or member == tile.members - 1:  # a belief is over 2^-27, so four cannot underflow
+        for j in range(classes):
+            products[j], whole = frexp(products[j])
+            tile.exponents[j] += narrow(whole, tile.exponents[j])
+
+
 @kernel
 def _dempster_shafer(tile: Tile) -> int:
-    classes, proximity, zero = tile.classes, tile.spare, zeros_at(tile.supports)
-    for j in range(classes):
-        tile.fused[j], tile.exponents[j], tile.vetoes[j] = zero + 1, zero, zero
     for i in range(tile.members):
-        row, templates = advance(tile.supports, i * classes), advance(tile.numbers, i * tile.indices[0])
-        _squared_distances(row, classes, templates, classes, 0.0, proximity)
-        total = zero
+        _multiply_beliefs(tile, i, advance(tile.supports, i * tile.classes), tile.numbers, tile.spare, tile.fused)
+    return 0
+
+
+@kernel
+def _dempster_shafer_in_float64(tile: Tile) -> int:
+    classes, row = tile.classes, as_wide(tile.spare, tile.spare)
+    products, proximity = advance(row, classes), advance(row, 2 * classes)
+    for i in range(tile.members):
         for j in range(classes):
-            proximity[j] = 1 / (proximity[j] + 1)
-            total += proximity[j]
-        scale, none = 1 / total, zero + 1
-        for j in range(classes):
-            proximity[j] *= scale
-            none *= 1 - proximity[j]
-        # With R = none / (1 - Φ), the belief is Φ none / ((1 - Φ)² + Φ none). Classes share its factor `none`.
-        is_present = tile.weights[i] > 0
-        for j in range(classes):
-            near, far = proximity[j], 1 - proximity[j]
-            tile.fused[j] *= where(is_present, near / fma(far, far, near * none), 1)
-        if i & 3 == 3 or i == tile.members - 1:  # a belief is over 2^-27, so four cannot underflow
-            for j in range(classes):
-                tile.fused[j], whole = frexp(tile.fused[j])
-                tile.exponents[j] += whole
+            row[j] = widen(tile.supports[i * classes + j])
+        _multiply_beliefs(tile, i, row, tile.doubles, proximity, products)
+    for j in range(classes):
+        tile.fused[j] = narrow(products[j], tile.fused[j])
     return 0
 
 
@@ -209,7 +220,11 @@ def _prepare_templates(setting: Setting, templates: Any, metric: Any, p: Any, co
 def _prepare_dempster_shafer(setting: Setting, templates: Any) -> Recipe:
     check_members(setting, _MOST_MEMBERS)
     checked = _check_templates(setting, templates)
-    return _by_member(_dempster_shafer, 12 + 0.7 * setting.classes, checked, setting)._replace(scaled=True)
+    cost = 12 + 0.7 * setting.classes
+    if setting.dtype.itemsize == 8 or setting.members <= _MOST_FLOAT32_BELIEFS:
+        return _by_member(_dempster_shafer, cost, checked, setting)._replace(scaled=True)
+    recipe = _by_member(_dempster_shafer_in_float64, 2 * cost, checked, setting._replace(dtype=checked.dtype))
+    return recipe._replace(scaled=True, doubles=recipe.numbers, numbers=np.zeros(1), spare=6 * recipe.spare)
 
 
 def _example(members: int, classes: int, rng: np.random.Generator) -> dict[str, Any]:
@@ -264,7 +279,7 @@ def decision_templates(
     array([0.98, 0.66])
     """
     parameters = templates, metric, p, covariance
-    return fuse("decision_templates", profiles, parameters, normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("decision_templates", parameters, normalize, nan_policy).apply(profiles, member_axis, out, threads)
 
 
 @declare(_prepare_dempster_shafer, _example)
@@ -294,4 +309,4 @@ def dempster_shafer(
     >>> ff.dempster_shafer([[0.3, 0.7], [0.6, 0.4], [0.5, 0.5]], templates).round(4)
     array([0.5558, 0.4442])
     """
-    return fuse("dempster_shafer", profiles, (templates,), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("dempster_shafer", (templates,), normalize, nan_policy).apply(profiles, member_axis, out, threads)

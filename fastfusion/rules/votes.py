@@ -7,22 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.engine.lanes import (
-    fma,
-    max_across,
-    sum_across,
-    vmax,
-    where,
-)
+from fastfusion.engine.lanes import fma, max_across, sum_across, vmax, where
 from fastfusion.engine.memory import advance, zeros_at
 from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, kernel, total_weight
 from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fuse
-from fastfusion.rules.parameters import (
-    check_limit,
-    non_negative_weights,
-)
+from fastfusion.rules.fusion import fusion_of
+from fastfusion.rules.parameters import check_limit, check_spread, non_negative_weights
 
 _MOST_BORDA_CLASSES = 4096  # ranks come from comparing every pair
 
@@ -67,7 +58,10 @@ def _borda(tile: Tile) -> int:
 
 
 def _prepare_vote(setting: Setting, weights: Any) -> Recipe:
-    return Recipe(_majority_vote, 4, "row", weights=non_negative_weights(weights, setting.members))
+    checked = non_negative_weights(weights, setting.members)
+    if setting.omit:
+        check_spread(checked, setting)
+    return Recipe(_majority_vote, 4, "row", weights=checked)
 
 
 def _prepare_borda(setting: Setting) -> Recipe:
@@ -98,7 +92,7 @@ def majority_vote(
     >>> ff.majority_vote([[0.2, 0.8], [0.5, 0.5]])
     array([0.25, 0.75])
     """
-    return fuse("majority_vote", profiles, (weights,), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("majority_vote", (weights,), normalize, nan_policy).apply(profiles, member_axis, out, threads)
 
 
 @declare(_prepare_borda)
@@ -120,4 +114,4 @@ def borda(
     >>> ff.borda([[0.1, 0.3, 0.6], [0.2, 0.5, 0.3]])
     array([0.  , 0.75, 0.75])
     """
-    return fuse("borda", profiles, (), normalize, nan_policy, member_axis, out, threads)
+    return fusion_of("borda", (), normalize, nan_policy).apply(profiles, member_axis, out, threads)
