@@ -1,0 +1,141 @@
+"""scikit-learn's conventions for parameters and fitted state, without importing scikit-learn."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from fastfusion.engine.threads import check_threads
+from fastfusion.inputs.batch import Batch
+from fastfusion.inputs.forms import read_profiles
+from fastfusion.inputs.lazy import LazyBatch, read_lazy
+from fastfusion.rules.fusion import omits
+
+Self = TypeVar("Self", bound="Estimator")
+
+
+class _NotFittedError(ValueError, AttributeError):
+    pass
+
+
+def not_fitted(message: str) -> Exception:
+    """scikit-learn's own class of error where the caller has loaded it, since they may be catching that."""
+    return getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", _NotFittedError)(message)
+
+
+class Estimator:
+    """Constructor arguments are stored unchanged, and checked when they are used."""
+
+    nan_policy: str
+    member_axis: int | None
+    threads: int | None
+
+    classes_: np.ndarray
+    n_members_: int
+    member_names_: list[Any] | None
+
+    # What a fit sets, and so what a model file holds. A subclass adds its own attributes.
+    _FITTED: ClassVar[tuple[str, ...]] = ("classes_", "n_members_", "member_names_")
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        parameters = inspect.signature(cls).parameters.values()
+        return {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {name: getattr(self, name) for name in self._defaults()}
+
+    def set_params(self: Self, **parameters: Any) -> Self:
+        """Change some of the constructor's arguments."""
+        unknown = [name for name in parameters if name not in self._defaults()]
+        if unknown:
+            raise ValueError(f"{type(self).__name__} has no parameter {unknown[0]!r}; it has {list(self._defaults())}")
+        vars(self).update(parameters)
+        return self
+
+    def __repr__(self) -> str:
+        defaults = {name: repr(value) for name, value in self._defaults().items()}
+        given = [f"{name}={value!r}" for name, value in self.get_params().items() if repr(value) != defaults.get(name)]
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags
+
+        inputs = InputTags(two_d_array=False, three_d_array=True, allow_nan=self.nan_policy == "omit")
+        return Tags(estimator_type=None, target_tags=TargetTags(required=True), input_tags=inputs)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write a model file, which `fastfusion.load` opens. A failure leaves an earlier file whole."""
+        from fastfusion.combiners.files import save
+
+        save(self, path)
+
+    def _omits(self) -> bool:
+        check_threads(self.threads)
+        return omits(self.nan_policy)
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "classes_"):
+            raise not_fitted(f"this {type(self).__name__} is not fitted yet; call fit(profiles, y) first")
+
+    def _state(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in self._FITTED if name in vars(self)}
+
+    def _adopt(self: Self, state: dict[str, Any]) -> Self:
+        """Replace all fitted state. Fits call this last, so one that fails changes nothing."""
+        for name in self._FITTED:
+            if name not in state:
+                vars(self).pop(name, None)
+        for value in state.values():
+            if isinstance(value, np.ndarray):  # kernels keep copies, which a change in place would not reach
+                value.setflags(write=False)
+        vars(self).update(state)
+        return self
+
+    def _check_state(self) -> None:
+        """Raise if what was read from a file does not fit together."""
+        self._omits()
+        if not self._state():
+            return
+        classes, members, names = self.classes_, self.n_members_, self.member_names_
+        if not isinstance(classes, np.ndarray) or classes.ndim != 1 or len(set(classes.tolist())) != len(classes):
+            raise ValueError("the classes are not a list of distinct names")
+        if type(members) is not int or members < 1 or (names is not None and len(set(names)) != members):
+            raise ValueError("the members' count and names disagree")
+
+    def _check_shape(self, members: int, classes: int) -> None:
+        if hasattr(self, "classes_") and (members, classes) != (self.n_members_, len(self.classes_)):
+            raise ValueError(
+                f"this {type(self).__name__} was fitted on {self.n_members_} members and {len(self.classes_)} "
+                f"classes, but these profiles have {members} members and {classes} classes; check their shape "
+                "and member_axis, or fit again"
+            )
+
+    def _read(self, profiles: Any, doubt_axes: bool = True) -> Batch:
+        """Profiles, aligned with and checked against what has been fitted, if anything has."""
+        known: Sequence[Any] | None = self.classes_.tolist() if hasattr(self, "classes_") else None
+        names = getattr(self, "member_names_", None)
+        batch = read_profiles(
+            profiles,
+            self.member_axis,
+            self._omits(),
+            classes=known,
+            members=names,
+            doubt_axes=doubt_axes and known is None,
+        )
+        self._check_shape(batch.members, batch.classes)
+        return batch
+
+    def _read_lazy(self, profiles: Any) -> LazyBatch:
+        batch = read_lazy(profiles, self.member_axis, self._omits(), getattr(self, "member_names_", None))
+        self._check_shape(*batch.array.shape[-2:])
+        return batch

@@ -1,0 +1,146 @@
+"""Any rule function, as a combiner."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfusion.combiners import labels
+from fastfusion.combiners.base import Combiner
+from fastfusion.inputs.forms import list_members, read_profiles
+from fastfusion.inputs.lazy import is_lazy, read_lazy
+from fastfusion.rules import RULES
+from fastfusion.rules.declaration import NanPolicy
+from fastfusion.rules.fusion import Fusion, fusion_of
+from fastfusion.rules.parameters import choice
+
+_DEFAULTS = {
+    name: {key: value.default for key, value in inspect.signature(rule.function).parameters.items()}
+    for name, rule in RULES.items()
+}
+_RULE_PARAMETERS = ("normalize", *sorted({name for rule in RULES.values() for name in rule.parameters}))
+
+
+class FixedRule(Combiner):
+    """One of the rule functions with its parameters. It needs `fit` only to learn the names of the classes.
+
+    Parameters
+    ----------
+    rule : str
+        The function's name.
+    nan_policy, member_axis, threads
+        As for the functions.
+    **parameters
+        The function's own parameters, and `normalize`.
+
+    Examples
+    --------
+    >>> model = ff.FixedRule("trimmed_mean", trim=1)
+    >>> model.predict(np.array([[[0.9, 0.1], [0.4, 0.6], [0.3, 0.7]]]))
+    array([1])
+    """
+
+    def __init__(
+        self,
+        rule: str = "mean",
+        *,
+        nan_policy: NanPolicy = "raise",
+        member_axis: int | None = None,
+        threads: int | None = None,
+        **parameters: Any,
+    ) -> None:
+        self.rule, self.nan_policy, self.member_axis, self.threads = rule, nan_policy, member_axis, threads
+        self.set_params(**parameters)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {**super().get_params(), **self._given()}
+
+    def set_params(self, **parameters: Any) -> FixedRule:
+        for name in parameters.keys() - {*self._defaults(), *_RULE_PARAMETERS}:
+            raise ValueError(f"no rule has a parameter {name!r}; they have {', '.join(_RULE_PARAMETERS)}")
+        vars(self).update(parameters)
+        return self
+
+    def __repr__(self) -> str:
+        rest = super().__repr__().partition("(")[2].removeprefix(f"rule={self.rule!r}").removeprefix(", ")
+        return f"FixedRule({self.rule!r}{'' if rest == ')' else ', '}{rest}"
+
+    def _given(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in _RULE_PARAMETERS if name in vars(self)}
+
+    def _rule(self) -> tuple[str, tuple]:
+        rule, given = RULES[choice(self.rule, "rule", RULES)], self._given()
+        for name in given.keys() - {"normalize", *rule.parameters}:
+            raise ValueError(f"{rule.name} has no parameter {name!r}; it has {[*rule.parameters, 'normalize']}")
+        values = {name: given.get(name, _DEFAULTS[rule.name][name]) for name in rule.parameters}
+        for name, value in values.items():
+            if value is inspect.Parameter.empty:
+                raise ValueError(f"{rule.name} needs {name}: pass FixedRule({rule.name!r}, {name}=...)")
+        return rule.name, tuple(values.values())
+
+    def _fusion(self) -> Fusion:
+        return fusion_of(*self._rule(), vars(self).get("normalize"), self.nan_policy)
+
+    def fit(
+        self, profiles: Any, y: Any = None, sample_weight: ArrayLike | None = None, classes: ArrayLike | None = None
+    ) -> FixedRule:
+        """Learn the names of the classes and members. `y` is optional, and the supports are not read."""
+        found, batch = None, None
+        if is_lazy(profiles):
+            from fastfusion.combiners.distributed import distinct_labels
+
+            array, member_names = read_lazy(profiles, self.member_axis, self._omits())
+            shape, found = array.shape[-2:], None if y is None else distinct_labels(y)
+        else:
+            known = None if classes is None else labels.given_classes(classes).tolist()
+            batch = read_profiles(profiles, self.member_axis, self._omits(), classes=known, doubt_axes=y is None)
+            shape, member_names = (batch.members, batch.classes), batch.member_names
+            found = None if y is None else labels.distinct_labels(y, batch)[0]
+        self._fusion().check(*shape)
+        names = labels.choose_classes(classes, batch.class_names if batch else None, found, shape[1])
+        if found is not None:
+            labels.column_numbers(found, np.arange(len(found)), names)
+        return self._adopt({"classes_": names, "n_members_": shape[0], "member_names_": member_names})
+
+    def partial_fit(
+        self, profiles: Any, y: Any = None, sample_weight: ArrayLike | None = None, classes: ArrayLike | None = None
+    ) -> FixedRule:
+        """`fit` the first time. Later chunks are only checked against it."""
+        if not hasattr(self, "classes_"):
+            return self.fit(profiles, y, sample_weight, classes)
+        labels.check_same_classes(classes, self.classes_)
+        return self.merge(FixedRule(**self.get_params()).fit(self._in_fitted_order(profiles), y, None, self.classes_))
+
+    def _in_fitted_order(self, profiles: Any) -> Any:
+        if not isinstance(profiles, Mapping) or self.member_names_ is None:
+            return profiles
+        entries, names = list_members(profiles, self.member_axis, self._omits(), self.member_names_)
+        return dict(zip(names or (), entries, strict=True))
+
+    def merge(self, other: FixedRule) -> FixedRule:
+        """Take on the names that another has learned, which must not conflict with this one's."""
+        if type(other) is not type(self) or other.rule != self.rule:
+            raise ValueError(f"{self!r} can merge only with the same rule, not with {other!r}")
+        if not hasattr(other, "classes_"):
+            return self
+        if hasattr(self, "classes_"):
+            self._check_shape(other.n_members_, len(other.classes_))
+            labels.check_same_classes(other.classes_, self.classes_)
+            return self
+        return self._adopt(other._state())
+
+    def _check_state(self) -> None:
+        self._fusion()
+        super()._check_state()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = tags.target_tags.required = False
+        return tags

@@ -1,0 +1,173 @@
+"""Combiners that learn from sums, and so can be fitted in chunks and merged."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.estimator import not_fitted
+from fastfusion.combiners.sums import SUMS
+from fastfusion.combiners.training import effective_count, read_training, require_every_class
+from fastfusion.inputs.lazy import is_lazy
+
+Sums = dict[str, np.ndarray]
+Self = TypeVar("Self", bound="IncrementalCombiner")
+_NOT_LEARNED_FROM = ("member_axis", "threads")
+
+
+class TooFewSamples(ValueError):
+    """More data may still come, so `partial_fit` keeps the sums and waits."""
+
+
+def sample_count(sums: Sums) -> float:
+    return effective_count(*sums["tally"].sum(axis=1))
+
+
+def member_accuracies(sums: Sums, per_class: bool = False) -> np.ndarray:
+    """(L,), or (c, L) for the accuracy on each class's own samples."""
+    hits = sums["hits"] if per_class else sums["hits"].sum(axis=0)
+    if not hits[..., 1].all():
+        member = np.nonzero(hits[..., 1] == 0)[-1][0]
+        samples = "every training sample" + " of some class" * per_class
+        raise TooFewSamples(f"member {member} is absent from {samples}, so it has no accuracy; add data, or drop it")
+    return np.minimum(hits[..., 0] / hits[..., 1], 1)
+
+
+class _WhereSumsSuffice:
+    """A method that exists only for some parameters, so that `hasattr` tells whether it can be used."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, model: IncrementalCombiner | None, owner: type) -> Any:
+        if model is None:
+            return self._method
+        if not model._sum_names():
+            raise AttributeError(f"{model!r} needs all its data at once, so it has no {self._method.__name__}; use fit")
+        return self._method.__get__(model, owner)
+
+
+class IncrementalCombiner(Combiner):
+    """A subclass names its sums and solves them. With no sums to name, it fits through `_learn` instead."""
+
+    _sums: Sums
+    _FITTED = (*Combiner._FITTED, "_sums")
+
+    def _sum_names(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    def _check_parameters(self, members: int, classes: int) -> None:
+        """Refuse bad parameters, and sizes past the limits, before any data is read."""
+
+    def _solve(self, sums: Sums, classes: np.ndarray) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _solved(self, sums: Sums, classes: np.ndarray) -> dict[str, Any]:
+        try:
+            require_every_class(sums["tally"][0], classes)
+        except ValueError as error:
+            raise TooFewSamples(str(error)) from None
+        return self._solve(sums, classes)
+
+    def _adopt_sums(self: Self, names: dict[str, Any], sums: Sums, complete: bool) -> Self:
+        if not all(np.isfinite(values).all() for values in sums.values()):
+            raise ValueError("the sums overflow; scale sample_weight down")
+        try:
+            solved = self._solved(sums, names["classes_"])
+        except TooFewSamples as error:
+            if complete:
+                raise ValueError(str(error)) from None
+            solved = {}
+        return self._adopt({**names, "_sums": sums, **solved})
+
+    def _names(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in Combiner._FITTED}
+
+    def _gather(self, data: tuple, resume: bool) -> tuple[dict[str, Any], Sums]:
+        """The names and the sums of (profiles, y, sample_weight, classes)."""
+        if is_lazy(data[0]):
+            from fastfusion.combiners.distributed import gather_lazily
+
+            return gather_lazily(self, *data, resume=resume)
+        training = read_training(self, *data, resume=resume)
+        self._check_parameters(training.batch.members, training.batch.classes)
+        return training.names(), {name: SUMS[name].compute(training) for name in ("tally", *self._sum_names())}
+
+    def _plus(self, sums: Sums) -> Sums:
+        held = vars(self).get("_sums")
+        if held is None and not hasattr(self, "classes_"):
+            return sums
+        if held is None or held.keys() != sums.keys():
+            raise ValueError(f"the parameters of {self!r} have changed since it was fitted; call fit to start again")
+        return {name: held[name] + sums[name] for name in sums}
+
+    def fit(
+        self: Self, profiles: Any, y: Any, sample_weight: ArrayLike | None = None, classes: ArrayLike | None = None
+    ) -> Self:
+        if not self._sum_names():
+            return super().fit(profiles, y, sample_weight, classes)
+        return self._adopt_sums(*self._gather((profiles, y, sample_weight, classes), resume=False), complete=True)
+
+    @_WhereSumsSuffice
+    def partial_fit(
+        self: Self, profiles: Any, y: Any, sample_weight: ArrayLike | None = None, classes: ArrayLike | None = None
+    ) -> Self:
+        """Learn from one more chunk. The result is that of `fit` on all chunks so far.
+
+        The first call needs `classes`, unless its chunk holds every class or comes as frames.
+        """
+        names, sums = self._gather((profiles, y, sample_weight, classes), resume=hasattr(self, "classes_"))
+        return self._adopt_sums(names, self._plus(sums), complete=False)
+
+    @_WhereSumsSuffice
+    def merge(self: Self, other: Self) -> Self:
+        """Add what a combiner with the same parameters has learned from other data. Returns this one."""
+        if type(other) is not type(self):
+            raise TypeError(f"a {type(self).__name__} can merge only with another, not with {type(other).__name__}")
+        mine, theirs = self.get_params(), other.get_params()
+        for name in mine.keys() - _NOT_LEARNED_FROM:
+            if mine[name] != theirs[name]:
+                raise ValueError(f"to merge, {name} must be the same, but it is {mine[name]!r} and {theirs[name]!r}")
+        if not hasattr(other, "_sums"):
+            raise not_fitted("the combiner to merge is not fitted yet; call its fit or partial_fit first")
+        if hasattr(self, "classes_"):
+            for name, value in self._names().items():
+                if np.asarray(value, object).tolist() != np.asarray(vars(other)[name], object).tolist():
+                    raise ValueError(
+                        f"to merge, {name} must be the same, but it is {value} and {vars(other)[name]}; fit both "
+                        "on the same members, with the same classes=[...]"
+                    )
+        return self._adopt_sums(other._names(), self._plus(other._sums), complete=False)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return bool(self._state().keys() - IncrementalCombiner._FITTED)
+
+    def _require_fitted(self) -> None:
+        super()._require_fitted()
+        if not self.__sklearn_is_fitted__():
+            try:
+                self._solved(self._sums, self.classes_)
+            except TooFewSamples as error:
+                raise not_fitted(f"this {type(self).__name__} needs more calls of partial_fit: {error}") from None
+            raise ValueError(f"this {type(self).__name__} has lost its fitted attributes; call fit again")
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if not self._state():
+            return
+        shape = self.n_members_, len(self.classes_)
+        self._check_parameters(*shape)
+        if vars(self).get("_sums", {}).keys() != ({"tally", *self._sum_names()} if self._sum_names() else set()):
+            raise ValueError("the sums are not those that its parameters call for; fit it again")
+        for name, values in vars(self).get("_sums", {}).items():
+            if values.shape != SUMS[name].shape(*shape) or values.dtype != float or not np.isfinite(values).all():
+                raise ValueError(f"the sums {name!r} do not fit {shape[0]} members and {shape[1]} classes")
+        if not self.__sklearn_is_fitted__():
+            with contextlib.suppress(TooFewSamples):
+                self._solved(self._sums, self.classes_)
+                raise ValueError("the fitted attributes are missing")

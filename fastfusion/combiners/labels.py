@@ -1,0 +1,145 @@
+"""True labels, class names and sample weights, as the column numbers and floats that fits use."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from fastfusion.inputs.arrays import library_of
+from fastfusion.inputs.batch import Batch
+from fastfusion.inputs.frames import NameIndex
+from fastfusion.rules.parameters import finite_array
+
+_SHOWN = 10
+
+
+def label_array(values: Any) -> np.ndarray:
+    """Like `np.asarray`, but a tuple stays one label, and a number among strings stays a number."""
+    if isinstance(values, list | tuple) and values:
+        kinds = set(map(type, values))
+        is_plain = all(issubclass(kind, numbers.Real | np.generic | list | np.ndarray) for kind in kinds)
+        is_text = any(issubclass(kind, str) for kind in kinds)
+        if not (kinds <= {str, np.str_} or kinds == {bytes} or (is_plain and not is_text)):
+            return np.fromiter(values, object, len(values))
+    return np.asarray(values)
+
+
+def _show(names: list[Any]) -> str:
+    return str(names) if len(names) <= _SHOWN else f"{str(names[:_SHOWN])[:-1]}, ...]"
+
+
+def _in_sample_order(values: Any, batch: Batch, what: str) -> Any:
+    """A pandas Series beside frames is aligned by index, unless the frames' own index says nothing."""
+    index = getattr(batch, "index", None)
+    if index is None or library_of(values) != "pandas" or not hasattr(values, "index") or values.index.equals(index):
+        return values
+    has_every_row = values.index.is_unique and index.isin(values.index).all()
+    if has_every_row:
+        return values.loc[index]
+    if np.array_equal(index, np.arange(len(index))):
+        return values
+    raise ValueError(f"the index of {what} does not match that of the frames; align them, or pass {what}.to_numpy()")
+
+
+def _one_per_sample(array: np.ndarray, batch: Batch, what: str) -> np.ndarray:
+    if array.shape not in (batch.leading, (*batch.leading, 1), (batch.count,)):
+        hint = "; for one-hot labels pass y.argmax(axis=-1)" if array.shape == (*batch.leading, batch.classes) else ""
+        raise ValueError(
+            f"{what} needs one value per sample, the shape {batch.leading}, but has {array.shape}"
+            + (hint or "; if the members are on the profiles' first axis, set member_axis=0")
+        )
+    return array.reshape(-1)
+
+
+def _is_missing(label: Any) -> bool:
+    return label is None or (label != label) is not False
+
+
+def distinct_labels(y: Any, batch: Batch | None) -> tuple[np.ndarray, np.ndarray]:
+    """The labels that occur, sorted, and each sample's position among them."""
+    if y is None:
+        raise ValueError("this needs the true labels: y should be a 1d array with one per sample, not None")
+    if np.ma.is_masked(y):
+        raise ValueError("y holds masked labels; drop those samples")
+    if batch is None:
+        labels = label_array(y).reshape(-1)
+    else:
+        labels = _one_per_sample(label_array(_in_sample_order(y, batch, "y")), batch, "y")
+    if labels.dtype.kind in "iu" and labels.size and labels.min() >= 0 and labels.max() < 2**16:
+        codes = labels.astype(np.int64, copy=False)
+        seen = np.zeros(codes.max() + 1, bool)  # much faster than sorting
+        seen[codes] = True
+        return np.flatnonzero(seen).astype(labels.dtype), codes if seen.all() else (seen.cumsum() - 1)[codes]
+    if any(map(_is_missing, set(labels.tolist()))) if labels.dtype == object else (labels != labels).any():
+        raise ValueError("y holds missing labels (NaN or None); drop those samples")
+    try:
+        found, positions = np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise TypeError(f"labels must be sortable values of one kind, but {error}; convert them all to text") from None
+    return found, positions.reshape(-1)
+
+
+def given_classes(classes: Any) -> np.ndarray:
+    names = np.array(label_array(classes))
+    if names.ndim != 1 or len(set(names.tolist())) != len(names):
+        raise ValueError(f"classes must name each column once; got {classes!r}")
+    return names
+
+
+def check_same_classes(classes: Any, fitted: np.ndarray) -> None:
+    if classes is not None and given_classes(classes).tolist() != fitted.tolist():
+        raise ValueError(f"the classes differ from those fitted so far, {_show(fitted.tolist())}; pass the same")
+
+
+def choose_classes(given: Any, columns: list[Any] | None, found: np.ndarray | None, count: int) -> np.ndarray:
+    """The class of each of `count` columns: as given, else the frames' columns, else the labels found."""
+    if given is not None:
+        names = given_classes(given)
+        if len(names) != count:
+            raise ValueError(f"classes has {len(names)} names, but the profiles have {count} columns")
+        return names
+    if columns is not None:
+        # A column "7" that stands for the label 7 takes the label's type, so that predictions equal labels.
+        labels = NameIndex([] if found is None else found.tolist())
+        positions = [labels.find(name) for name in columns]
+        if found is not None and None not in positions:
+            return found[np.array(positions)]
+        return given_classes(columns)
+    if found is None:
+        return np.arange(count)
+    if len(found) != count:
+        raise ValueError(
+            f"the profiles have {count} columns, but y has {len(found)} distinct labels, {_show(found.tolist())}; "
+            + ("a class has no training sample here, so " if len(found) < count else "check the labels, or ")
+            + "pass classes=[...] with the class of each column"
+        )
+    return found
+
+
+def column_numbers(found: np.ndarray, positions: np.ndarray, classes: np.ndarray, strict: bool = True) -> np.ndarray:
+    """Each sample's column. Unless `strict`, a label that is no class gets -1, so long as some label is one."""
+    index = NameIndex(classes.tolist())
+    columns = [index.find(label) for label in found.tolist()]
+    unknown = [label for label, column in zip(found.tolist(), columns, strict=True) if column is None]
+    if unknown and (strict or len(unknown) == len(found)):
+        raise ValueError(
+            f"y holds the labels {_show(unknown)}, which are not among the classes {_show(classes.tolist())}; "
+            "fit with classes=[...] to name the class of each column"
+        )
+    if columns == list(range(len(found))):
+        return np.ascontiguousarray(positions, np.int64)
+    return np.array([-1 if column is None else column for column in columns], np.int64)[positions]
+
+
+def sample_weights(sample_weight: Any, batch: Batch) -> np.ndarray:
+    if sample_weight is None:
+        return np.broadcast_to(1.0, batch.count)
+    weights = finite_array(_in_sample_order(sample_weight, batch, "sample_weight"), "sample_weight")
+    weights = _one_per_sample(np.full(batch.count, weights) if weights.ndim == 0 else weights, batch, "sample_weight")
+    if (weights < 0).any():
+        raise ValueError(
+            f"sample_weight must not be negative, but that of sample {weights.argmin()} is {weights.min()}"
+        )
+    return weights

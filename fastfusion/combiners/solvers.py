@@ -1,0 +1,74 @@
+"""The linear algebra that fits share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastfusion.rules.parameters import number
+
+NEGLIGIBLE = 1e-12  # an eigenvalue below this share of the largest is rounding
+
+
+def check_shrinkage(shrinkage: Any) -> None:
+    if isinstance(shrinkage, str) and shrinkage != "auto":
+        raise ValueError(f'shrinkage must be "auto" or a number from 0 to 1; got {shrinkage!r}')
+    if not isinstance(shrinkage, str):
+        number(shrinkage, "shrinkage", 0, 1)
+
+
+def shrink(matrix: np.ndarray, shrinkage: Any, samples: float) -> np.ndarray:
+    """(1 - s) S + s (trace S / p) I, with "auto" for Chen and others' (2010) oracle approximating s."""
+    size, trace = len(matrix), np.trace(matrix)
+    if isinstance(shrinkage, str):
+        squares = np.sum(matrix**2)
+        spread = (samples + 1) * (squares - trace**2 / size)
+        shrinkage = min((squares + trace**2) / spread, 1) if spread > 0 else 1
+    return (1 - shrinkage) * matrix + shrinkage * trace / size * np.eye(size)
+
+
+def minimum_variance(covariance: np.ndarray, noise: float = 0) -> np.ndarray:
+    """The weights that sum to 1 and minimise wᵀ(Σ + εI)w, as ε goes to 0.
+
+    Variances up to `noise` count as 0.
+    """
+    variances, directions = np.linalg.eigh(covariance)
+    is_null, reach = variances <= max(NEGLIGIBLE * variances[-1], noise), directions.sum(axis=0)
+    if np.sum(reach[is_null] ** 2) > 1e-10 * len(reach):  # some mixture makes no error, and takes all the weight
+        weights = directions[:, is_null] @ reach[is_null]
+    else:
+        weights = directions[:, ~is_null] @ (reach[~is_null] / variances[~is_null])
+    return weights / weights.sum()
+
+
+def non_negative_least_squares(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """For each column b of `moments`, the w ≥ 0 that minimises wᵀGw - 2bᵀw."""
+    from scipy.linalg import cholesky, solve_triangular
+    from scipy.optimize import nnls
+
+    # The ridge makes the factor exist, and shares weight equally between duplicates.
+    root = cholesky(gram + 1e-10 * max(np.diag(gram).max(), 1e-300) * np.eye(len(gram)))
+    targets = solve_triangular(root, moments, trans="T")
+    return np.column_stack([nnls(root, target, maxiter=30 * len(gram))[0] for target in targets.T])
+
+
+def minimum_variance_on_simplex(covariance: np.ndarray, noise: float = 0) -> np.ndarray:
+    """`minimum_variance`, among the weights that are not negative."""
+    free = minimum_variance(covariance, noise)
+    if free.min() >= 0:
+        return free
+    # Penalising (Σw - 1)² only scales the constrained solution.
+    weights = non_negative_least_squares(covariance / np.diag(covariance).max() + 1, np.ones((len(free), 1)))[:, 0]
+    used = weights > 1e-8
+    exact = minimum_variance(covariance[np.ix_(used, used)], noise)
+    weights[~used] = 0
+    if exact.min() >= 0:
+        weights[used] = exact
+    return weights / weights.sum()
+
+
+def minimum_norm_least_squares(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(gram)
+    kept = values > NEGLIGIBLE * values[-1]
+    return vectors[:, kept] @ (vectors[:, kept].T @ moments / values[kept, None])

@@ -1,0 +1,221 @@
+"""The sums that fits accumulate: in float64, in one compiled pass that also checks the values.
+
+`fastfusion/reference/_sums.py` defines each in NumPy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastfusion.combiners.training import Training, fill_absent
+from fastfusion.engine.compiler import JIT_DISABLED, Kernel, inlined, lane_count
+from fastfusion.engine.lanes import any_lane, any_suspect, fma, full_like, lane_numbers, where, widen, worse
+from fastfusion.engine.memory import (
+    advance,
+    as_doubles,
+    as_scalars,
+    as_wide,
+    as_words,
+    load_some,
+    prefetch,
+    read_record,
+    width_of,
+    zeros_at,
+)
+from fastfusion.engine.tasks import address_of, task
+from fastfusion.engine.threads import run_task
+from fastfusion.inputs.batch import source_table
+
+_AT_ONCE = 16  # samples whose errors are multiplied in registers before a sum in memory is updated
+_AHEAD = 1024
+
+
+class _Data(NamedTuple):
+    sources: int  # as for the driver
+    parts: int
+    members: int
+    classes: int
+    columns: int
+    weights: int
+    sample_step: int  # between weights
+    member_step: int
+
+
+@inlined
+def _row(data: _Data, sample: int, member: int, like: Any) -> Any:
+    part, offset = (0, member * data.classes) if data.parts == 1 else (member, 0)
+    table = as_words(data.sources)
+    row = advance(as_scalars(table[2 * part], like), sample * table[2 * part + 1] + offset)
+    prefetch(advance(row, _AHEAD))
+    return row
+
+
+@inlined
+def _weight(data: _Data, sample: int, member: int) -> float:
+    return as_doubles(data.weights)[sample * data.sample_step + member * data.member_step]
+
+
+@task
+def _class_sums(scratch: Any, start: int, stop: int, address: int, out: int, _: int, __: int) -> int:
+    data, lanes, worst = read_record(_Data, address), width_of(scratch), zeros_at(scratch)
+    vectors = data.classes // lanes + 1
+    # The lane after the last class counts the weights.
+    one = where(lane_numbers(widen(worst)) == data.classes % lanes, 1, widen(worst))
+    for sample in range(start, stop):
+        for i in range(data.members):
+            row, weight = _row(data, sample, i, scratch), _weight(data, sample, i)
+            sums = advance(as_wide(out, scratch), (as_words(data.columns)[sample] * data.members + i) * vectors)
+            for j in range(vectors):
+                value = load_some(advance(row, j * lanes), data.classes - j * lanes, scratch)
+                worst = worse(worst, value)
+                sums[j] = fma(widen(value) + one if j == vectors - 1 else widen(value), weight, sums[j])
+    return start + 1 if any_suspect(worst) else 0
+
+
+@task
+def _hits(scratch: Any, start: int, stop: int, address: int, out: int, _: int, __: int) -> int:
+    data, lanes, worst = read_record(_Data, address), width_of(scratch), zeros_at(scratch)
+    for sample in range(start, stop):
+        truth = as_words(data.columns)[sample]
+        for i in range(data.members):
+            row, weight, beaten = _row(data, sample, i, scratch), _weight(data, sample, i), False
+            for first in range(0, data.classes, lanes):
+                value = load_some(advance(row, first), data.classes - first, scratch)
+                worst = worse(worst, value)
+                is_earlier = lane_numbers(value) < truth - first
+                beaten |= any_lane((value > row[truth]) | ((value == row[truth]) & is_earlier))
+            sums = advance(as_doubles(out), 2 * (truth * data.members + i))
+            sums[0] += weight * (1 - beaten)
+            sums[1] += weight
+    return start + 1 if any_suspect(worst) else 0
+
+
+@task
+def _error_moments(scratch: Any, start: int, stop: int, address: int, out: int, _: int, __: int) -> int:
+    data, lanes, worst = read_record(_Data, address), width_of(scratch), zeros_at(scratch)
+    size, errors, zero = data.members + 1, as_wide(scratch, scratch), widen(worst)
+    weighted = advance(errors, size * _AT_ONCE)
+    for group in range(start, stop, _AT_ONCE):
+        count = _AT_ONCE if group + _AT_ONCE <= stop else stop - group
+        for first in range(0, data.classes, lanes):
+            for s in range(count):
+                target = where(lane_numbers(zero) == as_words(data.columns)[group + s] - first, 1, zero)
+                for i in range(data.members):
+                    value = load_some(advance(_row(data, group + s, i, scratch), first), data.classes - first, scratch)
+                    errors[i * _AT_ONCE + s], worst = target - widen(value), worse(worst, value)
+                errors[data.members * _AT_ONCE + s] = full_like(zero, 1)
+            sums = advance(as_wide(out, scratch), first // lanes * (size * (size + 1) // 2))
+            for i in range(size):
+                for s in range(count):
+                    weighted[s] = errors[i * _AT_ONCE + s] * _weight(data, group + s, 0)
+                for k in range(i + 1):
+                    total = zero
+                    for s in range(count):
+                        total = fma(weighted[s], errors[k * _AT_ONCE + s], total)
+                    sums[k] += total
+                sums = advance(sums, i + 1)
+    return start + 1 if any_suspect(worst) else 0
+
+
+def _unpack_moments(packed: np.ndarray, members: int, classes: int) -> np.ndarray:
+    triangle = packed.swapaxes(1, 2).reshape(-1, packed.shape[1])[:classes]
+    moments, (rows, columns) = np.empty((classes, members + 1, members + 1)), np.tril_indices(members + 1)
+    moments[:, rows, columns] = moments[:, columns, rows] = triangle
+    return moments
+
+
+class _Pass(NamedTuple):
+    kernel: Kernel
+    twin: str
+    packed_shape: Callable[[int, int, int], tuple[int, ...]]  # for members, classes and lanes
+    unpack: Callable[[np.ndarray, int, int], np.ndarray]
+
+
+_CLASS_SUMS = _Pass(
+    _class_sums,
+    "class_sums",
+    lambda members, classes, lanes: (classes, members, (classes // lanes + 1) * lanes),
+    lambda packed, members, classes: packed[:, :, : classes + 1].copy(),
+)
+_HITS = _Pass(_hits, "hits", lambda members, classes, lanes: (classes, members, 2), lambda packed, *_: packed)
+_MOMENTS = _Pass(
+    _error_moments,
+    "error_moments",
+    lambda members, classes, lanes: (-(-classes // lanes), (members + 1) * (members + 2) // 2, lanes),
+    _unpack_moments,
+)
+KERNELS = _class_sums, _hits, _error_moments
+
+
+def _repaired(training: Training, fill: bool) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Clean blocks with their columns and (n, L) weights. An absent row is filled in, or else has no weight."""
+    for start, block in training.batch.checked_blocks(training.omit):
+        present, samples = fill_absent(block), slice(start, start + len(block))
+        counted = present | present.any(axis=1, keepdims=True) if fill else present
+        block += 0  # turns -0 into 0
+        yield block, training.columns[samples], counted * training.weights[samples, None]
+
+
+def _accumulate(which: _Pass, training: Training, fill: bool) -> np.ndarray:
+    batch = training.batch
+    members, classes, lanes = batch.members, batch.classes, lane_count(batch.dtype)
+    packed = np.zeros(which.packed_shape(members, classes, lanes))
+    if JIT_DISABLED:
+        from fastfusion.reference import _sums
+
+        parts = (getattr(_sums, which.twin)(*block) for block in _repaired(training, fill))
+        return sum(parts, which.unpack(packed, members, classes))
+
+    def add(sources: Any, columns: np.ndarray, weights: np.ndarray) -> bool:
+        steps = [stride // 8 for stride in weights.strides]
+        fields = address_of(sources), len(sources), members, classes, address_of(columns), address_of(weights)
+        record = np.array(_Data(*fields, *steps), np.int64)
+        cost = members * (classes / lanes + 1) * (members if which is _MOMENTS else 2)
+        arguments, scratch = (address_of(record), address_of(packed), 0, 0), (members + 2) * _AT_ONCE * lanes * 8
+        return run_task(which.kernel.address(batch.dtype), arguments, len(columns), cost, scratch, 1) is None
+
+    weights = np.broadcast_to(training.weights[:, None], (batch.count, members))
+    if not all(add(table, training.columns[a:b], weights[a:b]) for a, b, table in batch.pieces()):
+        packed[...] = 0  # some value needs clipping, omitting or refusing
+        for block, columns, block_weights in _repaired(training, fill):
+            add(source_table(block, batch.dtype), columns, block_weights)
+    return which.unpack(packed, members, classes)
+
+
+def _gram(training: Training) -> np.ndarray:
+    """The weighted products of flattened profiles. BLAS does this as fast as a kernel could."""
+    size = training.batch.members * training.batch.classes
+    gram = np.zeros((size, size))
+    for block, _, weights in _repaired(training, fill=True):
+        rows = block.reshape(-1, size).astype(np.float64, copy=False)
+        if (weights != 1).any():
+            rows *= np.sqrt(weights[:, :1])
+        gram += rows.T @ rows
+    return gram
+
+
+def _tally(training: Training) -> np.ndarray:
+    """For each class, the weight of its samples, and the count of those that have any."""
+    classes = len(training.classes)
+    if training.weights.strides == (0,):  # no weights were given
+        return np.tile(np.bincount(training.columns, minlength=classes).astype(float), (2, 1))
+    return np.array([np.bincount(training.columns, w, classes) for w in (training.weights, training.weights > 0)])
+
+
+class Sum(NamedTuple):
+    compute: Callable[[Training], np.ndarray]
+    shape: Callable[[int, int], tuple[int, ...]]  # for L and c
+
+
+# These names are part of the model file format.
+SUMS = {
+    "tally": Sum(_tally, lambda L, c: (2, c)),
+    "class_sums": Sum(lambda t: _accumulate(_CLASS_SUMS, t, fill=False), lambda L, c: (c, L, c + 1)),
+    "filled_class_sums": Sum(lambda t: _accumulate(_CLASS_SUMS, t, fill=True), lambda L, c: (c, L, c + 1)),
+    "hits": Sum(lambda t: _accumulate(_HITS, t, fill=False), lambda L, c: (c, L, 2)),
+    "error_moments": Sum(lambda t: _accumulate(_MOMENTS, t, fill=True), lambda L, c: (c, L + 1, L + 1)),
+    "gram": Sum(_gram, lambda L, c: (L * c, L * c)),
+}

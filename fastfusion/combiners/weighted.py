@@ -1,0 +1,160 @@
+"""Fitted weighted averages."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastfusion.combiners import solvers
+from fastfusion.combiners.incremental import IncrementalCombiner, Sums, TooFewSamples, member_accuracies, sample_count
+from fastfusion.combiners.training import Training
+from fastfusion.rules.declaration import NanPolicy
+from fastfusion.rules.parameters import check_limit, check_template_size, choice
+
+_METHODS = ("min_variance", "inverse_variance", "accuracy", "greedy")
+_GREEDY_ROUNDS = 100
+_MOST_MOMENTS = 2**26
+_MOST_PROFILE_VALUES = 4096
+
+
+def error_covariances(moments: np.ndarray) -> np.ndarray:
+    """The centred covariance of the members' errors in each column, (c, L, L)."""
+    total = moments[:, -1:, -1:]
+    means = moments[:, -1:, :-1] / total
+    return moments[:, :-1, :-1] / total - means * means.swapaxes(1, 2)
+
+
+def _proportional(values: np.ndarray) -> np.ndarray:
+    return values / values.sum() if values.any() else np.full(len(values), 1 / len(values))
+
+
+def _select_greedily(profiles: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Caruana's forward selection with replacement. Keeps the round with the lowest log loss."""
+    right = np.ascontiguousarray(profiles[np.arange(len(columns)), :, columns].T, float)
+    totals = np.ascontiguousarray(profiles.sum(axis=2, dtype=float).T)
+    empty = totals == 0  # an all-zero row says nothing, and becomes uniform if it stands alone
+    right[empty], totals[empty] = 1e-300 / profiles.shape[2], 1e-300
+    counts, chosen_right, chosen_total = np.zeros(len(right)), np.zeros(len(columns)), np.zeros(len(columns))
+    best_loss, best = math.inf, counts
+    for _ in range(_GREEDY_ROUNDS):
+        losses = [
+            -np.log(np.maximum((chosen_right + own) / (chosen_total + total), 1e-15)) @ weights
+            for own, total in zip(right, totals, strict=True)
+        ]
+        member = np.argmin(losses)
+        counts[member] += 1
+        chosen_right += right[member]
+        chosen_total += totals[member]
+        if losses[member] < best_loss - 1e-12 * weights.sum():
+            best_loss, best = losses[member], counts / counts.sum()
+    return best
+
+
+class WeightedAverage(IncrementalCombiner):
+    """A weighted average with fitted weights.
+
+    Parameters
+    ----------
+    per : "member", "class" or "profile"
+        `weights_` has the shape (L,), (L, c) or (L, c, c). The last is the least-squares regression of the
+        one-hot labels on the whole profile; it takes no other method, and needs L·c ≤ 4,096.
+    method : "min_variance", "inverse_variance", "accuracy" or "greedy"
+        The weights that minimise the variance of the fused error; in proportion to 1 / each member's error
+        variance; in proportion to each member's accuracy (per class, on that class's samples); or by
+        Caruana's forward selection on log loss, which is per member only and has no `partial_fit`.
+    nonnegative : bool
+        Whether to rule out negative weights.
+    shrinkage : float or "auto"
+        How far to pull the covariance towards a multiple of the identity. Past about 20 members, minimum
+        variance overfits without it.
+    nan_policy, member_axis, threads
+        As for the functions.
+
+    Examples
+    --------
+    >>> profiles, y = ff.datasets.load_digits_ensemble()
+    >>> ff.WeightedAverage(per="class", nonnegative=True).fit(profiles, y).weights_.shape
+    (7, 10)
+    """
+
+    weights_: np.ndarray
+    _FITTED = (*IncrementalCombiner._FITTED, "weights_")
+
+    def __init__(
+        self,
+        per: str = "member",
+        method: str = "min_variance",
+        nonnegative: bool = False,
+        shrinkage: float | str = 0.0,
+        *,
+        nan_policy: NanPolicy = "raise",
+        member_axis: int | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.per, self.method, self.nonnegative, self.shrinkage = per, method, nonnegative, shrinkage
+        self.nan_policy, self.member_axis, self.threads = nan_policy, member_axis, threads
+
+    def _rule(self) -> tuple[str, tuple]:
+        return "weighted_average", (self.weights_,)
+
+    def _sum_names(self) -> tuple[str, ...]:
+        if self.method == "greedy":
+            return ()
+        if self.per == "profile":
+            return "gram", "filled_class_sums"
+        return ("hits",) if self.method == "accuracy" else ("error_moments",)
+
+    def _check_parameters(self, members: int, classes: int) -> None:
+        per, method = choice(self.per, "per", ("member", "class", "profile")), choice(self.method, "method", _METHODS)
+        solvers.check_shrinkage(self.shrinkage)
+        if not isinstance(self.nonnegative, bool | np.bool_):
+            raise TypeError(f"nonnegative must be True or False; got {self.nonnegative!r}")
+        if per == "profile" and method != "min_variance":
+            raise ValueError(f'per="profile" is a least-squares fit, so method={method!r} cannot apply; leave it out')
+        if method == "greedy" and per != "member":
+            raise ValueError('method="greedy" gives one weight per member; set per="member"')
+        if per == "profile":
+            check_limit(
+                'members × classes for per="profile"', members * classes, _MOST_PROFILE_VALUES, 'use per="class"'
+            )
+            check_template_size(members, classes)
+        elif method.endswith("variance"):
+            check_limit("members² × classes", members**2 * classes, _MOST_MOMENTS, 'use method="accuracy"')
+
+    def _learn(self, training: Training) -> dict[str, Any]:
+        self._check_parameters(training.batch.members, training.batch.classes)
+        return {"weights_": _select_greedily(*training.filled())}
+
+    def _solve(self, sums: Sums, classes: np.ndarray) -> dict[str, Any]:
+        per_class = self.per == "class"
+        if self.per == "profile":
+            return {"weights_": self._regress(sums, len(classes))}
+        if self.method == "accuracy":
+            rows = [_proportional(row) for row in np.atleast_2d(member_accuracies(sums, per_class))]
+        else:
+            moments = sums["error_moments"]
+            if not moments[0, -1, -1]:
+                raise TooFewSamples("every member is absent from every training sample; add data")
+            covariances = error_covariances(moments)
+            # Centring leaves rounding in proportion to the uncentred moments.
+            noises = 1e-13 * np.einsum("jii->ji", moments)[:, :-1].max(axis=1) / moments[0, -1, -1]
+            if not per_class:
+                covariances, noises = covariances.mean(axis=0, keepdims=True), noises.mean(keepdims=True)
+            rows = [self._weigh(*each, sample_count(sums)) for each in zip(covariances, noises, strict=True)]
+        return {"weights_": np.column_stack(rows) if per_class else rows[0]}
+
+    def _weigh(self, covariance: np.ndarray, noise: float, samples: float) -> np.ndarray:
+        covariance = solvers.shrink(covariance, self.shrinkage, samples)
+        if self.method == "inverse_variance":
+            variances = np.diag(covariance)
+            return _proportional(variances <= noise if variances.min() <= noise else 1 / variances)
+        solve = solvers.minimum_variance_on_simplex if self.nonnegative else solvers.minimum_variance
+        return solve(covariance, noise)
+
+    def _regress(self, sums: Sums, classes: int) -> np.ndarray:
+        gram = solvers.shrink(sums["gram"], self.shrinkage, sample_count(sums))
+        moments = sums["filled_class_sums"][:, :, :-1].reshape(classes, -1).T
+        solve = solvers.non_negative_least_squares if self.nonnegative else solvers.minimum_norm_least_squares
+        return solve(gram, moments).reshape(-1, classes, classes)

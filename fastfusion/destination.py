@@ -1,0 +1,111 @@
+"""A file that appears under its name only once it is complete."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import IO
+
+
+class Destination:
+    """Bytes on their way to a path, or to standard output for None.
+
+    On Linux the draft has no name, so that even a killed process leaves nothing behind. Elsewhere it is a
+    hidden file beside the path.
+    """
+
+    file: IO[bytes]
+
+    def __init__(self, path: str | None) -> None:
+        self._path = path
+        self._draft: str | None = None
+        self._is_named = False
+        if path is None:
+            sys.stdout.flush()
+            # Under a notebook or a test, standard output may take only text.
+            self.file = getattr(sys.stdout, "buffer", None) or _TextOutput()  # type: ignore[assignment]
+            return
+        check_writable(path)
+        if os.path.exists(path) and not os.path.isfile(path):  # Renaming would replace /dev/null or a pipe.
+            self.file = open(path, "wb")  # noqa: SIM115
+            return
+        self._target = os.path.realpath(path)
+        folder, name = os.path.split(self._target)
+        self._draft = os.path.join(folder, f".{name[:50]}.{os.urandom(6).hex()}.part")
+        try:
+            self.file = self._open_draft(folder, self._draft)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, path) from None
+
+    def _open_draft(self, folder: str, draft: str) -> IO[bytes]:
+        if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+            with suppress(OSError):  # Not every file system has it.
+                return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+        self._is_named = True
+        return open(draft, "xb")
+
+    def publish(self) -> None:
+        self.file.flush()
+        if self._draft is None:
+            self.discard()
+            return
+        os.fsync(self.file.fileno())
+        if not self._is_named:
+            descriptors = os.open("/proc/self/fd", os.O_RDONLY)
+            try:
+                self._is_named = True
+                os.link(str(self.file.fileno()), self._draft, src_dir_fd=descriptors)
+            finally:
+                os.close(descriptors)
+        self.file.close()
+        with suppress(OSError):  # A private file stays private.
+            os.chmod(self._draft, stat.S_IMODE(os.stat(self._target).st_mode))
+        os.replace(self._draft, self._target)
+
+    def discard(self) -> None:
+        if self._path is not None:
+            with suppress(OSError):
+                self.file.close()
+        if self._draft is not None and self._is_named:
+            with suppress(OSError):
+                os.unlink(self._draft)
+
+    def __enter__(self) -> IO[bytes]:
+        return self.file
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        try:
+            if failure is None:
+                self.publish()
+        finally:
+            self.discard()
+
+
+class _TextOutput:
+    def write(self, data: bytes) -> None:
+        sys.stdout.write(bytes(data).decode())
+
+    def flush(self) -> None:
+        sys.stdout.flush()
+
+
+def check_writable(path: str) -> None:
+    """Fail before the work is done, and not after."""
+    folder = os.path.dirname(os.path.realpath(path))
+    if os.path.isdir(path) or path.endswith(os.sep):
+        raise ValueError(f"{path} is a folder. Name a file in it.")
+    if not os.path.exists(path) and not os.path.isdir(folder):
+        raise ValueError(f"{path} cannot be written: there is no folder {os.path.dirname(path) or folder}.")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+
+
+def refuse_to_overwrite(output: str, inputs: Iterable[str]) -> None:
+    """Stop if `output` is one of the inputs, under any name or link."""
+    for path in inputs:
+        if os.path.isfile(output) and os.path.exists(path) and os.path.samefile(output, path):
+            raise ValueError(f"The output {output} is also an input. Choose another name for it.")
