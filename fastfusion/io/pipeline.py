@@ -11,6 +11,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import numpy as np
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -26,6 +28,14 @@ def worker_count(threads: int | None) -> int:
     if threads < 1:
         raise ValueError(f"threads must be at least 1, not {threads}.")
     return threads
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each batch's memory back to the system, only to fault it in again.
+
+    It raises its thresholds for that to the size of the largest block yet freed. This one is never touched.
+    """
+    np.empty(1 << 24, np.uint8)
 
 
 def ordered_map(

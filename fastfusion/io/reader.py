@@ -17,7 +17,7 @@ from fastfusion.io.classes import match_classes
 from fastfusion.io.id_columns import find_ids, find_truth_id
 from fastfusion.io.member import Table, warn_about_odd_scores
 from fastfusion.io.opening import open_source, settle_headers
-from fastfusion.io.pipeline import in_background, worker_count
+from fastfusion.io.pipeline import in_background, keep_freed_memory, worker_count
 from fastfusion.io.rows import Cursor, aligned_rows, concatenate
 from fastfusion.io.score_columns import find_scores, note_unused
 from fastfusion.io.source import Options, Pace, Piece, Roles, Source
@@ -192,8 +192,10 @@ class Reader:
         self.members = [str(i) for i in range(first.members)] if first.stacked else _member_names(paths)
         self.classes = self._classes.names
         self.score_columns = self.classes if self._classes.single is None else [self._classes.single]
+        self._is_stacked, self._names_classes = first.stacked, self._classes.named and not by_position
         row_bytes = 4 * len(self.classes) * first.members
-        self._batch_size = batch_size or max(options.block_bytes // row_bytes, 16)
+        # Arrow reserves room for a power of two, and copies a Parquet batch of any other length again.
+        self._batch_size = batch_size or 1 << max(options.block_bytes // row_bytes, 16).bit_length()
 
     def _open(self, path: str, options: Options) -> Source:
         return self._open_files.enter_context(closing(open_source(path, options)))
@@ -260,6 +262,7 @@ class Reader:
         return self._passes.enter_context(closing(self._batches()))
 
     def _batches(self) -> Generator[Batch, None, None]:
+        keep_freed_memory()
         with ExitStack() as stack:
             pool = stack.enter_context(ThreadPoolExecutor(self._workers)) if self._workers > 1 else None
             pace = Pace(self._batch_size, pool, -(-self._workers // len(self._tables)))

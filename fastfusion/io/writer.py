@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.io.destination import Destination
+from fastfusion.destination import Destination
 from fastfusion.io.extras import contiguous, require_arrow, text_to_arrow
 from fastfusion.io.formats import Format, NpyFormat, ParquetFormat, TextFormat, record_batch
 from fastfusion.io.pipeline import worker_count

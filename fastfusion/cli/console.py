@@ -1,0 +1,77 @@
+"""What the commands say on standard error."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Generator
+from typing import Any
+
+from fastfusion.io import Batch, Reader
+
+# The library's messages name Python's keywords. Here they are flags.
+_AS_FLAGS = (
+    (re.compile(r"""nan_policy=["']omit["']"""), "--nan-policy omit"),
+    (re.compile(r"\b([Pp]ass|or|out|with) (normalize=\w+)"), r"\1 --param \2"),
+)
+
+
+class Console:
+    def __init__(self, quiet: bool) -> None:
+        self.quiet = quiet
+        self._said: set[str] = set()
+        self._bar: Any = None
+
+    @property
+    def prints_to_terminal(self) -> bool:
+        return sys.stdout.isatty()
+
+    def note(self, text: str) -> None:
+        if not self.quiet:
+            self._say_once(text)
+
+    def warn(self, text: str) -> None:
+        self._say_once(f"warning: {text}")
+
+    def error(self, text: str) -> None:
+        self._close_bar()
+        self._say_once(f"error: {text}")
+
+    def _say_once(self, text: str) -> None:
+        if text in self._said:
+            return
+        self._said.add(text)
+        for pattern, flag in _AS_FLAGS:
+            text = pattern.sub(flag, text)
+        if self._bar is not None:
+            self._bar.write(text, file=sys.stderr)
+        else:
+            print(text, file=sys.stderr, flush=True)
+
+    def follow(self, reader: Reader, action: str, show_bar: bool = True) -> Generator[Batch, None, None]:
+        """A reader's batches, with its notes as they come and a progress bar on a terminal."""
+        if show_bar and not self.quiet and sys.stderr.isatty():
+            from tqdm import tqdm
+
+            self._bar = tqdm(desc=action, unit=" rows", unit_scale=True, leave=False, file=sys.stderr)
+        rows = 0
+        try:
+            for batch in reader:
+                self.relay(reader)
+                rows += len(batch)
+                if self._bar is not None:
+                    self._bar.total = reader._estimate_rows(rows)
+                    self._bar.update(len(batch))
+                yield batch
+        finally:
+            self._close_bar()
+        self.relay(reader)
+
+    def relay(self, reader: Reader) -> None:
+        for note in list(reader.notes):
+            self.note(note)
+
+    def _close_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None

@@ -1,0 +1,21 @@
+"""`fastfusion warmup`: fill the kernel cache."""
+
+from __future__ import annotations
+
+import time
+from argparse import Namespace
+
+import fastfusion as ff
+from fastfusion.cli.catalogue import known_name
+from fastfusion.cli.console import Console
+from fastfusion.rules import RULES
+
+
+def run(arguments: Namespace, console: Console) -> None:
+    rules = [known_name(name, RULES, "rule") for name in arguments.rules]
+    dtypes = tuple(dict.fromkeys(arguments.dtype or ("float32", "float64")))
+    what = ", ".join(rules) or "every rule"
+    console.note(f"Compiling {what} for {' and '.join(dtypes)}: about a second a kernel, unless it is cached.")
+    start = time.perf_counter()
+    ff.warmup(rules=rules or None, dtypes=dtypes)
+    console.note(f"Ready after {time.perf_counter() - start:.1f} s.")
