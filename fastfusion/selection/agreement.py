@@ -25,18 +25,22 @@ _FLAT = 0.05  # of the widest member's spread; a baseline varies a little, since
 _MOST_NAMED = 8
 
 
-def scattered_sample(batch: Batch) -> np.ndarray:
-    """A bounded number of checked profiles from all over the batch, since rows are often sorted by class."""
-    wanted = min(_MOST_SAMPLES, max(_MOST_VALUES // (batch.members * batch.classes), 10 * _FEWEST_SAMPLES))
-    if batch.count <= wanted:
-        return batch.to_array(omit=True)
-    rows = np.sort(np.random.default_rng(0).choice(batch.count, wanted, replace=False))
-    return np.concatenate(
-        [
-            block[rows[(rows >= start) & (rows < start + len(block))] - start]
-            for start, block in batch.checked_blocks(omit=True)
-        ]
-    )
+def take_rows(batch: Batch, rows: np.ndarray, omit: bool) -> np.ndarray:
+    """The profiles at these sorted rows. Every row is checked, but only these are kept."""
+    taken = np.empty((len(rows), batch.members, batch.classes), batch.dtype)
+    for start, block in batch.checked_blocks(omit):
+        first, last = np.searchsorted(rows, [start, start + len(block)])
+        taken[first:last] = block[rows[first:last] - start]
+    return taken
+
+
+def scattered_rows(count: int, most: int) -> np.ndarray:
+    """From all over, since rows are often sorted by class."""
+    return np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+def _rows_to_judge(count: int, members: int, classes: int) -> np.ndarray:
+    return scattered_rows(count, min(_MOST_SAMPLES, max(_MOST_VALUES // (members * classes), 10 * _FEWEST_SAMPLES)))
 
 
 def pairwise_correlation(deviations: np.ndarray, present: np.ndarray) -> np.ndarray:
@@ -72,6 +76,7 @@ def find_chance_agreement(profiles: np.ndarray, names: Sequence[Any] | None) -> 
     """`chance_level_warning` for checked profiles (n, L, c)."""
     if len(profiles) < _FEWEST_SAMPLES:
         return None
+    profiles = profiles[_rows_to_judge(*profiles.shape)]
     present = ~np.isnan(profiles[:, :, 0])
     counts = np.maximum(present.sum(axis=0), 1)
     deviations = np.nan_to_num(profiles - np.nansum(profiles, axis=0, dtype=np.float64) / counts[:, None])
@@ -128,4 +133,5 @@ def chance_level_warning(profiles: Any) -> str | None:
     'member 2 agrees with the rest only at chance level'
     """
     batch = read_profiles(profiles, omit=True, doubt_axes=False)
-    return find_chance_agreement(scattered_sample(batch), batch.member_names)
+    rows = _rows_to_judge(batch.count, batch.members, batch.classes)
+    return find_chance_agreement(take_rows(batch, rows, omit=True), batch.member_names)

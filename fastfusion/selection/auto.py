@@ -1,0 +1,144 @@
+"""The combiner that picks its own rule."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.fixed import FixedRule
+from fastfusion.rules.declaration import NanPolicy
+from fastfusion.rules.fusion import Fusion, fusion_of
+from fastfusion.rules.measure import FuzzyMeasure
+from fastfusion.selection.comparison import compare
+from fastfusion.selection.table import Comparison
+
+__all__ = ["AutoFusion"]
+
+
+class AutoFusion(Combiner):
+    """Compare the rules by cross-validation, take the simplest that is as good as the best, and refit it.
+
+    Once fitted it is that rule and nothing more, so predictions and scorers cost what the rule costs.
+    `print(model)` shows the table.
+
+    Parameters
+    ----------
+    metric : "log_loss", "error" or "brier"
+        With "error", the choice may have poor probabilities.
+    cv, random_state, candidates, max_samples, progress
+        As for `compare`. The refit uses every sample, whatever `max_samples` is.
+    nan_policy, member_axis, threads
+        As for the functions.
+
+    Attributes
+    ----------
+    choice_ : str
+        The chosen candidate's name.
+    combiner_ : combiner
+        That candidate, fitted. Its `weights_`, `templates_` or `measure_` can be read from this model too.
+    comparison_ : Comparison
+        The table. Its figure for the choice is a little hopeful, as the least of many.
+
+    Examples
+    --------
+    >>> profiles, y = ff.datasets.load_digits_ensemble()
+    >>> model = ff.AutoFusion(candidates=["mean", "median", ff.LogPool()]).fit(profiles, y)
+    >>> model.choice_
+    'LogPool()'
+    >>> model.predict(profiles[:3])
+    array([0, 1, 2])
+    """
+
+    combiner_: Combiner
+    _comparison: dict[str, Any]  # in plain values, as a model file holds it
+    _FITTED = (*Combiner._FITTED, "combiner_", "_comparison")
+
+    def __init__(
+        self,
+        metric: str = "log_loss",
+        cv: Any = 5,
+        random_state: Any = 0,
+        *,
+        candidates: Any = None,
+        max_samples: int | str | None = "auto",
+        progress: bool | None = None,
+        nan_policy: NanPolicy = "raise",
+        member_axis: int | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.metric, self.cv, self.random_state = metric, cv, random_state
+        self.candidates, self.max_samples, self.progress = candidates, max_samples, progress
+        self.nan_policy, self.member_axis, self.threads = nan_policy, member_axis, threads
+
+    def fit(
+        self, profiles: Any, y: Any, sample_weight: ArrayLike | None = None, classes: ArrayLike | None = None
+    ) -> AutoFusion:
+        """Choose and fit a rule, on profiles that were held out from the members' training."""
+        table = compare(profiles, y, sample_weight=sample_weight, classes=classes, **self.get_params(deep=False))
+        chosen = table.combiner()
+        chosen.set_params(nan_policy=self.nan_policy, member_axis=self.member_axis, threads=self.threads)
+        chosen.fit(profiles, y, sample_weight, classes)
+        names = {name: getattr(chosen, name) for name in Combiner._FITTED}
+        return self._adopt({**names, "combiner_": chosen, "_comparison": table._to_saved()})
+
+    def _chosen(self) -> Any:
+        self._require_fitted()
+        return self.combiner_
+
+    def _rule(self) -> tuple[str, tuple]:
+        return self._chosen()._rule()
+
+    def _fusion(self) -> Fusion:
+        if isinstance(self._chosen(), FixedRule):
+            return fusion_of(*self._rule(), self.combiner_.get_params().get("normalize"), self.nan_policy)
+        return super()._fusion()
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if self._state():
+            chosen, table = self.combiner_, self.comparison_
+            shapes = {(table.n_members, table.n_classes), (self.n_members_, len(self.classes_))}
+            if (
+                shapes != {(chosen.n_members_, len(chosen.classes_))}
+                or chosen.classes_.tolist() != self.classes_.tolist()
+            ):
+                raise ValueError("the chosen combiner and the comparison are not for the same members and classes")
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write a model file, with the table, which `fastfusion.load` opens."""
+        if hasattr(self.cv, "split") or isinstance(self.random_state, np.random.Generator | np.random.RandomState):
+            raise TypeError(
+                "a model file cannot hold a splitter or a random generator; set_params(cv=5, random_state=0) "
+                "replaces them and keeps the fit"
+            )
+        super().save(path)
+
+    @property
+    def comparison_(self) -> Comparison:
+        self._require_fitted()
+        return Comparison._from_saved(self._comparison)
+
+    @property
+    def choice_(self) -> str:
+        return self.comparison_.recommended
+
+    @property
+    def weights_(self) -> np.ndarray:
+        return self._chosen().weights_
+
+    @property
+    def templates_(self) -> np.ndarray:
+        return self._chosen().templates_
+
+    @property
+    def measure_(self) -> FuzzyMeasure:
+        return self._chosen().measure_
+
+    def __str__(self) -> str:
+        if not self.__sklearn_is_fitted__():
+            return repr(self)
+        return f"{self!r} chose {self.choice_}\n{self.comparison_}"

@@ -1,0 +1,214 @@
+"""The rules that a comparison tries, and why it leaves some out."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.fixed import FixedRule
+from fastfusion.combiners.fuzzy import FuzzyIntegral
+from fastfusion.combiners.log_pool import LogPool
+from fastfusion.combiners.templates import DecisionTemplates, DempsterShafer
+from fastfusion.combiners.weighted import WeightedAverage
+from fastfusion.rules import RULES
+from fastfusion.selection.dependence import error_correlation, nested_groupings
+from fastfusion.selection.losses import METRICS, sample_losses
+from fastfusion.selection.samples import Samples
+from fastfusion.selection.tempering import tempered_product
+from fastfusion.selection.text import counted
+
+_ALPHAS = (-5, 0.5, 2, 5)  # beside the named means at -1, 0 and 1
+_UNEVEN = 1.5  # the ratio of class shares past which priors matter to a product
+_MOST_SINGLES = 30
+# Multiplications for one fit or one pass. A count, not a clock, so that every machine tries the same rules.
+_MOST_WORK = 2e10
+
+
+class Candidate(NamedTuple):
+    name: str
+    make: Callable[[Samples], Combiner]  # a new combiner, given only samples that it may learn from
+    parameters: int = 0  # how many numbers it learns from them
+    obstacle: str | None = None
+
+
+def unfitted(combiner: Combiner, **options: Any) -> Combiner:
+    return type(combiner)(**{**copy.deepcopy(combiner.get_params(deep=False)), **options})
+
+
+def count_parameters(combiner: Any, members: int, classes: int) -> int:
+    if isinstance(combiner, FixedRule):
+        return 0
+    if isinstance(combiner, WeightedAverage):
+        return members * {"member": 1, "class": classes}.get(combiner.per, classes**2)
+    if isinstance(combiner, FuzzyIntegral):
+        if combiner.measure == "full":
+            return 2 ** min(members, 62)
+        return members if combiner.measure == "lambda" else members * (members + 1) // 2
+    if isinstance(combiner, LogPool):
+        return members + classes + 1
+    values = members * classes
+    return values * classes + (values * (values + 1) // 2 if getattr(combiner, "metric", "") == "mahalanobis" else 0)
+
+
+def _candidate(name: str, combiner: Combiner, shape: tuple[int, int], obstacle: str | None = None) -> Candidate:
+    return Candidate(name, lambda _: unfitted(combiner), count_parameters(combiner, *shape), obstacle)
+
+
+def _needs_members(members: int, fewest: int) -> str | None:
+    return f"needs {fewest} members to differ from the other rules" if members < fewest else None
+
+
+def _fixed_rules(shape: tuple[int, int]) -> Iterator[Candidate]:
+    members, falling = shape[0], list(range(shape[0], 0, -1))
+    rules: list[tuple[str, FixedRule, int]] = [
+        ("mean", FixedRule("mean"), 1),
+        ("product", FixedRule("product"), 2),
+        ("product, floor 0.001", FixedRule("product", floor=1e-3), 2),
+        ("geometric mean", FixedRule("geometric_mean"), 2),
+        ("harmonic mean", FixedRule("harmonic_mean"), 2),
+        *((f"generalized mean, alpha {a}", FixedRule("generalized_mean", alpha=a), 2) for a in _ALPHAS),
+        ("minimum", FixedRule("minimum"), 2),
+        ("maximum", FixedRule("maximum"), 2),
+        ("median", FixedRule("median"), 3),
+        ("trimmed mean", FixedRule("trimmed_mean", trim=max(members // 5, 1)), 5),
+        ("OWA, optimistic", FixedRule("owa", weights=falling), 2),
+        ("OWA, pessimistic", FixedRule("owa", weights=falling[::-1]), 2),
+        ("OWA, central", FixedRule("owa", weights=list(map(min, falling, falling[::-1]))), 3),
+        ("majority vote", FixedRule("majority_vote"), 2),
+    ]
+    for name, rule, fewest in rules:
+        yield _candidate(name, rule, shape, _needs_members(members, fewest))
+    is_vote = "equals the majority vote for two classes" if shape[1] == 2 else None
+    yield _candidate("Borda count", FixedRule("borda"), shape, _needs_members(members, 2) or is_vote)
+
+
+def _log_loss(rule: FixedRule, samples: Samples) -> float:
+    probabilities = unfitted(rule, **samples.options).predict_proba(samples.profiles)
+    return sample_losses(probabilities, samples.columns)[METRICS.index("log_loss")] @ samples.weights
+
+
+def _grouped_product(samples: Samples) -> Combiner:
+    """The errors' correlation says who belongs together, and the log loss how many groups there are."""
+    groupings = nested_groupings(error_correlation(samples.profiles, samples.columns))
+    rules = [FixedRule("grouped_product", groups=groups, floor=1e-6) for groups in groupings]
+    return min(rules, key=lambda rule: _log_loss(rule, samples))
+
+
+def product_with_priors(samples: Samples) -> Combiner:
+    return FixedRule("product", priors=samples.class_shares())
+
+
+def has_uneven_classes(samples: Samples) -> bool:
+    shares = samples.class_shares()
+    return bool(shares.max() > _UNEVEN * shares.min())
+
+
+def _fitted_rules(samples: Samples, training_size: int) -> Iterator[Candidate]:
+    _, members, classes = samples.profiles.shape
+    values, pairs = members * classes, members * (members + 1) // 2
+
+    def obstacle(unknowns: int, work_per_sample: float, solve: float = 0) -> str | None:
+        """`unknowns` are those that one sample must help to settle together."""
+        if unknowns > training_size:
+            return f"more to learn than {counted(training_size, 'training sample')} can settle"
+        if work_per_sample * training_size + solve > _MOST_WORK:
+            return f"too slow for {counted(members, 'member')} and {counted(classes, 'class')}"
+        return None
+
+    covariances = obstacle(members, members * values, members**3)
+    per_class = obstacle(values, members * values, 10 * members**3 * classes)
+    templates, whole = obstacle(2 * classes, values * classes), obstacle(2 * values, 2 * values**2, 10 * values**3)
+    subsets = 2 ** min(members, 62)
+    rules: list[tuple[str, Combiner, str | None]] = [
+        ("weights by inverse variance", WeightedAverage(method="inverse_variance"), obstacle(2, members * values)),
+        ("weights by minimum variance", WeightedAverage(nonnegative=True, shrinkage="auto"), covariances),
+        ("signed weights", WeightedAverage(shrinkage="auto"), covariances),
+        ("greedy weights", WeightedAverage(method="greedy"), obstacle(2, 2000 * members)),
+        ("weights per class", WeightedAverage(per="class", nonnegative=True, shrinkage="auto"), per_class),
+        ("weights on the whole profile", WeightedAverage(per="profile", shrinkage="auto"), whole),
+        ("log pool", LogPool(), obstacle(members + classes, 300 * values)),
+        ("Sugeno, lambda-measure", FuzzyIntegral("sugeno"), None),
+        ("Choquet, lambda-measure", FuzzyIntegral("choquet"), None),
+        # Its table has a value for each subset, and that is what a model file would hold.
+        (
+            "Choquet, 2-additive",
+            FuzzyIntegral(measure="2-additive"),
+            obstacle(pairs, pairs**2 * classes, 3e5 * subsets),
+        ),
+        ("Choquet, full measure", FuzzyIntegral(measure="full"), obstacle(subsets, 200 * values, 5e3 * subsets**3.0)),
+        ("decision templates", DecisionTemplates(), templates),
+        ("decision templates, symmetric", DecisionTemplates(metric="symmetric"), templates),
+        ("decision templates, Mahalanobis", DecisionTemplates(metric="mahalanobis"), whole),
+        ("Dempster-Shafer", DempsterShafer(), templates),
+    ]
+    for name, rule, reason in rules:
+        # With one member there is nothing to weigh, but these rules still recalibrate it.
+        recalibrates = isinstance(rule, LogPool | DecisionTemplates | DempsterShafer) or "profile" in name
+        yield _candidate(name, rule, (members, classes), _needs_members(members, 1 if recalibrates else 2) or reason)
+    yield Candidate("tempered product", tempered_product, 2)
+    too_many = obstacle(2, members * values)
+    yield Candidate("grouped product", _grouped_product, members, _needs_members(members, 3) or too_many)
+    if members > 1 and has_uneven_classes(samples):
+        yield Candidate("product with priors", product_with_priors, classes)
+
+
+def _alone(member: int, samples: Samples) -> Combiner:
+    return FixedRule("weighted_average", weights=np.eye(1, samples.profiles.shape[1], member)[0])
+
+
+def _single_members(samples: Samples, names: list[Any] | None, metric: str) -> Iterator[Candidate]:
+    members = samples.profiles.shape[1]
+    shown = list(range(members))
+    if members > _MOST_SINGLES:
+        # A member learns nothing here, so its loss on these samples is the one that the table would show.
+        mean, losses = unfitted(FixedRule("mean"), **samples.options), []
+        stand_in = mean.predict_proba(samples.profiles)
+        for member in shown:
+            own = mean.predict_proba(samples.profiles[:, member : member + 1])
+            own = np.where(np.isnan(own), stand_in, own)
+            losses.append(sample_losses(own, samples.columns)[METRICS.index(metric)] @ samples.weights)
+        shown = sorted(np.argsort(losses, kind="stable")[:_MOST_SINGLES].tolist())
+        rest = f"the other {counted(members - _MOST_SINGLES, 'single member')}"
+        yield Candidate(rest, functools.partial(_alone, 0), obstacle=f"no better than the {_MOST_SINGLES} listed")
+    for member in shown:
+        yield Candidate(f"member {member if names is None else names[member]!r}", functools.partial(_alone, member))
+
+
+def default_candidates(samples: Samples, names: list[Any] | None, training_size: int, metric: str) -> list[Candidate]:
+    _, members, classes = samples.profiles.shape
+    singles = _single_members(samples, names, metric) if members > 1 else ()
+    return [*_fixed_rules((members, classes)), *singles, *_fitted_rules(samples, training_size)]
+
+
+def _as_combiner(entry: Any) -> Combiner:
+    if isinstance(entry, Combiner):
+        return entry
+    name = entry if isinstance(entry, str) else next((n for n, rule in RULES.items() if rule.function is entry), None)
+    if name is None:
+        raise TypeError(f"a candidate is a rule's name or a combiner, such as 'median' or ff.LogPool(); got {entry!r}")
+    return FixedRule(name)
+
+
+def given_candidates(candidates: Any, shape: tuple[int, int]) -> list[Candidate]:
+    """From rule names, rule functions and combiners, in a list or in a dict that names them."""
+    if isinstance(candidates, str) or not isinstance(candidates, Iterable):
+        candidates = [candidates]
+    is_named = isinstance(candidates, Mapping)
+    found: dict[str, Candidate] = {}
+    for key, entry in candidates.items() if is_named else enumerate(candidates):
+        combiner = _as_combiner(entry)
+        if isinstance(combiner, FixedRule):
+            combiner._rule()  # a misspelt name is a mistake, not a reason to skip
+        plain = repr(combiner) if combiner is entry else combiner.get_params()["rule"]
+        name = str(key) if is_named else " ".join(plain.split())
+        if name in found:
+            raise ValueError(f"two candidates are both called {name}; drop one, or name them in a dict")
+        found[name] = _candidate(name, combiner, shape)
+    if not found:
+        raise ValueError("candidates is empty; list at least one, or pass None to try every sensible rule")
+    return list(found.values())

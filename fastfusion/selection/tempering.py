@@ -1,0 +1,40 @@
+"""The log pool with one power for all members, which few samples are enough to fit."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastfusion.combiners.fixed import FixedRule
+from fastfusion.combiners.training import effective_count
+from fastfusion.selection.samples import Samples
+
+_FLOORS = (1e-1, 1e-2, 1e-3, 1e-6)
+_POWERS = 1e-2, 1e2  # as multiples of the geometric mean's
+
+
+def tempered_product(samples: Samples) -> FixedRule:
+    """The power and the floor with the least log loss."""
+    from scipy.optimize import minimize_scalar
+
+    count, members, classes = samples.profiles.shape
+    shares = samples.weights / samples.weights.sum()
+    # As in Platt's scaling, the targets allow for one more mistake, or separable samples would make it certain.
+    doubt = 1 / (effective_count(samples.weights.sum(), count) + 2)
+
+    def loss(log_power: float, scores: np.ndarray, expected: float) -> float:
+        power = math.exp(log_power)
+        return float(np.log(np.exp(power * scores).sum(axis=0)) @ shares - power * expected)
+
+    fits = []
+    for floor in _FLOORS:
+        logs = np.log(np.maximum(samples.profiles, floor))
+        scores = np.ascontiguousarray(np.einsum("sij->js", np.nan_to_num(logs, copy=False), dtype=float)) / members
+        scores -= scores.max(axis=0)
+        right = scores[samples.columns, np.arange(count)]
+        expected = ((1 - doubt) * right + doubt * (scores.sum(axis=0) - right) / (classes - 1)) @ shares
+        found = minimize_scalar(loss, bounds=np.log(_POWERS), args=(scores, expected), options={"xatol": 0.01})
+        fits.append((found.fun, math.exp(found.x) / members, floor))
+    _, power, floor = min(fits)
+    return FixedRule("log_pool", weights=np.full(members, power), floor=floor)

@@ -1,0 +1,27 @@
+"""Laying out the reports that print."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+
+_WIDTH = 100
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The first column to the left, and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
+
+
+def wrapped(paragraph: str) -> str:
+    return textwrap.fill(paragraph, _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def percent(share: float) -> str:
+    """Never shows a share that is there as 0.0%."""
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
