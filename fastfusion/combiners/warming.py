@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+import numba
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -23,16 +24,35 @@ from fastfusion.rules import RULES, lambda_measure
 from fastfusion.rules.parameters import choice
 
 _MANY_MEMBERS = 100  # long ensembles can take other kernels
-_LOAD_PARALLEL_DRIVER = "from fastfusion.engine.threads import parallel_driver; parallel_driver()"
+_PATIENCE = 600  # seconds
+# The path is replaced, since `-c` would look in the current folder first, and might find another fastfusion.
+_LOAD_PARALLEL_DRIVER = (
+    "import sys; sys.path[:] = sys.argv[1:]; from fastfusion.engine.threads import parallel_driver; parallel_driver()"
+)
+
+
+def _is_parallel_driver_saved() -> bool:
+    return tasks.work_in_parallel.is_saved(tasks.work_in_parallel.variant)
 
 
 def _cache_parallel_driver() -> None:
     """In another process, since merely loading it here would make later forks unsafe under OpenMP."""
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    try:
-        subprocess.run([sys.executable, "-c", _LOAD_PARALLEL_DRIVER], env=environment, check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        warn(f"the parallel driver will be compiled by the first large batch instead: {error}")
+    tasks.worker.address(FLOAT64)
+    if _is_parallel_driver_saved():
+        return
+    cause: object = "it could not be saved"
+    if getattr(sys, "frozen", False) or not sys.executable:
+        cause = "there is no Python to start"
+    else:
+        command = [sys.executable, "-c", _LOAD_PARALLEL_DRIVER, *map(str, sys.path)]
+        environment = {**os.environ, "NUMBA_CACHE_DIR": str(numba.config.CACHE_DIR)}
+        try:
+            child = subprocess.run(command, env=environment, input=b"", capture_output=True, timeout=_PATIENCE)
+            cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2] or cause
+        except (OSError, subprocess.TimeoutExpired) as error:
+            cause = type(error).__name__
+    if not _is_parallel_driver_saved():
+        warn(f"the parallel driver will be compiled by the first large batch instead: {cause}")
 
 
 def _listed(value: Any) -> list[Any]:

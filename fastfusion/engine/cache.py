@@ -12,10 +12,13 @@ import functools
 import hashlib
 import os
 import pickle
+import sys
 from pathlib import Path
 from typing import Any
 
 from numba import config
+
+from fastfusion._version import __version__
 
 _ENGINE = Path(__file__).parent
 _IN_PACKAGE = _ENGINE.parent / "__pycache__" / "kernels"
@@ -29,10 +32,21 @@ def digest(*parts: object) -> str:
 
 
 @functools.cache
-def source_digest(folder: Path) -> str:
-    """Covers the engine and `folder`. Taken on import, so that it describes the code that is running."""
-    files = sorted({*_ENGINE.glob("*.py"), *folder.glob("*.py"), _ENGINE.parent / "_version.py"})
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files if file.is_file())).hexdigest()[:16]
+def _content_digest(path: Path) -> str:
+    """Of a module, or of a folder's modules, as they were when first asked for."""
+    files = sorted([*path.glob("*.py"), *path.glob("*.pyc")]) if path.is_dir() else [path]
+    files = [file for file in files if file.is_file()]
+    if not files:  # the code lies in a ZIP archive, or in a frozen program
+        files = [file for file in (*path.parents, Path(sys.executable)) if file.is_file()][:1]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def source_digest(module: Path) -> str:
+    """Covers the engine, the module and its folder.
+
+    Each is read once, on import, so an upgrade under a running process cannot give old code a new name.
+    """
+    return digest(__version__, *map(_content_digest, (_ENGINE, module.parent, module)))
 
 
 def folders() -> list[Path]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
@@ -13,6 +14,7 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
+from llvmlite.binding import ffi
 from numba import njit, types
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
@@ -27,13 +29,23 @@ JIT_DISABLED = bool(numba.config.DISABLE_JIT)
 # fastmath would delete the NaN checks, and Python's error model would branch on every division.
 _FLAGS = {"fastmath": False, "error_model": "numpy", "boundscheck": False, "no_cfunc_wrapper": True}
 
+# LLVM has a lock of its own, which is also taken when a compile's garbage is collected.
+_LLVM_LOCK: Any = getattr(ffi.lib, "_lock", contextlib.nullcontext())
+
+
+def _before_fork() -> None:
+    """A child that is forked while another thread compiles would wait for these locks for ever."""
+    global_compiler_lock.acquire()
+    _LLVM_LOCK.__enter__()
+
+
+def _after_fork() -> None:
+    _LLVM_LOCK.__exit__(None, None, None)
+    global_compiler_lock.release()
+
+
 if hasattr(os, "register_at_fork"):
-    # A child that is forked while another thread compiles would wait for this lock for ever.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 @functools.cache
@@ -44,7 +56,8 @@ def _processor() -> tuple[str, str, str]:
 @functools.cache
 def _platform() -> str:
     versions = numba.__version__, llvmlite.__version__, sys.implementation.cache_tag
-    return cache.digest(_processor(), versions, str(numba.config.OPT))
+    # A free-threaded Python has the same tag, but another object header.
+    return cache.digest(_processor(), versions, object.__basicsize__, str(numba.config.OPT))
 
 
 @functools.cache
@@ -70,11 +83,17 @@ class _Compiled:
     def __init__(self, function: Any, name: str | None = None) -> None:
         self._function = function
         self._name = f"{function.__module__.rpartition('.')[2]}.{name or function.__name__}"
-        self._sources = cache.source_digest(Path(function.__code__.co_filename).parent)
+        self._sources = cache.source_digest(Path(function.__globals__["__file__"]))
+
+    def _key(self, variant: str) -> tuple[str, str, str]:
+        return f"{self._name}.{variant}", self._sources, _platform()
+
+    def is_saved(self, variant: str) -> bool:
+        return cache.load(*self._key(variant)) is not None
 
     def _load_or_compile(self, variant: str, arguments: tuple, **flags: Any) -> Any:
         """Call with the compiler lock held."""
-        key = f"{self._name}.{variant}", self._sources, _platform()
+        key = self._key(variant)
         saved = cache.load(*key)
         if saved is not None:
             return self._restore(saved)
@@ -126,6 +145,7 @@ class Entry(_Compiled):
     def __init__(self, function: Any, **flags: Any) -> None:
         super().__init__(function)
         self._flags = flags if flags.get("parallel") else {**flags, "_nrt": False}
+        self.variant = "_".join(sorted(self._flags)).strip("_")
         self._loaded: CompileResult | None = None
 
     def function(self) -> Callable[..., int]:
@@ -133,8 +153,7 @@ class Entry(_Compiled):
             with global_compiler_lock:
                 if self._loaded is None:
                     arguments = (types.int64,) * self._function.__code__.co_argcount
-                    variant = "_".join(sorted(self._flags)).strip("_")
-                    self._loaded = self._load_or_compile(variant, arguments, **self._flags)
+                    self._loaded = self._load_or_compile(self.variant, arguments, **self._flags)
         return self._loaded.entry_point  # type: ignore[union-attr]
 
     def _export(self, result: CompileResult) -> tuple[Any, Any]:

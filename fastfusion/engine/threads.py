@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import functools
 import operator
 import os
@@ -12,6 +13,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.np.ufunc import parallel as numba_threads
 
 from fastfusion.engine import tasks
 
@@ -53,8 +55,9 @@ def _layer() -> str | None:
 
 
 def _allowed(threads: int | None) -> int:
-    # Asking Numba for its count would start its threading layer.
-    limit = numba.get_num_threads() if _layer() else numba.config.NUMBA_NUM_THREADS
+    # `numba.get_num_threads` would start the threading layer, and takes locks that a fork can leave held.
+    count = getattr(numba_threads, "_get_num_threads", numba.get_num_threads)
+    limit = count() if _layer() else numba.config.NUMBA_NUM_THREADS
     return limit if threads is None else min(threads, limit)
 
 
@@ -69,6 +72,7 @@ def _is_forked(pid: int) -> bool:
     return bool(int(flags) & _FORKED_WITHOUT_EXEC)
 
 
+@functools.cache
 def parallel_driver() -> Callable[[int, int], int]:
     """Load the `prange` driver. This starts Numba's threading layer, so it waits until a batch needs it."""
     import multiprocessing
@@ -82,41 +86,66 @@ def parallel_driver() -> Callable[[int, int], int]:
     return functools.partial(run, tasks.worker.address(_ANY_DTYPE))
 
 
-def _on_plain_threads(job: int, threads: int) -> None:
-    work, helpers = tasks.work_serially.function(), []
+def _in_prange(job: np.ndarray, threads: int) -> None:
+    run, users_count = parallel_driver(), _allowed(None)
+    if threads == users_count:
+        run(tasks.address_of(job), threads)
+        return
     try:
-        for _ in range(threads - 1):
-            helper = threading.Thread(target=work, args=(job,), name="fastfusion")
+        numba.set_num_threads(threads)  # for this thread only; else every core would wake and spin
+        run(tasks.address_of(job), threads)
+    finally:
+        numba.set_num_threads(users_count)
+
+
+def _on_plain_threads(job: np.ndarray, threads: int) -> None:
+    work, gates, helpers = tasks.work_serially.function(), [threading.RLock() for _ in range(threads - 1)], []
+
+    def assist(gate: threading.RLock) -> None:
+        with gate:
+            work(tasks.address_of(job))
+
+    try:
+        for gate in gates:
+            helper = threading.Thread(target=assist, args=(gate,), name="fastfusion")
             try:
                 helper.start()
             except RuntimeError:  # no more threads can be had; those running do all the work
                 break
             helpers.append(helper)
-        work(job)
+        work(tasks.address_of(job))
     finally:
-        _outlive(helpers)
-
-
-def _outlive(helpers: list[threading.Thread]) -> None:
-    """Wait even through Ctrl-C: the helpers write to arrays that the caller is about to free."""
-    interrupt = None
+        _end(job, gates)
     for helper in helpers:
-        while helper.is_alive():
-            try:
-                helper.join()
-            except BaseException as error:
-                interrupt = error
+        helper.join()
+
+
+def _end(job: np.ndarray, gates: list[threading.RLock]) -> None:
+    """Wait even through Ctrl-C: the helpers write to arrays that the caller is about to free.
+
+    `Thread.join` cannot do this, since an interrupted join marks the thread as finished.
+    """
+    interrupt = None
+    while True:
+        try:
+            job[0] = tasks.Job(*job).stop  # a helper that starts late finds no item left
+            for gate in gates:
+                with gate:
+                    pass
+            break
+        except BaseException as error:
+            interrupt = error
     if interrupt is not None:
         raise interrupt
 
 
-def _on_threads(job: int, threads: int) -> None:
+def _on_threads(job: np.ndarray, threads: int) -> None:
     # OpenMP kills a forked child that enters `prange`, and keeps a team for every thread that has. The
     # workqueue layer aborts if two threads are inside `prange`, and another may be running the user's.
     if not _is_forked(os.getpid()) and threading.current_thread() is threading.main_thread():
-        run = parallel_driver()
-        if _layer() != "workqueue" or threading.active_count() == 1:
-            run(job, threads)
+        parallel_driver()
+        if _layer() != "workqueue" or (threading.active_count() == 1 and not _thread._count()):
+            _in_prange(job, threads)
             return
     _on_plain_threads(job, threads)
 
@@ -138,7 +167,7 @@ def run_task(
         lock = _in_use  # while one batch has the cores, more threads for another would only crowd them
         if threads > 1 and stop - start > chunk and lock.acquire(blocking=False):
             try:
-                _on_threads(tasks.address_of(job), threads)
+                _on_threads(job, threads)
             finally:
                 lock.release()
         else:
