@@ -26,8 +26,9 @@ def allowed_error(name, parameters, dtype, right, unnormalised=None):
     # Division passes on the two errors that are not relative: cancelling, and the coarse steps of denormals.
     passed_on = tolerance * absolute + tiny * ((unnormalised > 0) & (unnormalised < tiny))
     total = np.maximum(unnormalised, 0).sum(axis=-1, keepdims=True)
+    may_vanish = total < np.finfo(dtype).smallest_subnormal  # The row may then rightly come out uniform.
     with np.errstate(all="ignore"):
-        quotient = (passed_on + passed_on.sum(axis=-1, keepdims=True) * np.maximum(right, total == 0)) / total
+        quotient = (passed_on + passed_on.sum(axis=-1, keepdims=True) * np.maximum(right, may_vanish)) / total
     return allowed_error(name, parameters, dtype, right) + np.nan_to_num(quotient)
 
 

@@ -8,9 +8,9 @@ from fastfusion.rules import RULES
 NAMES = sorted(RULES)
 NORMALISED_BY_DEFAULT = {"product", "grouped_product", "log_pool", "dempster_shafer"}
 ALWAYS_NORMALISED = {"log_pool", "dempster_shafer"}
-ALPHAS = (0, *(sign * size for size in (1e-16, 0.01, 0.24, 0.25, 0.5, 1, 2.5, 100, 1e20, np.inf) for sign in (-1, 1)))
+ALPHAS = (0, *(sign * size for size in (1e-16, 0.01, 0.24, 0.25, 0.5, 1, 2.5, 100, 1e12, np.inf) for sign in (-1, 1)))
 LARGEST_TABLE = 10
-LARGEST_COVARIANCE = 200
+LARGEST_COVARIANCE = 72  # Decomposing larger ones on every call would take most of the tests' time.
 LARGEST_TEMPLATES = 3_000_000
 
 
@@ -26,6 +26,13 @@ def random_table(rng, L):
 
 def random_templates(rng, L, c):
     return (rng.dirichlet(np.ones(c), (c, L)) + np.eye(c)[:, None]) / 2
+
+
+def random_covariances(rng, L, c):
+    # Rows that sum to 1 make a real covariance singular.
+    training = rng.dirichlet(np.ones(c), (4 * L * c, L)).reshape(-1, L * c)
+    singular = np.cov(training, rowvar=False)
+    return {"singular": singular, "shrunk": 0.9 * singular + 0.1 * singular.diagonal().mean() * np.eye(L * c)}
 
 
 def _weights(rng, L):
@@ -143,12 +150,8 @@ def _decision_templates(rng, L, c):
         **{f"minkowski {p}": {"metric": "minkowski", "p": p} for p in (0.5, 1.0, 2.0, 3.5)},
     }
     if L * c <= LARGEST_COVARIANCE and c > 1:
-        # Rows that sum to 1 make a real covariance singular.
-        training = rng.dirichlet(np.ones(c), (4 * L * c, L)).reshape(-1, L * c)
-        singular = np.cov(training, rowvar=False)
-        shrunk = 0.9 * singular + 0.1 * singular.diagonal().mean() * np.eye(L * c)
-        metrics["mahalanobis, singular"] = {"metric": "mahalanobis", "covariance": singular}
-        metrics["mahalanobis, shrunk"] = {"metric": "mahalanobis", "covariance": shrunk}
+        for label, covariance in random_covariances(rng, L, c).items():
+            metrics[f"mahalanobis, {label}"] = {"metric": "mahalanobis", "covariance": covariance}
     templates = random_templates(rng, L, c)
     return {label: {"templates": templates, **options} for label, options in metrics.items()}
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from awkward_arrays import DTYPES, awkward_profiles, with_absent_members
 from rule_accuracy import assert_matches_reference
-from rule_variants import normalize_choices, random_templates
+from rule_variants import normalize_choices, random_covariances, random_templates
 
 import fastfusion as ff
 
@@ -59,3 +59,15 @@ def test_minkowski_powers(dtype):
     templates = random_templates(np.random.default_rng(1), L, C)
     for p in (1e-40, 1e-3, 50, 1e4):
         check("decision_templates", dtype, templates=templates, metric="minkowski", p=p)
+
+
+@pytest.mark.parametrize(("members", "classes"), [(4, 37), (33, 5), (100, 2)])
+def test_large_covariances(members, classes, dtype):
+    rng = np.random.default_rng(2)
+    profiles = with_absent_members(rng, awkward_profiles(rng, members, classes, dtype))
+    parameters = {"templates": random_templates(rng, members, classes), "metric": "mahalanobis"}
+    for label, covariance in random_covariances(rng, members, classes).items():
+        given = parameters | {"covariance": covariance}
+        assert_matches_reference(
+            "decision_templates", profiles, given, [False], label, nan_policy="omit", member_axis=1
+        )
