@@ -259,5 +259,6 @@ def shapley(model: Any, *, members: Sequence[Any] | None = None, ax: Axes | None
     ax.axvline(1 / len(values), color="black", linewidth=0.8, linestyle="--")
     ax.text(1 / len(values), 1.01, "equal share", transform=ax.get_xaxis_transform(), ha="center", va="bottom")
     ax.set_yticks(*_ticks(names, _MOST_TICKS))
+    ax.locator_params(axis="x", nbins=5)
     ax.set(xlabel="Shapley value", ylabel="member", ylim=(len(values) - 0.4, -0.6))
     return ax

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastfusion.inputs.batch import Batch
 from fastfusion.inputs.forms import read_profiles
+from fastfusion.selection.text import decimal
 
 __all__ = ["chance_level_warning"]
 
@@ -106,9 +107,24 @@ def find_chance_agreement(profiles: np.ndarray, names: Sequence[Any] | None) -> 
     else:
         who = f"members {_listed(named)} agree with the rest"
     return (
-        f"{who} only at chance level (their supports correlate by {round(highest, 2) + 0:.2f} at most). That "
+        f"{who} only at chance level (their supports correlate by {decimal(highest, '.2f')} at most). That "
         "usually means misaligned rows: check that every member lists the same samples, and the same classes, "
         "in the same order"
+    )
+
+
+def find_misalignment(profiles: np.ndarray, names: Sequence[Any] | None, columns: np.ndarray | None) -> str | None:
+    """`find_chance_agreement`, and then the same question between the members and the true classes."""
+    among_members = find_chance_agreement(profiles, names)
+    if among_members or columns is None:
+        return among_members
+    rows = _rows_to_judge(*profiles.shape)
+    mean = np.nanmean(profiles[rows], axis=1, dtype=np.float64)
+    if not find_chance_agreement(np.stack([mean, columns[rows, None] == np.arange(mean.shape[1])], axis=1), None):
+        return None
+    return (
+        "the members agree with y only at chance level. Check that y lists the same samples in the same order, "
+        "and that column j stands for the j-th sorted label, or pass classes=[...]"
     )
 
 

@@ -15,7 +15,7 @@ from fastfusion.inputs.arrays import warn
 from fastfusion.rules.declaration import NanPolicy
 from fastfusion.rules.parameters import choice
 from fastfusion.selection import folds as splitting
-from fastfusion.selection.agreement import find_chance_agreement
+from fastfusion.selection.agreement import find_misalignment
 from fastfusion.selection.candidates import Candidate, default_candidates, given_candidates
 from fastfusion.selection.losses import METRICS
 from fastfusion.selection.samples import Samples, load, read_labelled, usable_rows
@@ -134,7 +134,7 @@ def compare(
     Warns
     -----
     UserWarning
-        If members agree only at chance level, which means misaligned rows.
+        If members agree only at chance level, with each other or with y, which means misaligned rows.
 
     Examples
     --------
@@ -152,7 +152,7 @@ def compare(
     shape, names = (training.batch.members, training.batch.classes), training.batch.member_names
     listed = None if candidates is None else given_candidates(candidates, shape)
     rows, samples = _choose_samples(training, max_samples, threads, rng, notes)
-    if misaligned := find_chance_agreement(samples.profiles, names):
+    if misaligned := find_misalignment(samples.profiles, names, samples.columns):
         warn(misaligned)
         notes.insert(0, f"Warning: {misaligned}.")
     if splitting.is_whole_number(cv):

@@ -25,3 +25,8 @@ def counted(count: int, noun: str) -> str:
 def percent(share: float) -> str:
     """Never shows a share that is there as 0.0%."""
     return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def decimal(value: float, form: str) -> str:
+    """Without the minus sign of a value that rounds to 0."""
+    return format(float(format(value, form)) + 0, form)

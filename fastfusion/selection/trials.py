@@ -17,6 +17,8 @@ from fastfusion.selection.table import Row
 
 _TIMED_VALUES = 2**18
 _FEWEST_TIMED = 32
+_NEGLIGIBLE_SHARE = 0.01
+_NEGLIGIBLE_TOTAL = 2  # nats over all the samples, the usual bar for telling two likelihoods apart
 
 
 class Trial(NamedTuple):
@@ -85,15 +87,13 @@ def rank(trials: list[Trial], weights: np.ndarray, metric: str) -> tuple[tuple[R
 
     trials = sorted(trials, key=order)
     best = trials[0].losses[which]
+    # One veto makes a gap in log loss as large as its own standard error, and must not pass for noise that way.
+    most = max(_NEGLIGIBLE_SHARE * (best @ shares), _NEGLIGIBLE_TOTAL / len(best)) if metric == "log_loss" else np.inf
     rows, close = [], []
     for trial in trials:
         name, gaps = trial.candidate.name, trial.losses[which] - best
         spread = standard_error(gaps, weights)
         rows.append(Row(name, *means[name].tolist(), spread, trial.candidate.parameters, trial.seconds))
-        if is_noise(gaps, best, weights):
+        if gaps @ shares <= min(spread, most) + 1e-12:
             close.append(trial)
     return tuple(rows), min(close, key=_complexity).candidate.name
-
-
-def is_noise(gaps, best, weights):
-    return np.average(gaps, weights=weights) <= standard_error(gaps, weights) + 1e-12

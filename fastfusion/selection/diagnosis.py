@@ -1,0 +1,242 @@
+"""A short report on an ensemble: how good, how sure and how alike its members are."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfusion.inputs.arrays import warn
+from fastfusion.inputs.forms import read_profiles
+from fastfusion.rules.declaration import NanPolicy
+from fastfusion.rules.fusion import omits
+from fastfusion.selection import verdict
+from fastfusion.selection.agreement import find_misalignment, scattered_rows, take_rows
+from fastfusion.selection.dependence import error_correlation
+from fastfusion.selection.samples import Samples, read_labelled, refuse_lazy
+from fastfusion.selection.text import aligned, counted, decimal, percent, wrapped
+
+__all__ = ["diagnose"]
+
+_MOST_VALUES = 2**24
+_FEWEST_KEPT = 2000
+_MOST_SHOWN = 30
+
+
+def _mean_where(values: np.ndarray, counts: np.ndarray, axis: int | None) -> Any:
+    """NaN, without a warning, where nothing counts."""
+    with np.errstate(invalid="ignore"):
+        return np.where(counts, values, 0).sum(axis=axis, dtype=np.float64) / counts.sum(axis=axis)
+
+
+def _with_others(matrix: np.ndarray, axis: int | None = None) -> Any:
+    """The mean off the diagonal."""
+    return _mean_where(matrix, ~np.isnan(matrix) & ~np.eye(len(matrix), dtype=bool), axis)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Diagnosis:
+    """What `diagnose` returns. It prints as a report. What needs labels is None without them.
+
+    Attributes
+    ----------
+    members : list
+        Their names, or their numbers.
+    accuracy, confidence, overconfidence : array (L,)
+        Confidence is the mean share of a member's support that its top class has. Overconfidence is that,
+        minus the accuracy.
+    error_correlation : array (L, L)
+        Among samples of the same class, so it is 0 where the product's assumption holds. NaN for a constant member.
+    disagreement : array (L, L)
+        The share of samples on which two members' top classes differ.
+    vetoed : float
+        The share of samples in which some member gives exactly 0 to the true class; without labels, to the
+        class with the highest mean support.
+    vetoed_by : array (L,)
+        The same, for each member.
+    suits : "product" or "mean"
+    verdict : str
+        That, with the reason.
+    warning : str or None
+        The warning about alignment, if there was one.
+    notes : tuple of str
+    """
+
+    n_samples: int
+    n_classes: int
+    members: list[Any]
+    accuracy: np.ndarray | None
+    confidence: np.ndarray
+    overconfidence: np.ndarray | None
+    error_correlation: np.ndarray | None
+    disagreement: np.ndarray
+    vetoed: float
+    vetoed_by: np.ndarray
+    suits: str
+    verdict: str
+    warning: str | None
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON, with None for NaN."""
+        return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
+
+    def _member_table(self) -> list[str]:
+        correlation = None if self.error_correlation is None else _with_others(self.error_correlation, 1)
+        columns = [
+            ("accuracy", self.accuracy, "{:.3f}".format),
+            ("confidence", self.confidence, "{:.3f}".format),
+            ("overconfidence", self.overconfidence, partial(decimal, form="+.3f")),
+            ("error correlation", correlation, partial(decimal, form=".2f")),
+            ("disagreement", _with_others(self.disagreement, 1), percent),
+            ("vetoes", self.vetoed_by, percent),
+        ]
+        cells = [["member", *map(str, self.members[:_MOST_SHOWN])]]
+        for title, values, show in columns:
+            if values is not None:
+                cells.append([title, *("-" if np.isnan(value) else show(value) for value in values[:_MOST_SHOWN])])
+        hidden = len(self.members) - _MOST_SHOWN
+        return aligned(list(zip(*cells, strict=True))) + [f"... and {hidden:,} more, in to_dict()"] * (hidden > 0)
+
+    def _pair_summary(self, title: str, matrix: np.ndarray | None, show: Any) -> list[str]:
+        if matrix is None or np.isnan(_with_others(matrix)):
+            return []
+        pairs = np.triu_indices(len(matrix), 1)
+        first, second = (side[np.nanargmax(matrix[pairs])] for side in pairs)
+        return [
+            f"{title}: {show(_with_others(matrix))} on average, and at most {show(matrix[first, second])}, "
+            f"between members {self.members[first]!r} and {self.members[second]!r}."
+        ]
+
+    def __repr__(self) -> str:
+        target = "the class with the highest mean support" if self.accuracy is None else "the true class"
+        paragraphs = [
+            *self._pair_summary("Error correlation", self.error_correlation, partial(decimal, form=".2f")),
+            *self._pair_summary("Disagreement", self.disagreement, percent),
+            f"A zero vetoes {target} in {percent(self.vetoed)} of samples.",
+            *self.notes,
+            *([f"Warning: {self.warning}."] if self.warning else []),
+        ]
+        sizes = [
+            counted(self.n_samples, "sample"),
+            counted(len(self.members), "member"),
+            counted(self.n_classes, "class"),
+        ]
+        return "\n".join(
+            [", ".join(sizes), "", *self._member_table(), "", *map(wrapped, [*paragraphs, "", self.verdict])]
+        )
+
+
+def _read(profiles: Any, y: Any, classes: Any, nan_policy: Any, member_axis: Any) -> tuple[Any, Any, Any, list[str]]:
+    """The profiles and true columns to report on, the members' names if any, and notes on what was left out."""
+    refuse_lazy(profiles)
+    training = None if y is None else read_labelled(profiles, y, None, classes, nan_policy, member_axis)
+    batch = read_profiles(profiles, member_axis, omits(nan_policy)) if training is None else training.batch
+    if batch.classes < 2:
+        raise ValueError("a diagnosis needs at least two classes; use ff.binary for positive-class scores")
+    rows = scattered_rows(batch.count, max(_MOST_VALUES // (batch.members * batch.classes), _FEWEST_KEPT))
+    notes = [f"These are a random sample of the {batch.count:,} samples."] if len(rows) < batch.count else []
+    values = take_rows(batch, rows, omits(nan_policy))
+    anyone = ~np.isnan(values[:, :, 0]).all(axis=1)
+    if not anyone.any():
+        raise ValueError("there is no sample (with a member present) to diagnose")
+    if not anyone.all():
+        notes.append(f"Left out: {counted(int((~anyone).sum()), 'sample')} with no member present.")
+        values, rows = values[anyone], rows[anyone]
+    return values, None if training is None else training.columns[rows], batch.member_names, notes
+
+
+def diagnose(
+    profiles: Any,
+    y: Any = None,
+    *,
+    classes: ArrayLike | None = None,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+) -> Diagnosis:
+    """Describe the members, and say whether the product or the mean suits them.
+
+    Parameters
+    ----------
+    profiles : any form that the functions take
+        The members' outputs on samples that they were not trained on. Past 2^24 values, a sample is used.
+    y : array (n,), optional
+        The true classes. Without them there is no accuracy or error correlation, and the advice is cautious.
+    classes : array (c,), optional
+        The class of each column. By default the frames' columns, or else the sorted labels.
+    nan_policy, member_axis
+        As for the functions. A member is judged on the samples where it is present.
+
+    Returns
+    -------
+    Diagnosis
+        Prints as a report. Its figures are attributes, and `to_dict()` gives them all.
+
+    Warns
+    -----
+    UserWarning
+        If members agree only at chance level, with each other or with y, which means misaligned rows.
+
+    Examples
+    --------
+    >>> report = ff.diagnose(*ff.datasets.load_digits_ensemble())
+    >>> report.suits
+    'mean'
+    >>> report.accuracy.round(2)
+    array([0.93, 0.91, 0.81, 0.96, 0.96, 0.94, 0.94])
+    """
+    values, columns, names, notes = _read(profiles, y, classes, nan_policy, member_axis)
+    count, members, width = values.shape
+    present, tops, totals = ~np.isnan(values[:, :, 0]), values.argmax(axis=2), values.sum(axis=2, dtype=np.float64)
+    top_shares = np.divide(values.max(axis=2), totals, out=np.full(totals.shape, 1 / width), where=totals > 0)
+    confidence = _mean_where(top_shares, present, 0)
+    disagreement = np.array([_mean_where(tops != tops[:, [i]], present & present[:, [i]], 0) for i in range(members)])
+    zeros = values[np.arange(count), :, np.nansum(values, axis=1).argmax(axis=1) if columns is None else columns] == 0
+    vetoed, names = float(zeros.any(axis=1).mean()), list(range(members)) if names is None else names
+    if _mean_where(abs(totals - 1) > 0.1, present, None) > 0.5:
+        notes.append("Most rows do not sum to 1. This report takes each sample to have exactly one class.")
+
+    misaligned = find_misalignment(values, names, columns)
+    accuracy = overconfidence = correlation = None
+    if columns is None:
+        suits, sentence = verdict.guess(vetoed, _with_others(disagreement))
+    else:
+        accuracy, correlation = _mean_where(tops == columns[:, None], present, 0), error_correlation(values, columns)
+        overconfidence = confidence - accuracy
+        samples = Samples(values, columns, np.ones(count), {"nan_policy": nan_policy, "member_axis": -2})
+        suits, sentence = verdict.judge(
+            samples, verdict.Traits(names, overconfidence, _with_others(correlation), vetoed)
+        )
+    if members == 1:
+        sentence = "With one member there is nothing to combine: the mean and the product are that member."
+    if misaligned:
+        sentence = f"Check the alignment before choosing a rule. As it stands, {sentence[0].lower()}{sentence[1:]}"
+        warn(misaligned)
+    return Diagnosis(
+        n_samples=count,
+        n_classes=width,
+        members=names,
+        accuracy=accuracy,
+        confidence=confidence,
+        overconfidence=overconfidence,
+        error_correlation=correlation,
+        disagreement=disagreement,
+        vetoed=vetoed,
+        vetoed_by=_mean_where(zeros, present, 0),
+        suits=suits,
+        verdict=sentence,
+        warning=misaligned,
+        notes=tuple(notes),
+    )
