@@ -1,0 +1,153 @@
+"""Warming up, and the cache of kernels on disk."""
+
+import contextlib
+import os
+import shutil
+import zipfile
+
+import numba
+import pytest
+from serving_tools import finish, needs_fork, run, scenario
+
+import fastfusion as ff
+from fastfusion.engine import cache
+
+
+@pytest.fixture
+def install(baked, tmp_path):
+    return baked.copy(tmp_path / "install")
+
+
+@contextlib.contextmanager
+def read_only(folder):
+    paths = [folder, *folder.rglob("*")]
+    for path in paths:
+        path.chmod(path.stat().st_mode & ~0o222)
+    try:
+        yield
+    finally:
+        for path in paths:
+            path.chmod(path.stat().st_mode | 0o200)
+    assert sorted(folder.rglob("*")) == sorted(paths[1:])
+
+
+def replace_in(file, old, new):
+    text = file.read_text(encoding="utf-8")
+    assert old in text
+    file.write_text(text.replace(old, new), encoding="utf-8")
+
+
+def test_importing_compiles_and_loads_nothing():
+    run("starting", "importing")
+
+
+def test_after_warmup_nothing_compiles():
+    run("starting", "everything_after_warmup")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"), [((["medain"],), "rule must be one of"), ((None, ["int32"]), "dtype must be")]
+)
+def test_warmup_refuses_unknown_names(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        ff.warmup(*arguments)
+
+
+def test_warmup_bakes_the_parallel_driver_for_its_own_install(install, tmp_path):
+    (driver,) = install.kernels.glob("*parallel*")
+    driver.unlink()
+    (tmp_path / "fastfusion").mkdir()
+    (tmp_path / "fastfusion" / "__init__.py").write_text("raise ImportError('another copy, in the current folder')")
+    run("starting", "warm_up_the_mean", tmp_path, **install.environment())
+    assert driver.exists()
+
+
+@needs_fork
+def test_a_read_only_install_uses_its_baked_cache(install):
+    with read_only(install.root):
+        assert run("starting", "read_only", "large", "scorer", **install.environment()) == "0"
+        assert run("starting", "read_only_warmup", **install.environment()) == "0"
+
+
+@needs_fork
+def test_a_read_only_install_without_a_cache_or_a_home(install):
+    shutil.rmtree(install.kernels)
+    with read_only(install.root):
+        assert int(run("starting", "read_only", "large", **install.environment())) > 0
+        compiled, warning = run("starting", "read_only_warmup", **install.environment()).splitlines()
+    assert compiled == "0"
+    assert "set NUMBA_CACHE_DIR" in warning
+
+
+@needs_fork
+def test_a_damaged_read_only_cache_is_mended_in_the_users_folder(install, tmp_path):
+    next(install.kernels.glob("averages._mean.*")).write_bytes(b"")
+    environment = install.environment(HOME=tmp_path / "home")
+    with read_only(install.root):
+        assert [run("starting", "read_only", **environment) for _ in range(2)] == ["1", "0"]
+
+
+def test_a_user_without_a_home_gets_no_folder_named_tilde(monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setattr(os.path, "expanduser", lambda path: path)  # as for a uid with no entry in /etc/passwd
+    assert [folder.name for folder in cache.folders()] == ["kernels"]
+
+
+def test_damaged_cache_files_are_replaced(install):
+    files = sorted(install.kernels.iterdir())
+    contents = [file.read_bytes() for file in files]
+    damages = [
+        lambda content: content[: len(content) // 2],
+        lambda content: b"",
+        lambda content: content[:-1],
+        lambda content: content[:-900] + bytes([content[-900] ^ 1]) + content[-899:],
+        lambda content: contents[contents.index(content) - 1],  # a whole kernel, but another
+    ]
+    for number, (file, content) in enumerate(zip(files, contents, strict=True)):
+        file.write_bytes(damages[number % len(damages)](content))
+    assert int(run("starting", "fuse", "large", "scorer", **install.environment())) > 0
+    assert run("starting", "fuse", "large", "scorer", **install.environment()) == "0"
+
+
+def test_four_processes_fill_one_cache(baked, tmp_path):
+    meeting, folder = tmp_path / "meeting", tmp_path / "cache"
+    meeting.mkdir()
+    environment = baked.environment(NUMBA_CACHE_DIR=folder)
+    with contextlib.ExitStack() as stack:
+        racers = [stack.enter_context(scenario("starting", "race", meeting, n, **environment)) for n in range(4)]
+        assert min(int(finish(racer)) for racer in racers) > 0
+    assert run("starting", "race", meeting, 0, **environment) == "0"
+    assert {file.suffix for file in (folder / "fastfusion").iterdir()} == {".nbc"}
+
+
+def test_an_upgrade_never_runs_a_stale_kernel(install):
+    """The change is to a function that the kernel inlines from another file, which Numba's own cache misses."""
+    assert run("starting", "print_a_mean", **install.environment()) == "0.5"
+    (stale,) = install.kernels.glob("averages._mean.*")
+    total = "return tile.weights[tile.members]"
+    replace_in(install.root / "fastfusion" / "engine" / "tile.py", total + "\n", total + " * 2\n")
+    assert run("starting", "print_a_mean", **install.environment()) == "0.25"
+    assert not stale.exists()
+
+
+def test_an_upgrade_under_a_running_process_does_not_name_old_code_as_new(install):
+    file = install.root / "fastfusion" / "engine" / "lanes.py"
+    old = run("starting", "upgraded_while_running", file, **install.environment())
+    assert run("starting", "upgraded_while_running", "", **install.environment()) != old
+
+
+def test_an_upgrade_inside_a_zip_archive_is_noticed(install, tmp_path):
+    names = []
+    for _ in range(2):
+        with zipfile.ZipFile(tmp_path / "app.zip", "w") as archive:
+            for file in install.root.rglob("*.py"):
+                archive.write(file, file.relative_to(install.root))
+        names.append(run("starting", "print_a_name", **install.environment(PYTHONPATH=tmp_path / "app.zip")))
+        replace_in(install.root / "fastfusion" / "engine" / "driver.py", "_AHEAD = ", "_AHEAD = 2 * ")
+    assert names[0] != names[1]
+
+
+def test_another_processor_gets_kernels_of_its_own(baked):
+    names = {run("starting", "print_a_name", **baked.environment(NUMBA_CPU_NAME=name)) for name in (None, "generic")}
+    assert len(names) == 2
