@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import IO
 
+_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+
 
 class Destination:
     """Bytes on their way to a path, or to standard output for None.
@@ -30,8 +32,9 @@ class Destination:
             self.file = getattr(sys.stdout, "buffer", None) or _TextOutput()  # type: ignore[assignment]
             return
         check_writable(path)
-        if os.path.exists(path) and not os.path.isfile(path):  # Renaming would replace /dev/null or a pipe.
-            self.file = open(path, "wb")  # noqa: SIM115
+        # Renaming would replace /dev/null, a pipe, or the file that the shell has opened for us.
+        if path.startswith(_DESCRIPTORS) or (os.path.exists(path) and not os.path.isfile(path)):
+            self.file = open(path, "ab")  # noqa: SIM115
             return
         self._target = os.path.realpath(path)
         folder, name = os.path.split(self._target)

@@ -11,6 +11,7 @@ import fastfusion as ff
 from fastfusion.cli.console import Console
 from fastfusion.cli.reading import check_output, class_labels, draw_sample, open_reader, sample_size
 from fastfusion.destination import Destination
+from fastfusion.rules.declaration import NanPolicy
 
 _PICTURES = ("png", "svg", "pdf")
 
@@ -19,7 +20,7 @@ def run(arguments: Namespace, console: Console) -> None:
     if arguments.plot is not None:
         _check_picture(arguments.plot)
         check_output(arguments.plot, arguments)
-    nan_policy = arguments.nan_policy or "raise"
+    nan_policy: NanPolicy = arguments.nan_policy or "raise"
     with open_reader(arguments, console, nan_policy) as reader:
         profiles, labels = draw_sample(console.follow(reader, "Reading"), sample_size(arguments, reader), console)
     classes = class_labels(reader)

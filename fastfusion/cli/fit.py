@@ -67,7 +67,9 @@ def _fit_on_a_sample(model: Any, reader: Reader, arguments: Namespace, console: 
     is_auto = isinstance(model, ff.AutoFusion)
     profiles, labels = draw_sample(batches if is_auto else watch_agreement(batches, reader, console), size, console)
     classes = class_labels(reader)
+    if is_auto and arguments.quiet:
+        model.set_params(progress=False)
     model.set_params(threads=arguments.threads).fit(_by_name(profiles, reader), classes[labels], classes=classes)
     if is_auto:
-        console.note(str(model.comparison_))
+        console.note(f"{model.set_params(progress=None).comparison_}\n\nChosen: {model.choice_}.")
     return len(labels)

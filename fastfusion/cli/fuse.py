@@ -13,7 +13,8 @@ import numpy as np
 
 from fastfusion.cli.catalogue import known_name, parse_parameters, rule_parameters
 from fastfusion.cli.console import Console
-from fastfusion.cli.reading import check_output, class_labels, open_reader, watch_agreement
+from fastfusion.cli.reading import check_output, class_labels, expand_files, open_reader, watch_agreement
+from fastfusion.destination import refuse_to_overwrite
 from fastfusion.io import Batch, Reader, Writer
 from fastfusion.io.extras import text_to_arrow, to_arrow
 from fastfusion.io.pipeline import ordered_map, worker_count
@@ -28,6 +29,8 @@ def run(arguments: Namespace, console: Console) -> None:
     output = None if arguments.output == "-" else arguments.output
     if output is not None:
         check_output(output, arguments)
+    else:  # as in fuse a.csv b.csv >> a.csv
+        refuse_to_overwrite("/dev/stdout", expand_files(arguments))
     is_npy = format_of(output)[0] == "npy"
     parameters = parse_parameters(arguments.param)
     with ExitStack() as stack:

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from fastfusion.cli.console import Console
-from fastfusion.io import Batch, Reader
 from fastfusion.destination import check_writable, refuse_to_overwrite
+from fastfusion.io import Batch, Reader
 
 _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 10_000_000

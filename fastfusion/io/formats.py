@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import struct
+import sys
 from collections.abc import Sequence
 from typing import IO, Any, Protocol
 
@@ -13,14 +14,17 @@ import numpy as np
 from fastfusion.io.extras import to_arrow
 
 _NPY_HEADER_BYTES = 128
-_ROW_GROUP_BYTES = 1 << 24
+_ROW_GROUP_BYTES = 1 << 23
 # Digits hardly compress better at higher levels, which take several times as long.
 _GZIP_LEVEL = 1
 
 
 class Format(Protocol):
+    # How many threads may encode at once. With 1, the batches are encoded in order.
+    most_threads: int
+
     def encode(self, batch: Any) -> Any:
-        """The work on one batch that any thread may do, in any order."""
+        """The work on one batch that another thread may do."""
 
     def append(self, encoded: Any) -> None: ...
 
@@ -30,6 +34,8 @@ class Format(Protocol):
 
 
 class TextFormat:
+    most_threads = sys.maxsize
+
     def __init__(self, file: IO[bytes], names: Sequence[str], delimiter: str, zipped: bool) -> None:
         self._file, self._delimiter, self._zipped = file, delimiter, zipped
         header = io.StringIO()
@@ -80,20 +86,22 @@ class TextFormat:
 
 
 class ParquetFormat:
+    most_threads = 1
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._writer: Any = None
         self._waiting: list[Any] = []
         self._waiting_bytes = 0
 
-    def encode(self, batch: Any) -> Any:
-        return batch
-
-    def append(self, encoded: Any) -> None:
-        self._waiting.append(encoded)
-        self._waiting_bytes += encoded.nbytes
+    def encode(self, batch: Any) -> None:
+        self._waiting.append(batch)
+        self._waiting_bytes += batch.nbytes
         if self._waiting_bytes >= _ROW_GROUP_BYTES:
             self._write_row_group()
+
+    def append(self, encoded: None) -> None:
+        pass
 
     def _write_row_group(self) -> None:
         import pyarrow as pa
@@ -118,6 +126,8 @@ class ParquetFormat:
 
 
 class NpyFormat:
+    most_threads = 0
+
     def __init__(self, file: IO[bytes], width: int) -> None:
         self._file, self._width = file, width
         self._rows, self._dtype = 0, np.dtype(np.float64)

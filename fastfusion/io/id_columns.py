@@ -21,11 +21,16 @@ class _Claim(IntEnum):
     GUESSED = 3
     INDEX = 4
     COUNTER = 5
+    OR_LABELS = 6
 
 
 def find_ids(sources: Sequence[Source], roles: Sequence[Roles], options: Options) -> None:
     """Fill in each member's id column, where the caller named none."""
-    claims = [_claims(source, role, options) for source, role in zip(sources, roles, strict=True)]
+    claims = [
+        _claims(source, role, options) if role.id is None else {role.id: _Claim.NAMED}
+        for source, role in zip(sources, roles, strict=True)
+    ]
+    _settle_ids_or_labels(sources, roles, claims)
     keys = [{_key(source, j) for j in claim} for source, claim in zip(sources, claims, strict=True)]
     chosen = {}
     for source, role, claim in zip(sources, roles, claims, strict=True):
@@ -92,15 +97,14 @@ def _claim(source: Source, roles: Roles, column: int) -> _Claim | None:
     distinct = len(set(cells))
     unique = distinct == len(cells)
     values = source.sample.numbers[:, column]
-    counts = len(values) > 0 and values[0] in (0, 1) and bool(np.all(np.diff(values) == 1))
     if hint == "id":
         if _key(source, column) == "id":
             return _Claim.CALLED_ID
         # A column such as model_id or fold_id is the same on many rows; an id repeats by accident.
         return _Claim.NAMED if unique else _Claim.NAMED_BUT_REPEATS if distinct > 1 else None
     if hint == "index":
-        unnamed = name is not None and not name.replace("_", "").isalpha()
-        return None if not unique or not cells else _Claim.COUNTER if counts and unnamed else _Claim.INDEX
+        unnamed = name is not None and not name.replace("_", "").isalpha() and not source.sample.is_text[column]
+        return None if not unique or not cells else _Claim.COUNTER if _counts(values) and unnamed else _Claim.INDEX
     if not source.sample.is_text[column] and np.any(values % 1 > 0):
         return None
     classes = max(len(roles.scores), 2)
@@ -110,16 +114,42 @@ def _claim(source: Source, roles: Roles, column: int) -> _Claim | None:
     if hint == "name":
         return _Claim.NAMED if unique else _Claim.NAMED_BUT_REPEATS
     if roles.scores and distinct <= classes and _could_be_labels(source, roles, column):
-        if counts and column == 0 and len(cells) > 1:
-            return _Claim.GUESSED if not _is_top_class(source, roles, values) else None
-        if source.sample.is_text[column] or len(cells) < 2 or _is_top_class(source, roles, values) or column:
-            return None
-        flag = source.flag_name(column)
-        raise ValueError(
-            f"{source.path}: column {flag} holds {listed(cells)}, which could be ids or labels. "
-            f"Pass --id {flag}, --truth {flag} or --ignore {flag}."
-        )
+        return None if source.sample.is_text[column] else _Claim.OR_LABELS
     return _Claim.GUESSED
+
+
+def _settle_ids_or_labels(sources: Sequence[Source], roles: Sequence[Roles], claims: list[dict[int, _Claim]]) -> None:
+    """In a file with no more rows than classes, a column such as 2, 0, 1 could be either."""
+    doubts: dict[str, list[tuple[int, int]]] = {}
+    for file, claim in enumerate(claims):
+        for column in [j for j in claim if claim[j] == _Claim.OR_LABELS]:
+            del claim[column]
+            if min(claim.values(), default=_Claim.INDEX) > _Claim.GUESSED:
+                doubts.setdefault(_key(sources[file], column), []).append((file, column))
+    for places in doubts.values():
+        values = [sources[file].sample.numbers[:, column] for file, column in places]
+        counters = [
+            len(own) > 1
+            and _counts(own)
+            and column < roles[file].scores[0]
+            and not _is_top_class(sources[file], roles[file], own)
+            for own, (file, column) in zip(values, places, strict=True)
+        ]
+        if any(counters):
+            for file, column in places:
+                claims[file][column] = _Claim.GUESSED
+        # It matters only if the files have the same values in different orders.
+        elif len({tuple(sorted(own)) for own in values}) == 1 < len({tuple(own) for own in values}):
+            source, column = sources[places[0][0]], places[0][1]
+            flag = source.flag_name(column)
+            raise ValueError(
+                f"{source.path}: column {flag} holds {listed(source.sample.cells(column))}, which could be ids "
+                f"or labels. Pass --id {flag} or --ignore {flag}."
+            )
+
+
+def _counts(values: np.ndarray) -> bool:
+    return len(values) > 0 and values[0] in (0, 1) and bool(np.all(np.diff(values) == 1))
 
 
 def _could_be_labels(source: Source, roles: Roles, column: int) -> bool:

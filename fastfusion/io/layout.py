@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from fastfusion.io.cells import is_number, key, name_suggests, number
@@ -41,6 +42,14 @@ class Layout:
     titles: list[Row]  # the rows above the table
     rows: list[Row]  # the table's first row, which may be a header, and those below
     header: Verdict
+
+    def misfit_header(self) -> Row | None:
+        """A row of names just above a table that seems to have none, since their number is wrong."""
+        if self.header != "no" or self.delimiter == " " or not self.titles:
+            return None
+        row = self.titles[-1]
+        names = [cell for cell in row.cells if cell]
+        return row if row.end == self.rows[0].line and len(names) > 1 and names[0][0] != "#" else None
 
 
 def split_rows(lines: Sequence[str], delimiter: str, strict: bool = False) -> Iterator[Row]:
@@ -113,10 +122,11 @@ def _find_delimiter(lines: list[str]) -> str:
     if width == 1 or digits <= best_score[0] or 2 * len(rows) < len(lines) - _MOST_TITLE_ROWS // 4:
         return best
     # Spaces also occur inside ids and labels, so they separate only where nothing else explains the rows.
-    leading = [row.cells[0] for row in rows]
-    starts_like_a_table = is_number(leading[-1]) or 2 * len(set(leading)) > len(leading)
-    unexplained = any(best in cell and (cell[-1] == best or not is_number(cell)) for cell in rows[-1].cells)
-    return " " if starts_like_a_table and not unexplained else best
+    last = rows[-1].cells
+    is_one_label = width == 2 and not is_number(last[0]) and not _is_fraction(last[1])  # such as "class 1"
+    if is_one_label and 2 * len({row.cells[0] for row in rows}) <= len(rows):
+        return best
+    return best if any(best in cell and (cell[-1] == best or not is_number(cell)) for cell in last) else " "
 
 
 def _is_one_column_of_decimal_commas(lines: list[str]) -> bool:
@@ -131,7 +141,9 @@ def _is_one_column_of_decimal_commas(lines: list[str]) -> bool:
         return False
     wholes = [match[1] for match in found]
     repeats = 2 * len(set(wholes)) <= len(wholes) or set(wholes) <= {"0", "1"} or "-" in "".join(wholes)
-    return repeats and any(match[2] not in (None, "0", "1") for match in found)
+    decimals = {match[2] for match in found} - {None}
+    under_one_name = first > 0 or found[0][2] is None
+    return repeats and bool(decimals - {"0", "1"} or (decimals == {"0"} and under_one_name))
 
 
 def header_names(row: Row, width: int, body: list[Row]) -> list[str] | None:
@@ -166,7 +178,7 @@ def _find_first_row(rows: list[Row], width: int, lines: list[str]) -> tuple[Row,
         return first, "no" if first.cells[-1] in labels else "words" if known else "unsure"
     body = numeric[len(numeric) // 2 :]
     columns = [j for j in range(width) if 2 * sum(is_number(row.cells[j]) for row in body) >= len(body)]
-    header = _find_text_header(rows[:_MOST_TITLE_ROWS], width, columns, body)
+    header = _find_text_header(rows[:_MOST_TITLE_ROWS], width, columns, body, lines)
     if header is not None:
         return header, "words"
     for row in rows[:_MOST_TITLE_ROWS]:
@@ -189,7 +201,7 @@ def _marks_missing(row: Row, width: int, columns: list[int]) -> bool:
     return any(row.cells[j] for j in columns) or " " not in row.cells[0]
 
 
-def _find_text_header(rows: list[Row], width: int, columns: list[int], body: list[Row]) -> Row | None:
+def _find_text_header(rows: list[Row], width: int, columns: list[int], body: list[Row], lines: list[str]) -> Row | None:
     """The row with words above the columns of numbers."""
     best, best_rank = None, (False, False)
     seen_values = False
@@ -198,6 +210,8 @@ def _find_text_header(rows: list[Row], width: int, columns: list[int], body: lis
         if names is None:
             continue
         above = [names[j] for j in columns]
+        if " " in (text := lines[row.line].strip()) and text == " ".join(row.cells) and _stands_alone(rows, position):
+            continue  # a title that happens to have a word for each column
         words = [name for name in above if number(name) is None]
         known = any(name_suggests(name) not in (None, "index") for name in names)
         unnamed = sum(not names[j] for j in columns if j)
@@ -214,9 +228,15 @@ def _find_text_header(rows: list[Row], width: int, columns: list[int], body: lis
     return best
 
 
+def _stands_alone(rows: list[Row], position: int) -> bool:
+    """Whether a blank line follows a row, in a file that is not double-spaced."""
+    gaps = [below.line > above.end for above, below in pairwise(rows[position : position + 3])]
+    return gaps[:1] == [True] and gaps[1:] != [True]
+
+
 def _names_the_ids(names: list[str], columns: list[int], body: list[Row]) -> bool:
     """Whether a row such as id,0,1 is a header, and not a sample whose id is a word like that."""
-    return not any(_is_fraction(names[j]) for j in columns) and any(
+    return ("id" in map(key, names) or not any(_is_fraction(names[j]) for j in columns)) and any(
         name_suggests(name) in ("id", "name", "truth", "predicted") and all(row.cells[j] != name for row in body)
         for j, name in enumerate(names)
     )

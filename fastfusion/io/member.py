@@ -46,6 +46,9 @@ class Table:
                     self._check_ids(piece, rows)
                 rows += len(piece)
                 yield piece
+        for column in (self.roles.scores[j] for j in unproven if rows > 1):
+            flag = self.source.flag_name(column)
+            self.options.note(f"Column {flag} is 0 throughout. If it is a label and not a class, pass --ignore {flag}.")
 
     def _match_labels(self, matcher: LabelMatcher, piece: Piece, first_row: int) -> np.ndarray:
         return matcher.positions(piece, lambda row: self.source.where(first_row + row))

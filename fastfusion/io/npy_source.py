@@ -9,6 +9,8 @@ from tokenize import TokenError
 import numpy as np
 from numpy.lib import format as npy
 
+from fastfusion.inputs.arrays import warn
+from fastfusion.inputs.forms import MANY_MEMBERS
 from fastfusion.io.extras import require_arrow, text_to_arrow
 from fastfusion.io.source import Pace, Piece, Roles, Sample, Source, sample_rows
 from fastfusion.io.streams import ByteStream
@@ -34,6 +36,11 @@ class NpySource(Source):
             raise self._cut_short()
         self.members = self._shape[1] if len(self._shape) == 3 else 1
         self.stacked = len(self._shape) == 3
+        if self.members > MANY_MEMBERS and self.members > self._shape[0]:
+            warn(
+                f"{self.path} reads as {self._shape[0]} samples from {self.members} members. If the members are "
+                "on its first axis, save array.swapaxes(0, 1) in its place."
+            )
         head = next(self._arrays(sample_rows(self._row_shape[-1])), np.empty((0, *self._row_shape), self._dtype))
         stream.put_back(head.tobytes())
         table = head[:, 0] if self.stacked else head

@@ -68,8 +68,8 @@ class _File:
         columns = [j for j in self.free if not self._is_padding(j)]
         if len(self.values) == 0:
             return [j for j in columns if self.hints[j] in (None, "score")] or columns[-1:]
-        if not self.fractional[columns].any() and any(is_score.get(self.key(j)) for j in columns):
-            columns = [j for j in columns if is_score.get(self.key(j), True)]
+        if not self.fractional[columns].any():
+            columns = [j for j in columns if is_score.get(self.key(j), True)] or columns
         proven = {j for j in columns if is_score.get(self.key(j))}
         if self.fractional[columns].any():
             proven = {j for j in proven if self.zero[j] and self.hints[j] not in ("truth", "predicted")}
@@ -116,26 +116,34 @@ class _File:
             if numbers and numbers[0] < j < numbers[-1] and (self.fractional[j] or self.zero[j]):
                 return True
             if self.hints[j] in ("id", "bookkeeping"):
-                sole = self.hints[j] == "bookkeeping" and fractions == [j] and not numbers
-                return sole or (self.fractional[j] and self._completes(j, fractions))
+                return bool(self.fractional[j]) and self._is_oddly_named_class(j, fractions, numbers)
             return bool(self.fractional[j])
 
-        return [j for j in columns if j in plain or is_class(j)]
+        named = set(columns) - set(plain)
+        return [j for j in columns if j not in named or is_class(j)]
 
-    def _completes(self, column: int, fractions: list[int]) -> bool:
-        return self._misses(fractions) == 0 and len(fractions) > 1 and bool(self.in_range[column])
+    def _is_oddly_named_class(self, column: int, fractions: list[int], others: list[int]) -> bool:
+        """Whether a column of fractions is a class, as `loss` is beside `win` and `draw`."""
+        logits = self.options.logits
+        if not (logits or self.in_range[column]) or self.key(column) == "sample_weight":
+            return False
+        if not others or (not logits and len(fractions) > 1 and self._misses(fractions) == 0):
+            return True
+        if logits or (len(others) > 1 and self._misses(others) and not self._ways_to_sum(others, set())):
+            raise self._in_doubt(column, "fractions under a name that scores seldom have")
+        return False
 
     def _without_other_integers(self, columns: list[int], proven: set[int]) -> list[int]:
         """Drop the columns of whole numbers that no score could be."""
-        whole = [j for j in columns if not self.fractional[j] and not self.empty[j] and j not in proven]
+        whole = {j for j in columns if not self.fractional[j] and not self.empty[j] and j not in proven}
         if self.options.logits:
             if not self.fractional[columns].any() and whole and len(columns) > 1:
-                raise self._in_doubt(whole[0], "whole numbers, like every other column")
+                raise self._in_doubt(min(whole), "whole numbers, like every other column")
             inner = set(columns) - set(self._edges(columns))
             # A reference class has the logit 0 in every row.
             return [j for j in columns if j not in whole or self.zero[j] or j in inner or len(columns) == 1]
-        others = [j for j in whole if not self.in_range[j]]
-        kept = [j for j in columns if j not in others]
+        others = sorted(j for j in whole if not self.in_range[j])
+        kept = [j for j in columns if j not in whole or self.in_range[j]]
         if others and kept and not self.fractional[kept].any() and not proven:
             first = self.values[:, others[0]]
             only_an_id = others == columns[:1] and len(np.unique(first)) == len(first) and len(kept) == 1
@@ -184,19 +192,19 @@ class _File:
         if ways:
             return [j for j in columns if j not in ways[0]]
         fractions = [j for j in columns if self.fractional[j]]
-        labels = [j for j in self._edges(columns) if not self.zero[j] and j not in proven]
-        if not labels or not fractions or self._misses(columns) <= len(self.values) // 50:
+        labels = [j for j in self._edges(columns) if j not in proven and (len(columns) == 2 or not self.zero[j])]
+        if not labels or (not fractions and len(columns) > 2) or self._misses(columns) <= len(self.values) // 50:
             return columns
-        if len(fractions) == 1 and len(columns) == len(labels) + 1 and len(self.values) > 1:
+        if all(self._is_written_like(j, (fractions or columns)[0]) for j in labels):
+            return columns
+        if len(fractions) == 1 and len(columns) == len(labels) + 1:
             return fractions
-        if all(self._is_written_like(j, fractions[0]) for j in labels):
-            return columns
         raise self._in_doubt(labels[0], "only 0 and 1")
 
     def _is_written_like(self, column: int, score: int) -> bool:
         """Whether a column is named as one of a series, as p_3 is beside p_0."""
         stems = {self.key(j).rstrip("0123456789") for j in (column, score)}
-        return self.source.names is not None and len(stems) == 1
+        return self.source.names is not None and len(stems) == 1 and stems != {""}
 
     def _in_doubt(self, column: int, what: str) -> ValueError:
         name = self.source.flag_name(column)

@@ -38,7 +38,8 @@ class ByteStream:
         if os.path.isdir(path):
             raise ValueError(f"{path} is a folder. Name the files in it, as in {os.path.join(path, '*.csv')}.")
         self._open_files = ExitStack()
-        self._raw = self._open_files.enter_context(open(path, "rb"))  # noqa: SIM115
+        # The buffer is never closed, since that would wait for a thread that is blocked on a pipe.
+        self._raw = io.BufferedReader(self._open_files.enter_context(io.FileIO(path)))
         status = os.fstat(self._raw.fileno())
         self.regular = stat.S_ISREG(status.st_mode)
         self.size = status.st_size if self.regular else None

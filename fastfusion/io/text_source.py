@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastfusion.io.cells import is_number, number
+from fastfusion.io.cells import is_number, listed, number
 from fastfusion.io.extras import require_arrow
 from fastfusion.io.layout import find_layout, header_names
 from fastfusion.io.pipeline import ordered_map
@@ -48,14 +48,18 @@ class TextSource(Source):
         layout = find_layout(lines, options.delimiter)
         if layout is None:
             raise ValueError(f"{self.path} is empty.")
+        if misfit := layout.misfit_header():
+            raise ValueError(
+                f"{self.path}, line {misfit.end}: the names {listed(misfit.cells)} do not fit the {layout.width} "
+                f"cells of the rows below. Correct them, or pass --skip-lines {misfit.end} if they are no header."
+            )
         self.layout = layout
         # UTF-16 shows by its zero bytes, and takes two for a digit.
         self._line_bytes = len(head[0]) / (head[0].count(b"\n") or len(lines)) * (1 + (b"\0" in stream.head))
-        leading = [row.cells[0] for row in layout.rows if not row.blank]
-        # Where the first column holds words, "average" may be one of them.
-        self._drops_total = 2 * sum(cell.isalpha() for cell in leading[1:-1]) < max(len(leading) - 2, 1)
-        if self._drops_total and len(leading) > 1 and _TOTAL.match(f"{leading[-1]},".encode()):
-            layout.rows = [row for row in layout.rows if row.cells[:1] != leading[-1:]]
+        *above, last = [row for row in layout.rows if not row.blank]
+        self._drops_total = _could_have_total([row.cells[0] for row in above[1:]])
+        if self._drops_total and above and _TOTAL.match(f"{last.cells[0]},".encode()):
+            layout.rows.remove(last)
         if layout.titles:
             title = lines[layout.titles[0].line].strip()[:40]
             options.note(f"{self.path}: skipped {len(layout.titles)} line(s) above the table, from {title!r}.")
@@ -197,6 +201,12 @@ def _first_lines(text: bytes, skip: int) -> list[str]:
     else:
         lines = _without_footer(b"".join(lines)).splitlines(keepends=True)
     return [line.decode(errors="replace") for line in lines]
+
+
+def _could_have_total(first_cells: list[str]) -> bool:
+    """Whether a last row that starts with "Total" or "Average" is a summary, and not one more id or label."""
+    words = sum(cell.replace(" ", "").isalpha() for cell in first_cells)
+    return 2 * words < max(len(first_cells), 1) and not any(_TOTAL.match(f"{x},".encode()) for x in first_cells)
 
 
 def _last_line_start(text: bytes) -> int:

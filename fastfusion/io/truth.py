@@ -96,6 +96,11 @@ class LabelMatcher:
         positions = {str(j): j for j in range(len(names))}
         # Where the columns are called 1, 10 and 2, a label 0 is a mistake and not a position.
         if seen.keys() <= positions.keys() and not all(name.isdigit() for name in ways[0]):
+            if any(places != sorted(places) for places in self._classes.places):
+                raise ValueError(
+                    f"The labels in {source.path} are column positions, but the files order their columns "
+                    f"differently. Give the labels as names, such as {names[0]!r}."
+                )
             options.note(f"The labels are taken as column positions: 0 is {names[0]!r}, 1 is {names[1]!r}.")
             self._exact = {}
             return positions

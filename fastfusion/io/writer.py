@@ -88,7 +88,6 @@ class Writer:
         self._workers = worker_count(threads)
         self._dtype: np.dtype | None = None
         self._pending: deque[Future[Any]] = deque()
-        self._pool = ThreadPoolExecutor(self._workers) if self._workers > 1 and len(kind) == 1 else None
         self._destination, self._closed = Destination(self._path), False
         file = self._destination.file
         self._format: Format
@@ -96,6 +95,8 @@ class Writer:
             self._format = NpyFormat(file, self._width)
         else:
             self._format = ParquetFormat(file) if kind == "parquet" else TextFormat(file, self._names, kind, zipped)
+        threads = min(self._workers, self._format.most_threads)
+        self._pool = ThreadPoolExecutor(threads) if threads and self._workers > 1 else None
 
     def write(self, scores: ArrayLike, ids: Any = None, predicted: Any = None) -> None:
         """Add rows.
@@ -119,7 +120,7 @@ class Writer:
                 self._format.append(self._format.encode(batch))
             else:
                 self._pending.append(self._pool.submit(self._format.encode, batch))
-                self._drain(self._workers)
+                self._drain(self._workers + 1)
 
     def _checked(self, scores: np.ndarray) -> np.ndarray:
         scores = scores[:, None] if scores.ndim == 1 and self._width == 1 else scores
@@ -159,9 +160,9 @@ class Writer:
 
     def _discard(self) -> None:
         if not self._closed:
+            self._stop()
             self._format.abandon()
             self._destination.discard()
-            self._stop()
 
     def _stop(self) -> None:
         self._closed = True

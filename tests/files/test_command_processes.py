@@ -1,0 +1,87 @@
+"""What only a real process shows: signals, pipes, a full disk and a missing extra."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and pipes")
+
+FUSE = [sys.executable, "-m", "fastfusion", "fuse", "--rule", "mean", "--quiet"]
+ROWS = b"0.25,0.75\n0.875,0.125\n"
+
+
+def run_after(preparation, *commands):
+    script = f"import sys\n{preparation}\nfrom fastfusion.cli import main\nprint([main(c.split()) for c in {commands}])"
+    return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120, check=True)
+
+
+@pytest.mark.parametrize(("number", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
+def test_a_signal_midway_leaves_the_earlier_file(number, status, save):
+    save(ROWS)
+    Path("out.csv").write_text("earlier")
+    # A test run in the background would otherwise pass on that it ignores Ctrl-C.
+    hearing = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(
+        [*FUSE, "-", "-o", "out.csv"], stdin=subprocess.PIPE, stderr=subprocess.PIPE, **hearing
+    ) as child:
+        # More than the command holds at once, so when the pipe has taken it all, some is written.
+        child.stdin.write(ROWS * 2_000_000)
+        child.stdin.flush()
+        child.send_signal(getattr(signal, number))
+        assert child.wait(timeout=15) == status
+        assert b"Traceback" not in child.stderr.read()
+    assert Path("out.csv").read_text() == "earlier"
+    if number != "SIGKILL" or sys.platform == "linux":
+        assert sorted(os.listdir()) == ["a.csv", "out.csv"]
+
+
+def test_a_closed_pipe_ends_quietly(save):
+    files = save(ROWS * 300_000, ROWS * 300_000)
+    with subprocess.Popen([*FUSE, *files], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        assert child.stdout.readline() == b"0,1\n"
+        child.stdout.close()
+        assert (child.stderr.read(), child.wait(timeout=15)) == (b"", 141)
+
+
+def test_a_full_disk_leaves_the_earlier_file(command):
+    pytest.importorskip("pyarrow")
+    np.save("all.npy", np.repeat(np.random.default_rng(0).dirichlet(np.ones(3), (200_000, 1)), 2, axis=1))
+    outputs = ["out.csv", "out.csv.gz", "out.parquet", "out.npy"]
+    for name in outputs:
+        Path(name).write_text("earlier")
+    # A limit on the size of files makes writes fail midway, as a full disk does.
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))"
+    result = run_after(limit, *(f"fuse all.npy --rule mean -o {name}" for name in outputs))
+    assert result.stdout == "[2, 2, 2, 2]\n"
+    assert result.stderr.splitlines() == [f"error: {name}: File too large." for name in outputs]
+    assert [Path(name).read_text() for name in outputs] == ["earlier"] * 4 and len(os.listdir()) == 5
+
+
+def test_without_the_extras_npy_works_and_the_rest_names_them():
+    profiles = np.random.default_rng(0).dirichlet(np.ones(2), (20, 2))
+    np.save("all.npy", profiles)
+    np.save("y.npy", np.arange(20) % 2)
+    Path("a.csv").write_bytes(ROWS)
+    result = run_after(
+        "sys.modules.update(dict.fromkeys(['pyarrow', 'pandas', 'matplotlib', 'sklearn']))",
+        "fuse all.npy --rule mean -o out.npy",
+        "fit all.npy --truth y.npy --combiner dempster_shafer -o model.ffm",
+        "rules",
+        "fuse a.csv --rule mean -o other.npy",
+        "fuse all.npy --rule mean",
+        "compare all.npy --truth y.npy --plot out.png",
+    )
+    assert result.stdout.endswith("[0, 0, 0, 2, 2, 2]\n")
+    assert (result.stderr.count('pip install ".[cli]"'), result.stderr.count('pip install ".[plot]"')) == (2, 1)
+    np.testing.assert_allclose(np.load("out.npy"), profiles.mean(axis=1), rtol=1e-15)
+
+
+def test_output_is_utf_8_under_any_locale(save):
+    files = save("id,p\n猫,0.25\n", "id,p\n猫,0.75\n")
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert subprocess.check_output([*FUSE, *files], env=environment) == "id,p\n猫,0.5\n".encode()
