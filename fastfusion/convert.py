@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from fastfusion.engine.compiler import JIT_DISABLED
 from fastfusion.inputs.arrays import real_array, working_dtype
-from fastfusion.inputs.frames import is_frame, read_frames
-from fastfusion.inputs.lazy import is_lazy
+from fastfusion.inputs.batch import Batch
+from fastfusion.inputs.frames import in_one_row_order, is_frame, plain_array, read_frames
+from fastfusion.inputs.lazy import as_dask_array, is_lazy, map_samples
 from fastfusion.rules import converters
 from fastfusion.rules.parameters import choice, finite_array, number, one_each
 
@@ -20,13 +23,34 @@ _LEAF_METHODS = ("ml", "laplace", "m", "ting_witten")
 
 
 def _with_class_axis(value: Any, what: str) -> np.ndarray:
-    """As a plain array of floats, with NaN for masked values."""
+    """As a plain array, with NaN for masked values."""
     array = real_array(value, what)
     if array.ndim == 0 or array.shape[-1] == 0:
         raise ValueError(f"{what} need a last axis with one value per class, but the shape is {array.shape}")
-    if isinstance(array, np.ma.MaskedArray):
-        return array.astype(working_dtype(array.dtype)).filled(np.nan)
-    return array
+    return _filled(array, np.nan) if isinstance(array, np.ma.MaskedArray) else array
+
+
+def _filled(array: np.ndarray, masked_value: float) -> np.ndarray:
+    return np.ma.filled(array.astype(working_dtype(array.dtype), copy=False), masked_value)
+
+
+def _holds_members(value: Any, axes: int) -> bool:
+    """Whether this is a dict, or a list of arrays or frames with at least so many axes."""
+    if isinstance(value, list | tuple):
+        return any(len(getattr(entry, "shape", ())) >= axes for entry in value)
+    return isinstance(value, Mapping)
+
+
+def _each_member(convert: Callable[[Any, float], Any], members: Any, temperature: Any) -> Any:
+    """Members stay apart. Stacked, they would be on the axis that the rules read as samples."""
+    entries = members.values() if isinstance(members, Mapping) else members
+    heats = np.broadcast_to(_temperatures(temperature, (len(entries),)), len(entries))
+    results = [None if entry is None else convert(entry, heat) for entry, heat in zip(entries, heats, strict=True)]
+    return dict(zip(members, results, strict=True)) if isinstance(members, Mapping) else results
+
+
+def _frame_values(batch: Batch) -> np.ndarray:
+    return batch.data[0][slice(None),].astype(batch.dtype)
 
 
 def _temperatures(temperature: Any, leading: tuple[int, ...]) -> np.ndarray:
@@ -36,10 +60,33 @@ def _temperatures(temperature: Any, leading: tuple[int, ...]) -> np.ndarray:
     trailing = zip(checked.shape[::-1], leading[::-1], strict=False)
     if checked.ndim > len(leading) or any(size not in (1, wanted) for size, wanted in trailing):
         raise ValueError(
-            f"temperature must be one number, or broadcast to {leading}, the shape without the classes; "
-            f"got {checked.shape}"
+            f"temperature must be one number, one per member, or an array that broadcasts to {leading}; "
+            f"got the shape {checked.shape}"
         )
     return checked
+
+
+def _lazily(convert: Callable[..., Any], array: Any, temperature: Any, adds_classes: bool) -> Any:
+    """Every chunk holds the whole of the axes that the classes and the temperatures lie along."""
+    own = 0 if adds_classes else 1
+    if array.ndim < own:
+        raise ValueError("scores need a last axis with one value per class, but this is a single number")
+    heat = _temperatures(temperature, array.shape[1 : array.ndim - own])
+    axes = heat.ndim + own
+    shape = (*array.shape[array.ndim - axes :], *[2] * adds_classes)
+    return map_samples(
+        functools.partial(convert, heat=heat, threads=1), [array], axes, shape, working_dtype(array.dtype)
+    )
+
+
+def _softmax(scores: Any, heat: Any, threads: int | None = None) -> np.ndarray:
+    array = _with_class_axis(scores, "scores")
+    return converters.softmax(array, _temperatures(heat, array.shape[:-1]), threads)
+
+
+def _sigmoid(margins: Any, heat: Any, threads: int | None = None) -> np.ndarray:
+    margins = _filled(plain_array(margins, "margins"), np.nan)
+    return _softmax(np.stack([np.zeros_like(margins), margins], axis=-1), heat, threads)
 
 
 def softmax(scores: Any, temperature: ArrayLike = 1.0) -> Any:
@@ -49,24 +96,24 @@ def softmax(scores: Any, temperature: ArrayLike = 1.0) -> Any:
 
     Parameters
     ----------
-    scores : array (..., c), frame or Dask array
+    scores : array (..., c), frame or Dask array, or a list or dict with one for each member
+        The result has the same form.
     temperature : float, or an array that broadcasts to (...)
-        Above 1 it softens the probabilities. For scores (n, L, c), an array (L,) gives one per member.
+        Above 1 it softens the probabilities. For scores (n, L, c) or L members, an array (L,) gives one each.
 
     Examples
     --------
     >>> ff.convert.softmax([0.0, np.log(3), -np.inf])
     array([0.25, 0.75, 0.  ])
     """
+    if _holds_members(scores, axes=2):
+        return _each_member(softmax, scores, temperature)
     if is_frame(scores):
         batch = read_frames([scores], ["scores"], False, None)
-        return batch.wrap(softmax(batch.data[0][slice(None),].astype(batch.dtype), temperature))
+        return batch.wrap(softmax(_frame_values(batch), temperature))
     if is_lazy(scores) and not isinstance(scores, list | tuple):
-        heat = _temperatures(temperature, scores.shape[1:-1])
-        whole = scores.rechunk(dict.fromkeys(range(scores.ndim - 1 - heat.ndim, scores.ndim), -1))
-        return whole.map_blocks(converters.softmax, heat, threads=1, dtype=working_dtype(scores.dtype))
-    array = _with_class_axis(scores, "scores")
-    return converters.softmax(array, _temperatures(temperature, array.shape[:-1]))
+        return _lazily(_softmax, as_dask_array(scores, "scores"), temperature, adds_classes=False)
+    return _softmax(scores, temperature)
 
 
 def sigmoid(margins: Any, temperature: ArrayLike = 1.0) -> Any:
@@ -74,16 +121,23 @@ def sigmoid(margins: Any, temperature: ArrayLike = 1.0) -> Any:
 
     Both columns keep their full relative precision, however large the margin.
 
+    Parameters
+    ----------
+    margins : array or Dask array, or a list or dict with one for each member
+        Margins (n, L) give profiles (n, L, 2). pandas members come back as arrays, in the first one's row order.
+    temperature : float, or an array that broadcasts to the margins
+
     Examples
     --------
     >>> ff.convert.sigmoid([0.0, np.log(3)])
     array([[0.5 , 0.5 ],
            [0.25, 0.75]])
     """
-    if not is_lazy(margins):
-        margins = real_array(margins, "margins")
-        margins = np.ma.filled(margins.astype(working_dtype(margins.dtype), copy=False), np.nan)
-    return softmax(np.stack([np.zeros_like(margins), margins], axis=-1), temperature)
+    if _holds_members(margins, axes=1):
+        return _each_member(sigmoid, in_one_row_order(margins), temperature)
+    if is_lazy(margins):
+        return _lazily(_sigmoid, as_dask_array(margins, "margins"), temperature, adds_classes=True)
+    return _sigmoid(margins, temperature)
 
 
 def _ting_witten(counts: np.ndarray, total: np.ndarray) -> np.ndarray:
@@ -97,13 +151,13 @@ def _ting_witten(counts: np.ndarray, total: np.ndarray) -> np.ndarray:
 
 
 def leaf_probabilities(
-    counts: ArrayLike, method: str = "laplace", *, priors: ArrayLike | None = None, m: float | None = None
-) -> np.ndarray:
+    counts: Any, method: str = "laplace", *, priors: ArrayLike | None = None, m: float | None = None
+) -> Any:
     """Estimate class probabilities from the class counts k of a tree's leaves, with K = Σ k.
 
     Parameters
     ----------
-    counts : array (..., c)
+    counts : array (..., c), frame or Dask array, or a list or dict with one for each member
     method : "ml", "laplace", "m" or "ting_witten"
         k / K; (k + 1) / (K + c); (k + m · priors) / (K + m); or Ting and Witten's, where the majority class
         gets 1 - (E + 1) / (K + 2) for E errors and the others share the rest by their counts.
@@ -118,19 +172,34 @@ def leaf_probabilities(
     array([0.5833, 0.3125, 0.1042])
     """
     choice(method, "method", _LEAF_METHODS)
+    if _holds_members(counts, axes=2):
+        return _each_member(lambda own, _: leaf_probabilities(own, method, priors=priors, m=m), counts, 1.0)
+    if is_frame(counts):
+        batch = read_frames([counts], ["counts"], False, None)
+        return batch.wrap(leaf_probabilities(_frame_values(batch), method, priors=priors, m=m))
+    if is_lazy(counts):
+        counts, on_chunk = (
+            as_dask_array(counts, "counts"),
+            functools.partial(leaf_probabilities, method=method, priors=priors, m=m),
+        )
+        dtype = on_chunk(np.zeros((0, *counts.shape[-1:]), counts.dtype)).dtype  # which checks the parameters now
+        return map_samples(on_chunk, [counts], 1, counts.shape[-1:], dtype)
     given = _with_class_axis(counts, "counts")
-    k, classes = finite_array(given, "counts"), given.shape[-1]
+    k, classes = np.ascontiguousarray(finite_array(given, "counts")), given.shape[-1]
     if (k < 0).any():
         raise ValueError(f"counts must not be negative, but one is {k.min()}")
     prior = np.ones(classes) if priors is None else one_each(priors, "priors", classes, "class")
     if prior.min() <= 0:
         raise ValueError(f"priors must all be positive, but that of class {prior.argmin()} is {prior.min()}")
+    prior /= prior.max()  # or their sum could overflow
     prior /= prior.sum()
     if m is not None and method != "m":
         raise ValueError(f'm applies only to method="m", but the method is {method!r}')
     weight = 10 / prior.min() if m is None else number(m, "m", 0, np.finfo(float).max)
-    total = k.sum(axis=-1, keepdims=True)
     with np.errstate(all="ignore"):
+        total = k.sum(axis=-1, keepdims=True)
+        if not np.isfinite(total + weight).all():
+            raise ValueError("the counts of a leaf and m add up to more than a float can hold; scale them down")
         if method == "ting_witten":
             estimate = _ting_witten(k, total)
         else:
@@ -139,14 +208,15 @@ def leaf_probabilities(
         return np.where(total > 0, estimate, prior).astype(working_dtype(given.dtype))
 
 
-def distance_weighted(distances: ArrayLike, labels: ArrayLike, n_classes: int) -> np.ndarray:
+def distance_weighted(distances: Any, labels: Any, n_classes: int) -> Any:
     """Class probabilities from neighbours, each weighted by 1 / distance.
 
-    Neighbours at distance 0 take all the weight. With none at a finite distance the result is uniform.
+    Neighbours at distance 0 take all the weight. A neighbour with a masked distance or label is left out. With
+    none at a finite distance the result is uniform.
 
     Parameters
     ----------
-    distances : array (..., k)
+    distances : array or Dask array (..., k)
     labels : array that broadcasts to (..., k)
         The neighbours' class numbers, from 0 to `n_classes` - 1.
     n_classes : int
@@ -156,15 +226,26 @@ def distance_weighted(distances: ArrayLike, labels: ArrayLike, n_classes: int) -
     >>> ff.convert.distance_weighted([[1.0, 2.0, 2.0]], [[0, 0, 1]], n_classes=2)
     array([[0.75, 0.25]])
     """
-    if not isinstance(n_classes, int | np.integer) or n_classes < 1:
+    if isinstance(n_classes, bool) or not isinstance(n_classes, int | np.integer) or n_classes < 1:
         raise ValueError(f"n_classes must be a positive whole number; got {n_classes!r}")
+    if is_lazy(distances):
+        distances, on_chunk = (
+            as_dask_array(distances, "distances"),
+            functools.partial(_weigh, n_classes=n_classes, threads=1),
+        )
+        labels = np.broadcast_to(as_dask_array(labels, "labels"), distances.shape)
+        return map_samples(on_chunk, [distances, labels], 1, (n_classes,), working_dtype(distances.dtype))
+    return _weigh(distances, labels, n_classes)
+
+
+def _weigh(distances: Any, labels: Any, n_classes: int, threads: int | None = None) -> np.ndarray:
     given, codes = real_array(distances, "distances"), real_array(labels, "labels, as class numbers,")
-    given = np.ma.filled(given.astype(working_dtype(given.dtype), copy=False), np.inf)
+    given, is_unlabelled, codes = _filled(given, np.inf), np.ma.getmask(codes), np.ma.filled(codes, 0)
     if given.ndim == 0:
         raise ValueError("distances need a last axis with one value per neighbour, but this is a single number")
     if not (given >= 0).all():
         raise ValueError(f"distances must be numbers from 0 up, but one is {given[~(given >= 0)][0]}")
-    if not ((codes >= 0) & (codes < n_classes) & (codes.dtype.kind != "f" or codes % 1 == 0)).all():
+    if not ((codes >= 0) & (codes < n_classes) & (codes.dtype.kind != "f" or np.floor(codes) == codes)).all():
         raise ValueError(
             f"labels must be class numbers from 0 to {n_classes - 1}; np.searchsorted(classes, labels) gives them"
         )
@@ -172,8 +253,10 @@ def distance_weighted(distances: ArrayLike, labels: ArrayLike, n_classes: int) -
         codes = np.broadcast_to(codes, given.shape)
     except ValueError:
         raise ValueError(f"labels need the shape of the distances, {given.shape}; got {codes.shape}") from None
+    if is_unlabelled.any():
+        given = np.where(is_unlabelled, given.dtype.type(np.inf), given)
     if JIT_DISABLED:
         from fastfusion import reference
 
         return reference.distance_weighted(given, codes, n_classes)
-    return converters.weigh_neighbours(given, codes, int(n_classes))
+    return converters.weigh_neighbours(given, codes, int(n_classes), threads)

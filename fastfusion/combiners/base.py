@@ -117,7 +117,8 @@ class Combiner(Estimator):
         if not is_lazy(profiles):
             return self._predict(fusion, self._read(profiles), self.threads)
         batch = self._read_lazy(profiles)
-        fusion.recipe(*batch.array.shape[-2:], FLOAT64, LABELS)
+        members, classes = batch.array.shape[-2:]
+        fusion.recipe(members, classes, FLOAT64, LABELS)
         in_worker = copy.deepcopy(self).set_params(member_axis=-2, threads=1)
         dtype = self.classes_.dtype if hasattr(self, "classes_") else np.dtype(np.int64)
         return batch.map(functools.partial(type(self).predict, in_worker), dtype, per_class=False)
@@ -130,7 +131,9 @@ class Combiner(Estimator):
 
             return score_lazily(self, profiles, y, sample_weight)
         batch = self._read(profiles)
-        truth = labels.column_numbers(*labels.distinct_labels(y, batch), self._classes_of(batch), strict=False)
+        # Where the columns have no names, labels such as 1 to c would be scored against the wrong ones.
+        unnamed = not hasattr(self, "classes_") and batch.class_names is None
+        truth = labels.column_numbers(*labels.distinct_labels(y, batch), self._classes_of(batch), strict=unnamed)
         weights = labels.sample_weights(sample_weight, batch)
         if not weights.any():
             raise ValueError("there is no sample (with any weight) to score")

@@ -102,6 +102,7 @@ class FixedRule(Combiner):
             found = None if y is None else labels.distinct_labels(y, batch)[0]
         self._fusion().check(*shape)
         names = labels.choose_classes(classes, batch.class_names if batch else None, found, shape[1])
+        self._fusion().check_order(member_names, names.tolist())
         if found is not None:
             labels.column_numbers(found, np.arange(len(found)), names)
         return self._adopt({"classes_": names, "n_members_": shape[0], "member_names_": member_names})
@@ -123,13 +124,18 @@ class FixedRule(Combiner):
 
     def merge(self, other: FixedRule) -> FixedRule:
         """Take on the names that another has learned, which must not conflict with this one's."""
-        if type(other) is not type(self) or other.rule != self.rule:
+        if type(other) is not type(self):
+            raise TypeError(f"a FixedRule can merge only with another, not with {type(other).__name__}")
+        if other.rule != self.rule:
             raise ValueError(f"{self!r} can merge only with the same rule, not with {other!r}")
         if not hasattr(other, "classes_"):
             return self
         if hasattr(self, "classes_"):
             self._check_shape(other.n_members_, len(other.classes_))
             labels.check_same_classes(other.classes_, self.classes_)
+            mine, theirs = self.member_names_, other.member_names_
+            if mine is not None and theirs is not None and mine != theirs:
+                raise ValueError(f"to merge, the members must be the same, but they are {mine} and {theirs}")
             return self
         return self._adopt(other._state())
 

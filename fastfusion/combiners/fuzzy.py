@@ -86,7 +86,7 @@ class FuzzyIntegral(IncrementalCombiner):
         if np.count_nonzero(densities) < 2:  # a lone member is worth everything, whatever its accuracy
             if len(densities) > 1 and not densities.any():
                 raise TooFewSamples("no member gets any sample right; check that column j stands for classes[j]")
-            return {"measure_": FuzzyMeasure.from_densities(np.eye(1, len(densities), densities.argmax())[0])}
+            return {"measure_": FuzzyMeasure.from_densities(np.eye(1, len(densities), int(densities.argmax()))[0])}
         if self.density_sum is not None:
             most = densities.sum() / densities.max()
             if self.density_sum > most * (1 + 1e-12):

@@ -25,7 +25,10 @@ class TooFewSamples(ValueError):
 
 
 def sample_count(sums: Sums) -> float:
-    return effective_count(*sums["tally"].sum(axis=1))
+    """The count that shrinkage goes by. Samples with no member present are in the tally, but in no other sum."""
+    weight, samples = sums["tally"].sum(axis=1)
+    used = sums["error_moments"][0, -1, -1] if "error_moments" in sums else sums["filled_class_sums"][:, 0, -1].sum()
+    return effective_count(weight, samples) * (used / weight)
 
 
 def member_accuracies(sums: Sums, per_class: bool = False) -> np.ndarray:
@@ -90,11 +93,12 @@ class IncrementalCombiner(Combiner):
 
     def _gather(self, data: tuple, resume: bool) -> tuple[dict[str, Any], Sums]:
         """The names and the sums of (profiles, y, sample_weight, classes)."""
-        if is_lazy(data[0]):
+        profiles, y, sample_weight, classes = data
+        if is_lazy(profiles):
             from fastfusion.combiners.distributed import gather_lazily
 
-            return gather_lazily(self, *data, resume=resume)
-        training = read_training(self, *data, resume=resume)
+            return gather_lazily(self, profiles, y, sample_weight, classes, resume)
+        training = read_training(self, profiles, y, sample_weight, classes, resume)
         self._check_parameters(training.batch.members, training.batch.classes)
         return training.names(), {name: SUMS[name].compute(training) for name in ("tally", *self._sum_names())}
 

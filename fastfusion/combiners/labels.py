@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import re
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from fastfusion.inputs.frames import NameIndex
 from fastfusion.rules.parameters import finite_array
 
 _SHOWN = 10
+_HEAVIEST = 1e250
+_MISSING = "y holds missing labels (NaN or None); drop those samples"
 
 
 def label_array(values: Any) -> np.ndarray:
@@ -36,25 +39,42 @@ def _in_sample_order(values: Any, batch: Batch, what: str) -> Any:
     if index is None or library_of(values) != "pandas" or not hasattr(values, "index") or values.index.equals(index):
         return values
     has_every_row = values.index.is_unique and index.isin(values.index).all()
-    if has_every_row:
+    is_default = np.array_equal(index, np.arange(len(index)))
+    if has_every_row and (len(values) == len(index) or not is_default):
         return values.loc[index]
-    if np.array_equal(index, np.arange(len(index))):
+    if is_default:  # a longer Series is then refused for its length, not cut to its first labels
         return values
     raise ValueError(f"the index of {what} does not match that of the frames; align them, or pass {what}.to_numpy()")
 
 
 def _one_per_sample(array: np.ndarray, batch: Batch, what: str) -> np.ndarray:
     if array.shape not in (batch.leading, (*batch.leading, 1), (batch.count,)):
-        hint = "; for one-hot labels pass y.argmax(axis=-1)" if array.shape == (*batch.leading, batch.classes) else ""
-        raise ValueError(
-            f"{what} needs one value per sample, the shape {batch.leading}, but has {array.shape}"
-            + (hint or "; if the members are on the profiles' first axis, set member_axis=0")
-        )
+        hint = ""
+        if what == "y" and array.shape == (*batch.leading, batch.classes):
+            hint = "; for one-hot labels pass y.argmax(axis=-1), and fit multi-label outputs one label at a time"
+        elif not batch.leading:
+            hint = "; 2-D profiles are one sample, so use ff.binary for a table of positive-class scores"
+        elif array.shape == (*batch.leading[1:], batch.members):
+            hint = "; if the members are on the profiles' first axis, set member_axis=0"
+        raise ValueError(f"{what} needs one value per sample, the shape {batch.leading}, but has {array.shape}{hint}")
     return array.reshape(-1)
 
 
 def _is_missing(label: Any) -> bool:
-    return label is None or (label != label) is not False
+    differs = label != label  # pandas' NA answers with itself
+    return label is None or not isinstance(differs, bool | np.bool_) or bool(differs)
+
+
+def _distinct_objects(labels: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Sorts only the distinct labels, since comparing objects is slow."""
+    try:
+        distinct = set(labels)
+        if any(map(_is_missing, distinct)):
+            raise ValueError(_MISSING)
+        places = {label: place for place, label in enumerate(sorted(distinct))}
+    except TypeError as error:
+        raise TypeError(f"labels must be sortable values of one kind, but {error}; convert them all to text") from None
+    return np.fromiter(places, object, len(places)), np.fromiter(map(places.get, labels), np.int64, len(labels))
 
 
 def distinct_labels(y: Any, batch: Batch | None) -> tuple[np.ndarray, np.ndarray]:
@@ -72,25 +92,30 @@ def distinct_labels(y: Any, batch: Batch | None) -> tuple[np.ndarray, np.ndarray
         seen = np.zeros(codes.max() + 1, bool)  # much faster than sorting
         seen[codes] = True
         return np.flatnonzero(seen).astype(labels.dtype), codes if seen.all() else (seen.cumsum() - 1)[codes]
-    if any(map(_is_missing, set(labels.tolist()))) if labels.dtype == object else (labels != labels).any():
-        raise ValueError("y holds missing labels (NaN or None); drop those samples")
-    try:
-        found, positions = np.unique(labels, return_inverse=True)
-    except TypeError as error:
-        raise TypeError(f"labels must be sortable values of one kind, but {error}; convert them all to text") from None
+    if labels.dtype.kind in "OT":  # NumPy's strings of any length may hold missing values too
+        return _distinct_objects(labels.tolist())
+    if (labels != labels).any():
+        raise ValueError(_MISSING)
+    found, positions = np.unique(labels, return_inverse=True)
     return found, positions.reshape(-1)
 
 
 def given_classes(classes: Any) -> np.ndarray:
     names = np.array(label_array(classes))
     if names.ndim != 1 or len(set(names.tolist())) != len(names):
-        raise ValueError(f"classes must name each column once; got {classes!r}")
-    return names
+        raise ValueError(f"classes must be a list that names each column once; got {classes!r}")
+    if any(map(_is_missing, names.tolist())):
+        raise ValueError(f"classes must not hold NaN or None; got {classes!r}")
+    return names.astype(object) if names.dtype.kind == "T" else names
 
 
 def check_same_classes(classes: Any, fitted: np.ndarray) -> None:
     if classes is not None and given_classes(classes).tolist() != fitted.tolist():
         raise ValueError(f"the classes differ from those fitted so far, {_show(fitted.tolist())}; pass the same")
+
+
+def _spells_a_whole_number(name: Any) -> bool:
+    return isinstance(name, str) and re.fullmatch("0|-?[1-9][0-9]{0,17}", name) is not None
 
 
 def choose_classes(given: Any, columns: list[Any] | None, found: np.ndarray | None, count: int) -> np.ndarray:
@@ -106,6 +131,8 @@ def choose_classes(given: Any, columns: list[Any] | None, found: np.ndarray | No
         positions = [labels.find(name) for name in columns]
         if found is not None and None not in positions:
             return found[np.array(positions)]
+        if found is not None and found.dtype.kind in "iu" and all(map(_spells_a_whole_number, columns)):
+            return np.array([int(name) for name in columns])  # a first chunk may lack some labels
         return given_classes(columns)
     if found is None:
         return np.arange(count)
@@ -142,4 +169,6 @@ def sample_weights(sample_weight: Any, batch: Batch) -> np.ndarray:
         raise ValueError(
             f"sample_weight must not be negative, but that of sample {weights.argmin()} is {weights.min()}"
         )
+    if weights.max(initial=0) > _HEAVIEST:
+        raise ValueError(f"sample_weight holds {weights.max()}, so the sums could overflow; scale it down")
     return weights

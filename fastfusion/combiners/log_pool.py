@@ -11,7 +11,8 @@ from fastfusion.combiners.base import Combiner
 from fastfusion.combiners.training import Training, effective_count
 from fastfusion.rules.declaration import NanPolicy
 
-_FLOORS = np.log([1e-1, 1e-2, 1e-3, 1e-5, 1e-8, 1e-14])
+# Down to the edge of float32, since very overconfident members rank the classes among their tiniest supports.
+_FLOORS = np.log([1e-1, 1e-2, 1e-3, 1e-5, 1e-8, 1e-14, 1e-23, 1e-37])
 # A Gaussian prior on the weights and biases. Without one, separable data would drive them to infinity.
 _PRIOR_VARIANCE = 10.0
 
@@ -70,7 +71,8 @@ class LogPool(Combiner):
     """A product with a fitted power for each member. See `log_pool`.
 
     Fitting `weights_` ≥ 0, `bias_` and `floor_` by log loss learns how far between the geometric mean and the
-    product an ensemble belongs. It needs all its data at once.
+    product an ensemble belongs. A weak Gaussian prior, centred on the geometric mean, keeps the fit finite on
+    separable data. It needs all its data at once.
 
     Parameters
     ----------

@@ -11,6 +11,7 @@ from fastfusion.combiners import solvers
 _BLOCK_VALUES = 2**21
 # A pull towards the additive uniform measure, which settles the subsets that the data says nothing about.
 _RIDGE = 1e-8
+_LEAST_RIDGE = 1e-12  # in mean squared error: members that differ by rounding alone have nothing to teach
 
 
 def _columns(
@@ -83,8 +84,11 @@ def fit_full(profiles: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np
     scale = np.trace(gram[1:-1, 1:-1])
     if not scale:  # the members always agree, or there is only one
         return table
-    root = cholesky(gram[1:-1, 1:-1] / scale + _RIDGE * np.eye(len(masks) - 2))
-    table[1:-1] += cho_solve((root, False), (moments - gram @ table)[1:-1] / scale)
+    root = cholesky(gram[1:-1, 1:-1] + max(_RIDGE * scale, _LEAST_RIDGE) * np.eye(len(masks) - 2))
+    step = cho_solve((root, False), (moments - gram @ table)[1:-1])
+    table[1:-1] += step
+    # The uniform measure is monotone, so in this unit the distance below is at most 1, and keeps its digits.
+    root /= max(float(np.linalg.norm(root @ step)), 1e-6 * root.max())
 
     # Move that unconstrained optimum the least distance that makes it monotone. The dual of this is a
     # non-negative least-squares problem (Lawson and Hanson, 1974, chapter 23).

@@ -22,9 +22,9 @@ def shrink(matrix: np.ndarray, shrinkage: Any, samples: float) -> np.ndarray:
     """(1 - s) S + s (trace S / p) I, with "auto" for Chen and others' (2010) oracle approximating s."""
     size, trace = len(matrix), np.trace(matrix)
     if isinstance(shrinkage, str):
-        squares = np.sum(matrix**2)
-        spread = (samples + 1) * (squares - trace**2 / size)
-        shrinkage = min((squares + trace**2) / spread, 1) if spread > 0 else 1
+        squares = np.sum((matrix / trace) ** 2) if trace > 0 else 0  # scaled first, or the squares could overflow
+        spread = (samples + 1) * (squares - 1 / size)
+        shrinkage = min((squares + 1) / spread, 1) if spread > 0 else 1
     return (1 - shrinkage) * matrix + shrinkage * trace / size * np.eye(size)
 
 
@@ -38,7 +38,9 @@ def minimum_variance(covariance: np.ndarray, noise: float = 0) -> np.ndarray:
     if np.sum(reach[is_null] ** 2) > 1e-10 * len(reach):  # some mixture makes no error, and takes all the weight
         weights = directions[:, is_null] @ reach[is_null]
     else:
-        weights = directions[:, ~is_null] @ (reach[~is_null] / variances[~is_null])
+        weights = directions[:, ~is_null] @ (reach[~is_null] / (variances[~is_null] / variances[-1]))
+    # Rounding must not leave a weight below 0, since signed weights treat absent members differently.
+    weights[abs(weights) < NEGLIGIBLE * abs(weights).max()] = 0
     return weights / weights.sum()
 
 

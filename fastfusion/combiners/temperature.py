@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,15 +21,19 @@ from fastfusion.rules.parameters import choice, one_each
 
 # Limits for members that are never wrong or never right, widened where the scores are on another scale.
 _COLDEST, _HOTTEST = 0.05, 1000.0
+_MASKED = -1e30  # networks rule a class out with the lowest float, as well as with -inf
 
 
 def _fit_temperature(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
     from scipy.optimize import brentq
 
-    # Where the true class is ruled out, no temperature changes the loss.
-    kept = np.isfinite(logits[np.arange(len(truth)), truth]) & np.isfinite(logits.max(axis=1))
-    gaps = logits[kept] - logits[kept].max(axis=1, keepdims=True)
-    finite_gaps, weights = np.where(gaps > -np.inf, gaps, 0), weights[kept]
+    with np.errstate(over="ignore", invalid="ignore"):
+        gaps = logits - logits.max(axis=1, keepdims=True)
+    gaps[gaps < _MASKED] = -np.inf
+    # Where the true class is ruled out, or certain, no temperature changes the loss.
+    kept = np.isfinite(gaps[np.arange(len(truth)), truth]) & (weights > 0)
+    gaps, weights = gaps[kept], weights[kept] / weights.max()
+    finite_gaps = np.where(gaps > -np.inf, gaps, 0)
     right = finite_gaps[np.arange(len(gaps)), truth[kept]]
     if not finite_gaps.any():
         return 1.0
@@ -80,6 +84,14 @@ class TemperatureScaling(Estimator):
         self.input = input
         self.nan_policy, self.member_axis, self.threads = nan_policy, member_axis, threads
 
+    def _refuse_lacking_logits(self, profiles: Any, batch: Batch) -> None:
+        """A class that a frame lacks counts as 0, which as a logit is no veto but a middling score."""
+        if self.input != "logits" or batch.class_names is None:
+            return
+        frames = profiles.values() if isinstance(profiles, Mapping) else profiles
+        if any(frame is not None and frame.shape[1] < batch.classes for frame in frames):
+            raise ValueError("every member needs a logit for every class; add the columns that it lacks, as -inf")
+
     def _logits(self, batch: Batch) -> Iterator[tuple[int, np.ndarray]]:
         """Blocks in float64, with absent members' rows all NaN."""
         if choice(self.input, "input", ("probabilities", "logits")) == "probabilities":
@@ -111,9 +123,16 @@ class TemperatureScaling(Estimator):
     ) -> TemperatureScaling:
         """Fit `temperatures_`, one per member. The arguments are those of a combiner's `fit`."""
         training = read_training(self, profiles, y, sample_weight, classes)
+        self._refuse_lacking_logits(profiles, training.batch)
         if not training.weights.any():
             raise ValueError("there is no training sample (with any weight)")
         logits = np.concatenate([block for _, block in self._logits(training.batch)])
+        is_seen = ~np.isnan(logits[training.weights > 0, :, 0]).all(axis=0)
+        if not is_seen.all():
+            raise ValueError(
+                f"member {is_seen.argmin()} is absent from every training sample, so it has no temperature; "
+                "add data, or drop it"
+            )
         temperatures = [_fit_temperature(own, training.columns, training.weights) for own in logits.swapaxes(0, 1)]
         return self._adopt({**training.names(), "temperatures_": np.array(temperatures)})
 
@@ -126,6 +145,7 @@ class TemperatureScaling(Estimator):
             names, wrap = lazy.member_names, lambda member: member
         else:
             batch = self._read(profiles)
+            self._refuse_lacking_logits(profiles, batch)
             result = np.empty((batch.count, batch.members, batch.classes), batch.dtype)
             for start, logits in self._logits(batch):
                 result[start : start + len(logits)] = softmax(logits, self.temperatures_, self.threads)

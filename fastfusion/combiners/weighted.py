@@ -15,6 +15,8 @@ from fastfusion.rules.parameters import check_limit, check_template_size, choice
 
 _METHODS = ("min_variance", "inverse_variance", "accuracy", "greedy")
 _GREEDY_ROUNDS = 100
+_LIGHTEST = 1e-30  # a weight below this share of the largest would not fit float32
+_CACHED_VALUES = 2**13
 _MOST_MOMENTS = 2**26
 _MOST_PROFILE_VALUES = 4096
 
@@ -38,11 +40,13 @@ def _select_greedily(profiles: np.ndarray, columns: np.ndarray, weights: np.ndar
     right[empty], totals[empty] = 1e-300 / profiles.shape[2], 1e-300
     counts, chosen_right, chosen_total = np.zeros(len(right)), np.zeros(len(columns)), np.zeros(len(columns))
     best_loss, best = math.inf, counts
+    step = max(_CACHED_VALUES // len(right), 1)
     for _ in range(_GREEDY_ROUNDS):
-        losses = [
-            -np.log(np.maximum((chosen_right + own) / (chosen_total + total), 1e-15)) @ weights
-            for own, total in zip(right, totals, strict=True)
-        ]
+        losses = np.zeros(len(right))
+        for start in range(0, len(columns), step):
+            part = slice(start, start + step)
+            shares = (chosen_right[part] + right[:, part]) / (chosen_total[part] + totals[:, part])
+            losses -= np.einsum("in,n->i", np.log(np.maximum(shares, 1e-15)), weights[part])
         member = np.argmin(losses)
         counts[member] += 1
         chosen_right += right[member]
@@ -149,11 +153,14 @@ class WeightedAverage(IncrementalCombiner):
         covariance = solvers.shrink(covariance, self.shrinkage, samples)
         if self.method == "inverse_variance":
             variances = np.diag(covariance)
-            return _proportional(variances <= noise if variances.min() <= noise else 1 / variances)
+            weights = variances <= 0 if variances.min() <= 0 else variances.min() / variances
+            return _proportional(np.where(weights > _LIGHTEST, weights, 0))
         solve = solvers.minimum_variance_on_simplex if self.nonnegative else solvers.minimum_variance
         return solve(covariance, noise)
 
     def _regress(self, sums: Sums, classes: int) -> np.ndarray:
+        if not sums["filled_class_sums"][:, 0, -1].all():
+            raise TooFewSamples("every member is absent from every training sample of some class; add data")
         gram = solvers.shrink(sums["gram"], self.shrinkage, sample_count(sums))
         moments = sums["filled_class_sums"][:, :, :-1].reshape(classes, -1).T
         solve = solvers.non_negative_least_squares if self.nonnegative else solvers.minimum_norm_least_squares
