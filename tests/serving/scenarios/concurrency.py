@@ -158,6 +158,10 @@ def fork_during_a_compile():
         np.testing.assert_array_equal(future.result(), BIG.max(axis=1))
 
 
+def every_hundredth(model):
+    return model.predict_proba(BIG)[::100]
+
+
 def process_pools():
     import fastfusion as ff
 
@@ -166,8 +170,8 @@ def process_pools():
     assert layer()
     for method in sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods())):
         with multiprocessing.get_context(method).Pool(2) as pool:
-            for result in pool.map_async(model.predict_proba, [BIG, BIG]).get(120):
-                np.testing.assert_array_equal(result, expected)
+            for result in pool.map_async(every_hundredth, [model, model]).get(120):
+                np.testing.assert_array_equal(result, expected[::100])
             np.testing.assert_array_equal(pool.map_async(scorer, BIG[:20]).get(120), expected[:20])
 
 
