@@ -1,11 +1,12 @@
-"""Fitting and scoring on Dask arrays."""
+"""Fitting and scoring on Dask arrays: each chunk is summed where it lies, and the sums are merged in a tree."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import copy
+import functools
+from collections.abc import Callable
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 
@@ -13,73 +14,131 @@ from fastfusion.combiners import labels
 from fastfusion.combiners.base import Combiner
 from fastfusion.combiners.incremental import IncrementalCombiner, Sums
 from fastfusion.inputs.arrays import library_of
-from fastfusion.inputs.lazy import read_lazy
+from fastfusion.inputs.frames import NameIndex
+from fastfusion.inputs.lazy import map_chunks, read_lazy, require_known_sizes
 
 _FAN_IN = 8
 
 
-def _per_sample(values: Any, profiles: Any, what: str) -> Any:
-    """A Dask array with the same chunks of samples as the profiles."""
+def _lazy_values(values: Any, lengths: bool | None = True) -> Any:
     if library_of(values) != "dask":
-        values = da.from_array(labels.label_array(values), chunks=-1)
-    elif not isinstance(values, da.Array):
-        values = values.to_dask_array(lengths=True)
-    if np.isnan(profiles.shape + values.shape).any():
-        raise ValueError(f"chunks of unknown size cannot be aligned; call compute_chunk_sizes() on profiles and {what}")
-    if values.shape != profiles.shape[:-2]:
-        raise ValueError(f"{what} needs one value per sample, the shape {profiles.shape[:-2]}, but has {values.shape}")
-    return values.rechunk(profiles.chunks[:-2])
+        array = values if isinstance(values, np.ma.MaskedArray) else labels.label_array(values)
+        return da.from_array(array, chunks=-1, asarray=False)
+    if isinstance(values, da.Array):
+        return values
+    is_extension = not isinstance(getattr(values, "dtype", None), np.dtype | None)  # Dask would warn of those
+    return (values.astype(object) if is_extension else values).to_dask_array(lengths)
 
 
-def _chunks(profiles: Any, y: Any, sample_weight: Any) -> Iterator[tuple]:
-    arrays = [profiles, _per_sample(y, profiles, "y")]
-    if sample_weight is not None:
-        arrays.append(_per_sample(sample_weight, profiles, "sample_weight"))
-    return zip(*(array.to_delayed().ravel() for array in arrays), strict=True)
+def _per_sample(values: Any, profiles: Any, what: str) -> Any:
+    """A Dask array (..., 1, 1) with the same chunks of samples as the profiles."""
+    if values is None:
+        labels.distinct_labels(None, None)  # refuses
+    leading, chunks = profiles.shape[:-2], profiles.chunks[:-2]
+    if what == "sample_weight" and np.isscalar(values):
+        values = da.full(leading, values, chunks=chunks)
+    values = _lazy_values(values)
+    require_known_sizes([profiles, values])
+    if values.shape not in (leading, (*leading, 1), (np.prod(leading),)):
+        raise ValueError(f"{what} needs one value per sample, the shape {leading}, but has {values.shape}")
+    return values.reshape(leading).rechunk(chunks)[..., None, None]
+
+
+def _boxed(function: Callable[..., Any], *chunks: np.ndarray) -> np.ndarray:
+    """A chunk's result as the one entry of an array, which is how Dask's reductions can carry it."""
+    box = np.empty((1,) * chunks[0].ndim, object)
+    box.flat[0] = function(*chunks)
+    return box
+
+
+def _merge_boxes(merge: Callable[[Any, Any], Any], boxes: np.ndarray, axis: Any, keepdims: bool) -> Any:
+    # Nothing is changed in place, since Dask runs a task again on the same inputs when a worker dies.
+    merged = _boxed(lambda chunk: functools.reduce(merge, chunk.flat), boxes)
+    return merged if keepdims else merged.reshape(())
+
+
+def _reduce(function: Callable[..., Any], merge: Callable[[Any, Any], Any], arrays: list[Any], leading: int) -> Any:
+    """The tree's shape depends on the chunks alone, so every scheduler rounds alike."""
+    chunks = tuple((1,) * count for count in arrays[0].numblocks)
+    boxes = map_chunks(functools.partial(_boxed, function), arrays, leading, chunks, object)
+    step = functools.partial(_merge_boxes, merge)
+    meta = np.empty((0,) * boxes.ndim, object)
+    return da.reduction(boxes, step, step, keepdims=True, dtype=object, split_every=_FAN_IN, meta=meta).compute().item()
+
+
+def _labels_in(chunk: Any) -> np.ndarray:
+    return labels.distinct_labels(chunk, None)[0]
+
+
+def _merge_labels(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return _labels_in(np.concatenate([some, others]))
 
 
 def distinct_labels(y: Any) -> np.ndarray:
     if library_of(y) != "dask":
-        return labels.distinct_labels(y, None)[0]
-    chunks = np.ravel(y.to_delayed()) if isinstance(y, da.Array) else y.to_delayed()
-    return labels.distinct_labels(np.concatenate(dask.compute(*map(dask.delayed(distinct_labels), chunks))), None)[0]
+        return _labels_in(y)
+    return _reduce(_labels_in, _merge_labels, [da.atleast_1d(_lazy_values(y, lengths=None))], 0)
 
 
-def _fit_chunk(blank: IncrementalCombiner, classes: np.ndarray, *chunk: Any) -> IncrementalCombiner:
-    return type(blank)(**blank.get_params()).partial_fit(*chunk, classes=classes)
+def _add(some: Sums, others: Sums) -> Sums:
+    return {name: some[name] + others[name] for name in some}
 
 
-def _merge(*models: IncrementalCombiner) -> IncrementalCombiner:
-    # Into a new model, since Dask runs a task again on the same inputs when a worker dies.
-    merged = type(models[0])(**models[0].get_params())
-    for model in models:
-        merged.merge(model)
-    return merged
+def _samples(profiles: Any, y: Any, sample_weight: Any) -> list[Any]:
+    weights = [] if sample_weight is None else [_per_sample(sample_weight, profiles, "sample_weight")]
+    return [profiles, _per_sample(y, profiles, "y"), *weights]
+
+
+def _in_worker(model: Any) -> Any:
+    # Dask already keeps every core busy.
+    return copy.deepcopy(model).set_params(member_axis=-2, threads=1)
+
+
+def _sum_chunk(model: IncrementalCombiner, classes: np.ndarray, profiles: Any, y: Any, weights: Any = None) -> Sums:
+    data = profiles, y[..., 0, 0], None if weights is None else weights[..., 0, 0], classes
+    return model._gather(data, resume=False)[1]
 
 
 def gather_lazily(
     model: IncrementalCombiner, profiles: Any, y: Any, sample_weight: Any, classes: Any, resume: bool
 ) -> tuple[dict[str, Any], Sums]:
-    """Fit each chunk where it lies, and merge the results in a tree."""
+    """What `partial_fit` on each chunk and a tree of `merge` would hold, but with no solve on the way."""
     if resume:
         labels.check_same_classes(classes, model.classes_)
-        (array, member_names), classes = model._read_lazy(profiles), model.classes_
+        array, member_names, classes = model._read_lazy(profiles).array, model.member_names_, model.classes_
     else:
-        array, member_names = read_lazy(profiles, model.member_axis, model._omits())
-    model._check_parameters(*array.shape[-2:])
-    names = labels.choose_classes(classes, None, distinct_labels(y) if classes is None else None, array.shape[-1])
-    blank = type(model)(**{**model.get_params(), "member_axis": -2, "threads": 1})
-    level = [dask.delayed(_fit_chunk)(blank, names, *chunk) for chunk in _chunks(array, y, sample_weight)]
-    while len(level) > 1:
-        level = [dask.delayed(_merge)(*level[k : k + _FAN_IN]) for k in range(0, len(level), _FAN_IN)]
-    merged = level[0].compute()
-    return {**merged._names(), "member_names_": model.member_names_ if resume else member_names}, merged._sums
+        array, member_names = read_lazy(profiles, model.member_axis, model._omits(), doubt_axes=False)
+    members, columns = array.shape[-2:]
+    model._check_parameters(members, columns)
+    arrays = _samples(array, y, sample_weight)
+    names = labels.choose_classes(classes, None, distinct_labels(y) if classes is None else None, columns)
+    blank = _in_worker(type(model)(**model.get_params()))
+    sums = _reduce(functools.partial(_sum_chunk, blank, names), _add, arrays, array.ndim - 2)
+    return {"classes_": names, "n_members_": members, "member_names_": member_names}, sums
+
+
+def _score_chunk(model: Combiner, profiles: Any, y: Any, weights: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    """The labels that occur, and the weight of the right predictions and of all."""
+    batch = model._read(profiles)
+    found, positions = labels.distinct_labels(y[..., 0, 0], batch)
+    places = map(NameIndex(model._classes_of(batch).tolist()).find, found.tolist())
+    truth = np.array([-1 if place is None else place for place in places], np.int64)[positions]
+    weights = labels.sample_weights(None if weights is None else weights[..., 0, 0], batch)
+    is_right = model._winners(model._fusion(), batch, 1).reshape(-1) == truth
+    return found, np.array([weights[is_right].sum(), weights.sum()])
+
+
+def _merge_scores(some: tuple, others: tuple) -> tuple:
+    return _merge_labels(some[0], others[0]), some[1] + others[1]
 
 
 def score_lazily(model: Combiner, profiles: Any, y: Any, sample_weight: Any) -> float:
     array = model._read_lazy(profiles).array
-    classes, found = getattr(model, "classes_", np.arange(array.shape[-1])), distinct_labels(y)
-    labels.column_numbers(found, np.arange(len(found)), classes, strict=False)  # refuses labels of another kind
-    right = model.predict(profiles) == _per_sample(y, array, "y")
-    weights = None if sample_weight is None else _per_sample(sample_weight, array, "sample_weight")
-    return float(da.average(right, weights=weights).compute())
+    score_chunk, arrays = functools.partial(_score_chunk, _in_worker(model)), _samples(array, y, sample_weight)
+    found, (right, total) = _reduce(score_chunk, _merge_scores, arrays, array.ndim - 2)
+    classes = getattr(model, "classes_", np.arange(array.shape[-1]))
+    # Refuses labels of another kind, and any stray one where the columns have no names.
+    labels.column_numbers(found, np.arange(len(found)), classes, strict=not hasattr(model, "classes_"))
+    if not total:
+        raise ValueError("there is no sample (with any weight) to score")
+    return float(right / total)

@@ -7,27 +7,32 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.inputs.arrays import copy_into, library_of, real_array, working_dtype
+from fastfusion.inputs.arrays import copy_into, working_dtype
 from fastfusion.inputs.forms import is_member_list
-from fastfusion.inputs.frames import is_frame
-from fastfusion.inputs.lazy import is_lazy
+from fastfusion.inputs.frames import in_one_row_order, is_frame, plain_array
+from fastfusion.inputs.lazy import as_dask_array, is_lazy, read_lazy, require_known_sizes
 
 
-def _refuse_unaligned(entries: list[Any]) -> None:
-    """The result is an array, so rows and columns go by position. Labels must not say otherwise."""
-    indexes = [entry.index for entry in entries if library_of(entry) == "pandas"]
-    if not all(index.equals(indexes[0]) for index in indexes):
-        raise ValueError("the members' indexes differ; align them first, with pd.concat(members, axis=1)")
-    pairs = [list(map(str, entry.columns)) for entry in entries if is_frame(entry) and entry.shape[1] == 2]
-    if any(pair != pairs[0] and set(pair) & set(pairs[0]) for pair in pairs):
-        raise ValueError(f"the members' columns differ, {pairs}; put the positive class second in each")
+def _check_positive_class(entries: list[Any]) -> None:
+    """The positive class goes by position, so names must not say otherwise."""
+    names = [list(map(str, entry.columns)) for entry in entries if is_frame(entry)]
+    pairs = [pair for pair in names if len(pair) == 2]
+    # A lone column called 0 is what pandas makes of an array, whatever it holds.
+    positives = {own[-1] for own in names if own != ["0"]}
+    if positives & {pair[0] for pair in pairs}:
+        raise ValueError(f"the members' columns, {names}, disagree on the positive class; put it last in each")
 
 
-def _from_scores(scores: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    pairs = np.empty((*scores.shape, 2), dtype)
+def _from_scores(scores: np.ndarray, wanted: np.dtype) -> np.ndarray:
+    pairs = np.empty((*scores.shape, 2), wanted)
     copy_into(pairs[..., 1], scores)
     np.subtract(1, pairs[..., 1], out=pairs[..., 0])
     return pairs
+
+
+def _from_lazy_scores(scores: Any, dtype: np.dtype) -> Any:
+    meta, chunks = np.empty((0,) * (scores.ndim + 1), dtype), (*scores.chunks, (2,))
+    return scores.map_blocks(_from_scores, wanted=dtype, new_axis=scores.ndim, chunks=chunks, meta=meta)
 
 
 def binary(scores: Any) -> Any:
@@ -37,11 +42,12 @@ def binary(scores: Any) -> Any:
     ----------
     scores : array (n, L), or a list or dict with one entry per member
         An entry is a score for each sample, (n,) or (n, 1), or two columns with the positive class second.
+        pandas members are aligned by index, in the first one's order.
 
     Returns
     -------
     array (n, L, 2)
-        A score s becomes [1 - s, s]. Values are checked when the profiles are fused.
+        A score s becomes [1 - s, s]. Values are checked when the profiles are fused. Dask arrays stay lazy.
 
     Examples
     --------
@@ -49,29 +55,32 @@ def binary(scores: Any) -> Any:
     array([[0.3, 0.7]])
     """
     lazy = is_lazy(scores)
+    read, pair_up = (as_dask_array, _from_lazy_scores) if lazy else (plain_array, _from_scores)
     if not is_member_list(scores):
-        table = scores if lazy else real_array(scores, "scores")
+        table = read(scores, "scores")
         if table.ndim == 0:
             raise ValueError("scores need the shape (samples, members), but this is a single number")
-        if lazy:
-            return np.stack([1 - table, table], axis=-1)
-        return _from_scores(table, working_dtype(table.dtype))
+        return pair_up(table, working_dtype(table.dtype))
 
-    entries = list(scores.values() if isinstance(scores, Mapping) else scores)
-    if not entries:
+    scores = in_one_row_order(scores)
+    named = dict(scores if isinstance(scores, Mapping) else enumerate(scores))
+    if not named:
         raise ValueError("scores is an empty dict; it needs at least one member")
-    _refuse_unaligned(entries)
-    members = entries if lazy else [real_array(entry, f"member {i}") for i, entry in enumerate(entries)]
-    for i, member in enumerate(members):
+    entries, described = list(named.values()), [f"member {name!r}" for name in named]
+    members = [read(entry, what) for entry, what in zip(entries, described, strict=True)]
+    require_known_sizes(members)
+    for member, what in zip(members, described, strict=True):
         if not member.ndim or member.shape[1:] not in ((), (1,), (2,)) or len(member) != len(members[0]):
             raise ValueError(
-                f"member {i} has the shape {member.shape}; each member needs one or two columns, and as many "
-                "rows as the others"
+                f"{what} has the shape {member.shape}; each member needs one or two columns, and as many rows as "
+                "the others"
             )
+    _check_positive_class(entries)
+    dtype = working_dtype(*(member.dtype for member in members))
+    pairs = (member if member.shape[1:] == (2,) else pair_up(member.reshape(-1), dtype) for member in members)
     if lazy:
-        return np.stack([m if m.shape[1:] == (2,) else binary(m.reshape(-1)) for m in members], axis=1)
-    profiles = np.empty((len(members[0]), len(members), 2), working_dtype(*(m.dtype for m in members)))
-    for i, member in enumerate(members):
-        has_both = member.shape[1:] == (2,)
-        copy_into(profiles[:, i], member if has_both else _from_scores(member.reshape(-1), profiles.dtype))
+        return read_lazy(list(pairs), None, False).array
+    profiles = np.empty((len(members[0]), len(members), 2), dtype)
+    for i, pair in enumerate(pairs):
+        copy_into(profiles[:, i], pair)
     return profiles

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import numbers
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastfusion.inputs.arrays import FLOAT32, FLOAT64, library_of, warn, working_dtype
+from fastfusion.inputs.arrays import FLOAT32, FLOAT64, library_of, real_array, warn, working_dtype
 from fastfusion.inputs.batch import Batch
 
 
 def is_frame(value: Any) -> bool:
-    library = library_of(value)
-    return library in ("pandas", "polars") and isinstance(value, sys.modules[library].DataFrame)
+    """Whether its columns have names. Other libraries' frames count too, so that none is read by position."""
+    kind = type(value)
+    return kind is not np.ndarray and hasattr(kind, "columns") and library_of(value) != "dask"
+
+
+def _spellings(number: Any) -> list[str]:
+    """How a file or a frame may write a name that is not text."""
+    is_whole = isinstance(number, numbers.Real) and not isinstance(number, bool) and float(number).is_integer()
+    return [str(number), str(int(number)), f"{int(number)}.0"] if is_whole else [str(number)]
 
 
 class NameIndex:
@@ -23,39 +31,61 @@ class NameIndex:
     def __init__(self, names: Sequence[Any]) -> None:
         self.names: list[Any] = []
         self._by_value: dict[Any, int] = {}
-        self._by_text: dict[str, int] = {}
+        self._by_spelling: dict[str, int] | None = None  # made when first needed
         for name in names:
             self.add(name)
 
     def add(self, name: Any) -> None:
-        self._by_value[name] = self._by_text[str(name)] = len(self.names)
+        self._by_value[name], self._by_spelling = len(self.names), None
         self.names.append(name)
 
     def find(self, name: Any) -> int | None:
-        return self._by_value.get(name, self._by_text.get(str(name)))
+        if name in self._by_value:
+            return self._by_value[name]
+        if not isinstance(name, str):
+            return next((self._by_value[text] for text in _spellings(name) if text in self._by_value), None)
+        if self._by_spelling is None:
+            others = [(j, own) for j, own in enumerate(self.names) if not isinstance(own, str)]
+            self._by_spelling = {text: j for j, own in others for text in _spellings(own)}
+        return self._by_spelling.get(name)
 
 
 class _FramePart:
     """One member's frame, read a slice of samples at a time in the common order of rows and classes."""
 
-    def __init__(self, frame: Any, columns: list[int], classes: int, rows: np.ndarray | None) -> None:
-        self._frame, self._columns, self._classes, self._rows = frame, columns, classes, rows
+    def __init__(self, frame: Any, columns: list[int], classes: int, rows: np.ndarray | None, dtype: np.dtype) -> None:
+        self.frame, self._classes, self._rows, self._dtype = frame, classes, rows, dtype
+        self._columns = None if columns == list(range(classes)) else columns
+        self._is_polars = library_of(frame) == "polars"
+        self._is_plain = not self._is_polars and all(isinstance(own, np.dtype) for own in frame.dtypes)
+
+    def _read(self, rows: slice | np.ndarray) -> np.ndarray:
+        if self._is_polars:
+            polars = sys.modules["polars"]
+            wanted, some = polars.Float32 if self._dtype == FLOAT32 else polars.Float64, self.frame[rows]
+            return (some if set(some.dtypes) == {wanted} else some.cast(wanted)).to_numpy()
+        some = self.frame.iloc[rows]
+        return some.to_numpy(self._dtype) if self._is_plain else some.to_numpy(self._dtype, na_value=np.nan)
 
     def __getitem__(self, index: tuple[slice]) -> np.ndarray:
-        (rows,) = index
-        if library_of(self._frame) == "polars":
-            values = self._frame[rows].to_numpy()
-        elif self._rows is None:
-            values = self._frame.iloc[rows].to_numpy(FLOAT64, na_value=np.nan)
+        if self._rows is None:
+            values = self._read(index[0])
         else:
-            wanted = self._rows[rows]
-            values = np.full((len(wanted), len(self._columns)), np.nan)
-            values[wanted >= 0] = self._frame.iloc[wanted[wanted >= 0]].to_numpy(FLOAT64, na_value=np.nan)
-        if self._columns == list(range(self._classes)):
+            rows = self._rows[index]
+            values = np.full((len(rows), self.frame.shape[1]), np.nan, self._dtype)
+            values[rows >= 0] = self._read(rows[rows >= 0])
+        if self._columns is None:
             return values
-        aligned = np.zeros((len(values), self._classes))
-        aligned[:, self._columns] = values
-        return aligned
+        aligned = np.zeros((self._classes, len(values)), self._dtype)  # a frame lies column by column
+        aligned[self._columns] = values.T
+        return aligned.T
+
+    def views(self) -> list[np.ndarray]:
+        """The columns that may lie in an array of the caller's."""
+        if self._is_polars:
+            columns = [own for own in self.frame if own.dtype.is_float() and own.n_chunks() == 1]
+            return [own.to_numpy() for own in columns if not own.null_count()]
+        return [own.to_numpy() for _, own in self.frame.items() if isinstance(own.dtype, np.dtype)]
 
 
 class FrameBatch(Batch):
@@ -68,21 +98,31 @@ class FrameBatch(Batch):
             return frame_type(supports, schema=[str(name) for name in names], orient="row")
         return frame_type(supports, index=self.index, columns=names, copy=False)
 
+    def arrays(self) -> list[np.ndarray]:
+        return [view for part in self.data if isinstance(part, _FramePart) for view in part.views()]
+
     def name_sample(self, number: int) -> str:
         label = "" if self.index is None else f" (index {self.index[number : number + 1].tolist()[0]!r})"
         return f"sample {number}{label}"
 
 
 def _dtypes(frame: Any, member: str) -> list[np.dtype]:
-    found = []
-    for name, dtype in zip(frame.columns, frame.dtypes, strict=True):
-        if library_of(frame) == "polars":
+    library, found = library_of(frame), []
+    if library not in ("pandas", "polars") or not isinstance(frame, sys.modules[library].DataFrame):
+        mend = "call collect() on it" if library == "polars" else "convert it to one, as with to_pandas()"
+        raise TypeError(f"{member} is a {type(frame).__name__}, not a pandas or Polars DataFrame; {mend}")
+    if not frame.shape[1]:
+        raise ValueError(f"{member} has no columns; it needs one for each class")
+    dtypes = list(frame.dtypes)
+    for dtype in dict.fromkeys(dtypes):
+        if library == "polars":
             is_real, text = dtype.is_numeric() or str(dtype) in ("Boolean", "Null"), str(dtype)
-        else:
-            is_real, text = dtype.kind in "fiub", str(getattr(dtype, "numpy_dtype", dtype))
+        else:  # a nullable or Arrow type has a numpy_dtype, and a sparse one a subtype
+            is_real, text = dtype.kind in "fiub", str(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
         if not is_real:
+            name = frame.columns[[str(own) for own in dtypes].index(str(dtype))]
             raise TypeError(
-                f"column {name!r} of {member} holds {dtype}, not supports; keep only the class columns "
+                f"column {name!r} of {member} holds {dtype}, not supports; keep only the class columns, as floats "
                 "(in pandas, an id belongs in the index)"
             )
         found.append(FLOAT32 if text.lower() in ("float32", "float16") else FLOAT64)
@@ -117,46 +157,104 @@ def _align_classes(frames: list[Any], members: list[str], known: Sequence[Any] |
     return classes.names, columns
 
 
-def _align_rows(frames: list[Any], members: list[str], omit: bool) -> tuple[Any, list[np.ndarray | None]]:
-    """The common index, or None, and for each frame its rows in that order, or None if they are so already."""
+def _with_levels_of(first: Any, index: Any) -> Any:
+    """The same named levels in another order would pair the wrong rows."""
+    names = set(first.names)
+    is_permuted = list(index.names) != list(first.names) and set(index.names) == names
+    return index.reorder_levels(first.names) if is_permuted and len(names) == index.nlevels == first.nlevels else index
+
+
+def _align_rows(frames: list[Any], members: list[str], omit: bool | None) -> tuple[Any, list[np.ndarray | None]]:
+    """The common index, or None, and for each frame its rows in that order, or None if they are so already.
+
+    With `omit`, a row that a frame lacks is -1. None means that the caller has no such option to suggest.
+    """
     indexes = [frame.index for frame in frames if library_of(frame) == "pandas"]
+    indexes = [_with_levels_of(indexes[0], index) for index in indexes]
     if all(index.equals(indexes[0]) for index in indexes):
         if len({len(frame) for frame in frames}) > 1:
             lengths = ", ".join(f"{name} has {len(frame)}" for name, frame in zip(members, frames, strict=True))
             raise ValueError(f"every member needs one row per sample, but {lengths}")
         return indexes[0] if indexes else None, [None] * len(frames)
     if len(indexes) < len(frames):
-        raise ValueError("the pandas indexes differ and Polars frames have none; use one library for all members")
-    common = indexes[0]
+        raise ValueError(
+            "the pandas members' indexes differ, and the others have none; use one library for all members"
+        )
+    common, rows = indexes[0], []
     for index, member in zip(indexes, members, strict=True):
         if not index.is_unique:
             raise ValueError(
                 f"the index of {member} repeats {index[index.duplicated()].tolist()[0]!r}, so rows cannot be "
                 "aligned; make it unique, or use reset_index(drop=True) to match rows by position"
             )
-        if len(index) and len(common) and not index.isin(common).any():
+        places = common.get_indexer(index) if index.nlevels == common.nlevels else np.full(len(index), -1)
+        is_new = places < 0
+        if len(index) and len(common) and is_new.all():
             raise ValueError(
                 f"the index of {member} shares no label with the members before it; give all the same index, "
                 "or use reset_index(drop=True) to match rows by position"
             )
-        common = common.append(index[~index.isin(common)]) if not index.isin(common).all() else common
-    rows = [index.get_indexer(common) for index in indexes]
-    for found, member in zip(rows, members, strict=True):
-        if not omit and (found < 0).any():
+        if is_new.any():
+            places[is_new] = len(common) + np.arange(np.count_nonzero(is_new))
+            common = common.append(index[is_new]) if len(common) else index
+        rows.append(places)
+    orders: list[np.ndarray | None] = []
+    for places, member in zip(rows, members, strict=True):
+        order = np.full(len(common), -1)
+        order[places] = np.arange(len(places))
+        if not omit and len(places) < len(common):
             raise ValueError(
-                f"{member} has no row with the index {common[found < 0].tolist()[0]!r}; give all members the "
-                'same rows, or pass nan_policy="omit" to treat it as absent there'
+                f"{member} has no row with the index {common[order < 0].tolist()[0]!r}; give all members the same rows"
+                + ("" if omit is None else ', or pass nan_policy="omit" to treat it as absent there')
             )
-    return common, rows
+        orders.append(None if np.array_equal(order, np.arange(len(common))) else order)
+    return common, orders
+
+
+def in_one_row_order(members: Any) -> Any:
+    """A list or dict of members whose index is about to be dropped, with the rows in the first one's order."""
+    named = dict(members if isinstance(members, Mapping) else enumerate(members))
+    given = {name: member for name, member in named.items() if member is not None}
+    if not any(library_of(member) == "pandas" for member in given.values()):
+        return members
+    orders = _align_rows(list(given.values()), [f"member {name!r}" for name in given], None)[1]
+    named.update(
+        {name: given[name].iloc[order] for name, order in zip(given, orders, strict=True) if order is not None}
+    )
+    return named if isinstance(members, Mapping) else list(named.values())
 
 
 def read_frames(frames: list[Any], members: list[str], omit: bool, known: Sequence[Any] | None) -> FrameBatch:
     """`members` describes each frame for messages. `known` fixes the classes and their order."""
-    dtypes = [dtype for frame, member in zip(frames, members, strict=True) for dtype in _dtypes(frame, member)]
+    dtype = working_dtype(*(own for pair in zip(frames, members, strict=True) for own in _dtypes(*pair)))
     classes, columns = _align_classes(frames, members, known)
     index, rows = _align_rows(frames, members, omit)
-    parts = [_FramePart(*part, len(classes), order) for *part, order in zip(frames, columns, rows, strict=True)]
-    count = len(frames[0] if index is None else index)
-    batch = FrameBatch(parts, (count, len(parts), len(classes)), working_dtype(*dtypes))
+    layouts = zip(frames, columns, rows, strict=True)
+    parts = [_FramePart(frame, places, len(classes), order, dtype) for frame, places, order in layouts]
+    batch = FrameBatch(parts, (len(frames[0] if index is None else index), len(parts), len(classes)), dtype)
     batch.class_names, batch.index, batch.library = classes, index, library_of(frames[0])
     return batch
+
+
+def plain_array(value: Any, what: str) -> np.ndarray:
+    """`real_array`, for what may also be a frame or a series with missing values of its library's own kind."""
+    if is_frame(value):
+        dtype, columns = working_dtype(*_dtypes(value, what)), value.shape[1]
+        return _FramePart(value, list(range(columns)), columns, None, dtype)[slice(None),]
+    if library_of(value) in ("pandas", "polars") and hasattr(value, "to_frame") and hasattr(value, "is_unique"):
+        return plain_array(value.to_frame(), what)[:, 0]
+    return real_array(value, what)
+
+
+def check_label_order(parameter: Any, what: str, *orders: list[Any] | None) -> None:
+    """Parameters go by position, so refuse a pandas one whose labels are the members or classes in another order."""
+    if library_of(parameter) != "pandas":
+        return
+    for labels in getattr(parameter, "axes", ()):
+        found = {tuple(map(NameIndex(names).find, labels)): names for names in orders if names}
+        permuted = [names for places, names in found.items() if set(places) == set(range(len(names)))]
+        if permuted and tuple(range(len(labels))) not in found:
+            raise ValueError(
+                f"{what} is labelled {list(labels)}, but is read by position, in the order {permuted[0]}; reorder it "
+                "with reindex, or pass a list"
+            )

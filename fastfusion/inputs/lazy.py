@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastfusion.inputs.arrays import library_of, working_dtype
+from fastfusion.inputs.arrays import copy_into, library_of, real_array, working_dtype
 from fastfusion.inputs.forms import check_member_count, check_member_shapes, list_members, move_member_axis
+from fastfusion.inputs.frames import is_frame
+
+_SAMPLE = re.compile(r"sample (\d+|\([\d, ]+\))")
 
 
 def is_lazy(profiles: Any) -> bool:
@@ -29,54 +34,119 @@ class LazyBatch(NamedTuple):
 
     def map(self, function: Callable[[np.ndarray], np.ndarray], dtype: np.dtype, per_class: bool) -> Any:
         """Lazily turn each chunk into (..., c) values, or into one value per sample."""
-        ndim = self.array.ndim
-        dropped = [ndim - 2] if per_class else [ndim - 2, ndim - 1]
-        meta = np.empty((0,) * (ndim - len(dropped)), dtype)
-        return self.array.map_blocks(_on_chunk, function, drop_axis=dropped, dtype=dtype, meta=meta)
+        return map_samples(function, [self.array], 2, self.array.shape[-1:] if per_class else (), dtype)
 
 
-def _on_chunk(chunk: np.ndarray, function: Callable[[np.ndarray], np.ndarray], block_id: Any = None) -> Any:
-    try:
-        return function(chunk)
-    except ValueError as error:
-        raise ValueError(f"in chunk {block_id}, counting from its start: {error}") from None
+def map_samples(function: Callable[..., Any], arrays: list[Any], axes: int, shape: tuple, dtype: Any) -> Any:
+    """Lazily turn each sample, which is the last `axes` axes of every array, into a result of `shape`."""
+    leading = arrays[0].ndim - axes
+    first = arrays[0].rechunk(dict.fromkeys(range(leading, leading + axes), -1))
+    others = [array if array.chunks == first.chunks else array.rechunk(first.chunks) for array in arrays[1:]]
+    return map_chunks(
+        function, [first, *others], leading, (*first.chunks[:leading], *((size,) for size in shape)), dtype
+    )
 
 
-def _as_dask_array(value: Any) -> Any:
+def map_chunks(function: Callable[..., Any], arrays: list[Any], leading: int, chunks: tuple, dtype: Any) -> Any:
+    """Call `function` on matching chunks. The first `leading` axes hold samples; the others are whole."""
     import dask.array as da
 
-    if library_of(value) == "dask" and not isinstance(value, da.Array):
-        raise TypeError(f"a Dask {type(value).__name__} is not an array; call to_dask_array(lengths=True) on it")
-    array = da.asarray(value)
-    if array.dtype.kind not in "fiub":
-        raise TypeError(f"profiles must be real numbers, but the dtype is {array.dtype}; convert it to float")
-    return array
+    return da.map_blocks(
+        _on_chunk,
+        *arrays,
+        function=copy.deepcopy(function),  # the caller may change its parameters before it is computed
+        leading=leading,
+        drop_axis=list(range(len(chunks), arrays[0].ndim)),
+        new_axis=list(range(arrays[0].ndim, len(chunks))) or None,
+        chunks=chunks,
+        dtype=dtype,
+        meta=np.empty((0,) * len(chunks), dtype),
+    )
+
+
+def _on_chunk(*chunks: np.ndarray, function: Callable[..., Any], leading: int, block_info: Any = None) -> Any:
+    try:
+        return function(*chunks)
+    except ValueError as error:
+        starts, place = [span[0] for span in block_info[0]["array-location"][:leading]], block_info[0]["chunk-location"]
+        found = _SAMPLE.search(str(error))
+        within = [int(number) for number in re.findall(r"\d+", found[1])] if found else []
+        if not found or not starts:
+            raise
+        if len(within) != len(starts) or any(map(math.isnan, starts)):
+            raise ValueError(f"in the chunk {place[:leading]}, counting from its start: {error}") from None
+        sample = tuple(int(start) + offset for start, offset in zip(starts, within, strict=True))
+        raise ValueError(_SAMPLE.sub(f"sample {sample if leading > 1 else sample[0]}", str(error), 1)) from None
+
+
+def as_dask_array(value: Any, what: str = "profiles") -> Any:
+    """A Dask array of real numbers, from one or from an array in memory."""
+    import dask.array as da
+
+    if is_frame(value):
+        raise TypeError("frames are aligned by name and Dask arrays by position; call to_numpy() on the frames")
+    if library_of(value) != "dask":
+        return da.from_array(real_array(value, what), chunks=-1, asarray=False)  # which keeps a mask
+    if not isinstance(value, da.Array):
+        raise TypeError(
+            f"a Dask {type(value).__name__} is not an array; select its class columns and call "
+            "to_dask_array(lengths=True), or fuse inside map_partitions"
+        )
+    if value.dtype.kind not in "fiub":
+        raise TypeError(f"{what} must be real numbers, but the dtype is {value.dtype}; convert it to float")
+    return value
+
+
+def require_known_sizes(arrays: list[Any]) -> None:
+    if any(math.isnan(size) for array in arrays for size in array.shape):
+        raise ValueError(
+            "arrays with unknown chunk sizes cannot be aligned; call compute_chunk_sizes() on each, or make "
+            "them with to_dask_array(lengths=True)"
+        )
+
+
+def _stack_chunks(*chunks: np.ndarray, present: list[int], members: int, wanted: np.dtype) -> np.ndarray:
+    stacked = np.empty((members, *chunks[0].shape), wanted)
+    stacked[[i for i in range(members) if i not in present]] = np.nan
+    for i, chunk in zip(present, chunks, strict=True):
+        copy_into(stacked[i], chunk)
+    return np.moveaxis(stacked, 0, -2)
 
 
 def _stack(entries: list[Any], names: list[Any] | None, omit: bool) -> Any:
     import dask.array as da
 
     described = [f"member {name!r}" for name in names or range(len(entries))]
-    if not omit and any(entry is None for entry in entries):
-        raise ValueError('a member is None; pass nan_policy="omit" to treat it as absent')
-    first = _as_dask_array(next(entry for entry in entries if library_of(entry) == "dask"))
-    nothing = working_dtype(first.dtype)
-    parts = [da.full_like(first, np.nan, dtype=nothing) if e is None else _as_dask_array(e) for e in entries]
-    if any(math.isnan(size) for part in parts for size in part.shape):
-        raise ValueError(
-            "members with unknown chunk sizes cannot be aligned; call compute_chunk_sizes() on each, or make "
-            "them with to_dask_array(lengths=True)"
-        )
-    check_member_shapes([part.shape for part in parts], described)
-    dtype = working_dtype(*(part.dtype for part in parts))
-    return da.stack([part.astype(dtype).rechunk(first.chunks) for part in parts], axis=-2)
+    present = [i for i, entry in enumerate(entries) if entry is not None]
+    if not omit and len(present) < len(entries):
+        absent = min(set(range(len(entries))) - set(present))
+        raise ValueError(f'{described[absent]} is None; pass nan_policy="omit" to treat it as absent')
+    parts = [as_dask_array(entries[i], described[i]) for i in present]
+    require_known_sizes(parts)
+    check_member_shapes([part.shape for part in parts], [described[i] for i in present])
+    # The most finely cut member sets the chunks, so that none grows.
+    *leading, _ = max(parts, key=lambda part: math.prod(part.numblocks[:-1])).chunks
+    parts, dtype = [part.rechunk((*leading, -1)) for part in parts], working_dtype(*(part.dtype for part in parts))
+    return da.map_blocks(
+        _stack_chunks,
+        *parts,
+        present=present,
+        members=len(entries),
+        wanted=dtype,
+        new_axis=len(leading),
+        chunks=(*leading, (len(entries),), parts[0].shape[-1:]),
+        meta=np.empty((0,) * (len(leading) + 2), dtype),
+    )
 
 
-def read_lazy(profiles: Any, member_axis: Any, omit: bool, members: Sequence[Any] | None = None) -> LazyBatch:
+def read_lazy(
+    profiles: Any, member_axis: Any, omit: bool, members: Sequence[Any] | None = None, doubt_axes: bool = True
+) -> LazyBatch:
+    """Like `read_profiles`, and computes nothing."""
     names = None
     if library_of(profiles) == "dask":
-        array = move_member_axis(_as_dask_array(profiles), member_axis)
-        if member_axis is None:
+        array = move_member_axis(as_dask_array(profiles), member_axis)
+        if member_axis is None and doubt_axes and array.size:
             check_member_count(array.shape[-2], math.prod(array.shape[:-2]))
     else:
         entries, names = list_members(profiles, member_axis, omit, members)

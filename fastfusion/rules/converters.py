@@ -96,12 +96,12 @@ def _weigh(scratch: Any, start: int, stop: int, distances: int, labels: int, siz
     return 0
 
 
-def weigh_neighbours(distances: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+def weigh_neighbours(distances: np.ndarray, labels: np.ndarray, classes: int, threads: int | None = None) -> np.ndarray:
     distances, labels = np.ascontiguousarray(distances), np.ascontiguousarray(labels, np.int64)
     sizes, out = (
         np.array([distances.shape[-1], classes], np.int64),
         np.empty((*distances.shape[:-1], classes), distances.dtype),
     )
     arguments = tuple(map(address_of, (distances, labels, sizes, out)))
-    run_task(_weigh.address(out.dtype), arguments, out.size // classes, 2.0 * sizes.sum(), 8 * classes, None)
+    run_task(_weigh.address(out.dtype), arguments, out.size // classes, 2.0 * sizes.sum(), 8 * classes, threads)
     return out

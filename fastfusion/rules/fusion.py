@@ -12,9 +12,10 @@ from fastfusion.engine.compiler import JIT_DISABLED
 from fastfusion.engine.plan import LABELS, NORMALISED, SUPPORTS
 from fastfusion.engine.program import Program, Recipe, Setting
 from fastfusion.engine.threads import check_threads
-from fastfusion.inputs.arrays import FLOAT32, FLOAT64, block_indices, warn
+from fastfusion.inputs.arrays import FLOAT32, FLOAT64, block_indices, library_of, warn
 from fastfusion.inputs.batch import BLOCK_VALUES, Batch
 from fastfusion.inputs.forms import MANY_MEMBERS, read_profiles
+from fastfusion.inputs.frames import check_label_order
 from fastfusion.inputs.lazy import LazyBatch, is_lazy, read_lazy
 from fastfusion.rules.declaration import RULES
 from fastfusion.rules.parameters import check_limit, choice
@@ -74,6 +75,7 @@ class Fusion:
         default = self.rule.function.__kwdefaults__["normalize"]  # type: ignore[index]
         self._doubts_rows = normalize is None and default is None
         self.output = NORMALISED if (default is not False if normalize is None else normalize) else SUPPORTS
+        self._has_pandas_parameter = any(library_of(value) == "pandas" for value in parameters)
         self._programs: dict[tuple, Program] = {}
         # Shapes and dtypes of small arrays for which no check or warning is left to run.
         self._shortcuts: dict[tuple, tuple] = {}
@@ -93,6 +95,11 @@ class Fusion:
 
     def check(self, members: int, classes: int) -> None:
         self.recipe(members, classes, FLOAT64, self.output)
+
+    def check_order(self, member_names: list[Any] | None, class_names: list[Any] | None) -> None:
+        if self._has_pandas_parameter:
+            for name, value in zip(self.rule.parameters, self.parameters, strict=True):
+                check_label_order(value, name, member_names, class_names)
 
     def program(self, members: int, classes: int, dtype: np.dtype, output: int) -> Program:
         key = members, classes, dtype, output
@@ -145,6 +152,7 @@ class Fusion:
 
     def run(self, batch: Batch, output: int, out: Any = None, threads: int | None = None) -> np.ndarray:
         """Supports, probabilities or column numbers, the last being -1 where every member is absent."""
+        self.check_order(batch.member_names, batch.class_names)
         program = self.program(batch.members, batch.classes, batch.dtype, output)
         each, dtype = ((), _LABEL) if output == LABELS else ((batch.classes,), batch.dtype)
         if out is None:
@@ -181,6 +189,7 @@ class Fusion:
         return np.where(np.isnan(result[:, 0]), -1, result.argmax(axis=1)) if output == LABELS else result
 
     def lazily(self, batch: LazyBatch, output: int) -> Any:
+        self.check_order(batch.member_names, None)
         recipe = self.recipe(*batch.array.shape[-2:], batch.dtype, output)
         if recipe.warning:
             warn(recipe.warning)
