@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import os
 import sys
@@ -14,6 +15,7 @@ from fastfusion.engine.threads import check_threads
 from fastfusion.inputs.batch import Batch
 from fastfusion.inputs.forms import read_profiles
 from fastfusion.inputs.lazy import LazyBatch, read_lazy
+from fastfusion.rules.declaration import NanPolicy
 from fastfusion.rules.fusion import omits
 
 Self = TypeVar("Self", bound="Estimator")
@@ -31,13 +33,14 @@ def not_fitted(message: str) -> Exception:
 class Estimator:
     """Constructor arguments are stored unchanged, and checked when they are used."""
 
-    nan_policy: str
+    nan_policy: NanPolicy
     member_axis: int | None
     threads: int | None
 
     classes_: np.ndarray
     n_members_: int
     member_names_: list[Any] | None
+    _metadata_request: Any
 
     # What a fit sets, and so what a model file holds. A subclass adds its own attributes.
     _FITTED: ClassVar[tuple[str, ...]] = ("classes_", "n_members_", "member_names_")
@@ -72,6 +75,50 @@ class Estimator:
 
         inputs = InputTags(two_d_array=False, three_d_array=True, allow_nan=self.nan_policy == "omit")
         return Tags(estimator_type=None, target_tags=TargetTags(required=True), input_tags=inputs)
+
+    def get_metadata_routing(self) -> Any:
+        """For scikit-learn's metadata routing: what `fit`, `partial_fit` and `score` have requested."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        if "_metadata_request" in vars(self):  # the name that `clone` carries over
+            return copy.deepcopy(self._metadata_request)
+        request = MetadataRequest(owner=type(self).__name__)
+        for method in ("fit", "partial_fit", "score"):
+            for name in self._metadata(method):
+                getattr(request, method).add_request(param=name, alias=None)
+        return request
+
+    def _metadata(self, method: str) -> list[str]:
+        """The method's parameters after self, profiles and y."""
+        function = getattr(type(self), method, None)
+        return list(inspect.signature(function).parameters)[3:] if function else []
+
+    def _request(self: Self, method: str, aliases: dict[str, Any]) -> Self:
+        from sklearn import get_config
+        from sklearn.utils.metadata_routing import UNCHANGED
+
+        if not get_config()["enable_metadata_routing"]:
+            raise RuntimeError("requests need metadata routing; call sklearn.set_config(enable_metadata_routing=True)")
+        request, known = self.get_metadata_routing(), self._metadata(method)
+        for name, alias in aliases.items():
+            if name not in known:
+                raise TypeError(f"{type(self).__name__}.{method} takes no metadata {name!r}; it takes {known}")
+            if alias != UNCHANGED:
+                getattr(request, method).add_request(param=name, alias=alias)
+        self._metadata_request = request
+        return self
+
+    def set_fit_request(self: Self, **aliases: bool | str | None) -> Self:
+        """Ask scikit-learn's metadata routing for arguments of `fit`, as in sample_weight=True."""
+        return self._request("fit", aliases)
+
+    def set_partial_fit_request(self: Self, **aliases: bool | str | None) -> Self:
+        """Like `set_fit_request`, for `partial_fit`."""
+        return self._request("partial_fit", aliases)
+
+    def set_score_request(self: Self, **aliases: bool | str | None) -> Self:
+        """Like `set_fit_request`, for `score`."""
+        return self._request("score", aliases)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write a model file, which `fastfusion.load` opens. A failure leaves an earlier file whole."""
@@ -136,6 +183,7 @@ class Estimator:
         return batch
 
     def _read_lazy(self, profiles: Any) -> LazyBatch:
-        batch = read_lazy(profiles, self.member_axis, self._omits(), getattr(self, "member_names_", None))
+        names = getattr(self, "member_names_", None)
+        batch = read_lazy(profiles, self.member_axis, self._omits(), names, doubt_axes=not hasattr(self, "classes_"))
         self._check_shape(*batch.array.shape[-2:])
         return batch

@@ -1,0 +1,63 @@
+"""The `combiner` parameter and the labels, as the estimators here take them."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import assert_all_finite, column_or_1d
+
+from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.fixed import FixedRule
+
+
+def class_labels(y: Any, owner: Any) -> np.ndarray:
+    """One label per sample, in the user's own values."""
+    name = type(owner).__name__
+    if y is None:
+        raise ValueError(f"{name} requires y to be passed, but the target y is None")
+    try:
+        labels = column_or_1d(y, warn=True)
+    except ValueError as error:
+        raise ValueError(f"{name} takes one label per sample: {error} For several, use MultiOutputClassifier") from None
+    assert_all_finite(labels, input_name="y")
+    check_classification_targets(labels)
+    return labels
+
+
+def is_trainable(combiner: Any) -> bool:
+    return isinstance(combiner, Combiner) and not isinstance(combiner, FixedRule)
+
+
+def own_copy(combiner: Any) -> Combiner:
+    """A combiner to fit, or the fitted one inside a `FrozenEstimator`. The caller lays out the members."""
+    if combiner is None or isinstance(combiner, str):
+        combiner = FixedRule("mean" if combiner is None else combiner)
+    is_frozen = isinstance(combiner, FrozenEstimator)
+    inner = combiner.estimator if is_frozen else combiner
+    if not isinstance(inner, Combiner):
+        raise TypeError(
+            f"combiner must be a rule's name or one of fastfusion's combiners, such as ff.LogPool(); got {inner!r}. "
+            "For any other final estimator, use StackingClassifier"
+        )
+    if is_frozen or isinstance(inner, FixedRule):
+        inner._fusion()  # refuses an unknown rule or an unfitted model before any member is trained
+    return (copy.deepcopy(inner) if is_frozen else clone(inner)).set_params(member_axis=None)
+
+
+def fit_combiner(given: Any, profiles: dict[Any, np.ndarray] | list, y: Any, weights: Any, classes: np.ndarray) -> Any:
+    """`profiles` and `y` may be empty unless the combiner is trainable."""
+    combiner = own_copy(given)
+    if not isinstance(given, FrozenEstimator) or not hasattr(combiner, "classes_"):
+        return combiner.fit(profiles, y, weights, classes)
+    if combiner.classes_.tolist() != classes.tolist():
+        raise ValueError(
+            f"the frozen combiner has the classes {combiner.classes_.tolist()}, but here they are "
+            f"{classes.tolist()}; fit it with those classes, in that order"
+        )
+    combiner._read(profiles)  # refuses other members than its own
+    return combiner
