@@ -29,7 +29,7 @@ def label_array(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
-def _show(names: list[Any]) -> str:
+def show_names(names: list[Any]) -> str:
     return str(names) if len(names) <= _SHOWN else f"{str(names[:_SHOWN])[:-1]}, ...]"
 
 
@@ -111,7 +111,7 @@ def given_classes(classes: Any) -> np.ndarray:
 
 def check_same_classes(classes: Any, fitted: np.ndarray) -> None:
     if classes is not None and given_classes(classes).tolist() != fitted.tolist():
-        raise ValueError(f"the classes differ from those fitted so far, {_show(fitted.tolist())}; pass the same")
+        raise ValueError(f"the classes differ from those fitted so far, {show_names(fitted.tolist())}; pass the same")
 
 
 def _spells_a_whole_number(name: Any) -> bool:
@@ -138,7 +138,7 @@ def choose_classes(given: Any, columns: list[Any] | None, found: np.ndarray | No
         return np.arange(count)
     if len(found) != count:
         raise ValueError(
-            f"the profiles have {count} columns, but y has {len(found)} distinct labels, {_show(found.tolist())}; "
+            f"the profiles have {count} columns, but y has {len(found)} distinct labels, {show_names(found.tolist())}; "
             + ("a class has no training sample here, so " if len(found) < count else "check the labels, or ")
             + "pass classes=[...] with the class of each column"
         )
@@ -152,8 +152,8 @@ def column_numbers(found: np.ndarray, positions: np.ndarray, classes: np.ndarray
     unknown = [label for label, column in zip(found.tolist(), columns, strict=True) if column is None]
     if unknown and (strict or len(unknown) == len(found)):
         raise ValueError(
-            f"y holds the labels {_show(unknown)}, which are not among the classes {_show(classes.tolist())}; "
-            "fit with classes=[...] to name the class of each column"
+            f"y holds the labels {show_names(unknown)}, which are not among the classes "
+            f"{show_names(classes.tolist())}; fit with classes=[...] to name the class of each column"
         )
     if columns == list(range(len(found))):
         return np.ascontiguousarray(positions, np.int64)

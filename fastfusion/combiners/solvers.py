@@ -60,8 +60,10 @@ def minimum_variance_on_simplex(covariance: np.ndarray, noise: float = 0) -> np.
     free = minimum_variance(covariance, noise)
     if free.min() >= 0:
         return free
+    variances, directions = np.linalg.eigh(covariance)
+    scaled = directions * (variances.clip(0) / variances[-1]) @ directions.T  # centring can round one below 0
     # Penalising (Σw - 1)² only scales the constrained solution.
-    weights = non_negative_least_squares(covariance / np.diag(covariance).max() + 1, np.ones((len(free), 1)))[:, 0]
+    weights = non_negative_least_squares(scaled + 1, np.ones((len(free), 1)))[:, 0]
     used = weights > 1e-8
     exact = minimum_variance(covariance[np.ix_(used, used)], noise)
     weights[~used] = 0

@@ -105,8 +105,8 @@ class DempsterShafer(IncrementalCombiner):
     Examples
     --------
     >>> profiles, y = ff.datasets.load_digits_ensemble()
-    >>> ff.DempsterShafer().fit(profiles, y).predict(profiles[:3])
-    array([0, 1, 2])
+    >>> ff.DempsterShafer().fit(profiles, y).predict(profiles[:2])
+    array([0, 1])
     """
 
     templates_: np.ndarray

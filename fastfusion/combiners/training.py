@@ -31,8 +31,8 @@ def effective_count(total_weight: float, samples: float) -> float:
 def require_every_class(class_weights: np.ndarray, classes: np.ndarray) -> None:
     if not class_weights.all():
         raise ValueError(
-            f"the classes {classes[class_weights == 0].tolist()} have no training sample (with any weight); "
-            "add samples of them, or drop their columns"
+            f"the classes {labels.show_names(classes[class_weights == 0].tolist())} have no training sample (with "
+            "any weight); add samples of them, or drop their columns"
         )
 
 

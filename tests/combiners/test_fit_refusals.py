@@ -120,3 +120,8 @@ def test_sizes_past_the_limits_are_refused_before_any_value_is_read(model, L, c)
 def test_densities_need_a_member_that_is_ever_right():
     with pytest.raises(ValueError, match="no member gets any sample right"):
         ff.FuzzyIntegral().fit(np.eye(3)[(Y + 1) % 3][:, None].repeat(2, axis=1), Y)
+
+
+def test_a_long_list_of_classes_is_cut_short():
+    with pytest.raises(ValueError, match=r"classes \[3, 4, .* 12, \.\.\.\] have no training sample"):
+        ff.LogPool().fit(np.full((3, 2, 1000), 1e-3), [0, 1, 2], classes=range(1000))

@@ -192,3 +192,10 @@ def test_greedy_weights_leave_out_a_member_that_misleads():
     profiles, y = ensemble()
     profiles[:, 1] = np.eye(3)[(y + 1) % 3]
     assert weights(profiles, y, method="greedy")[1] == 0
+
+
+def test_a_covariance_that_is_mostly_rounding_still_gives_non_negative_weights():
+    for seed in range(20):
+        profiles, y = ensemble(2, 5, 2, seed)
+        found = weights(profiles, y, [1e-11, 1], nonnegative=True)
+        assert found.min() >= 0 and found.sum() == pytest.approx(1)
