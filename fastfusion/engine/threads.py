@@ -20,7 +20,7 @@ from fastfusion.engine import tasks
 # Costs are rough nanoseconds on one core.
 _WORTH_THREADS = 400_000  # waking idle threads takes up to 200 µs
 _CHUNK = 50_000
-_SLICE = 100_000_000  # Ctrl-C is heard only between calls
+_SLICE = 30_000_000  # Ctrl-C is heard only between calls, and a cost can be nearly ten times too low
 _ITEMS_ALIKE = 16  # a multiple of every lane count
 _FORKED_WITHOUT_EXEC = 0x40
 _ANY_DTYPE = np.dtype(np.float64)
