@@ -105,7 +105,7 @@ def _add_reading(parser: argparse.ArgumentParser, needs_truth: bool) -> None:
     parser.add_argument(
         "--nan-policy", choices=["raise", "omit"], help="with omit, an empty cell or a missing id is an absent member"
     )
-    parser.add_argument("--threads", type=_at_least(1), metavar="N", help="default: one for each core")
+    parser.add_argument("--threads", type=_at_least(1), metavar="N", help="default: one for each core, up to 8")
     _add_quiet(parser)
     group = parser.add_argument_group("where a file is ambiguous", "A COLUMN is a name, or a position such as '#1'.")
     group.add_argument("--id", metavar="COLUMN", help="match the rows by this column")

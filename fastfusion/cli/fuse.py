@@ -24,6 +24,9 @@ from fastfusion.rules import RULES
 # Takes a batch's profiles, and returns supports with the classes in the reader's order.
 Fuser = Callable[[Any], np.ndarray]
 
+# Fusing is far quicker than parsing, and each batch in flight holds every member's scores.
+_MOST_AT_ONCE = 3
+
 
 def run(arguments: Namespace, console: Console) -> None:
     output = None if arguments.output == "-" else arguments.output
@@ -86,7 +89,7 @@ def _fuse_all(
     def fuse(batch: Batch) -> tuple[Batch, np.ndarray]:
         return batch, fuser(batch._unstacked)
 
-    workers = worker_count(threads)
+    workers = min(worker_count(threads), _MOST_AT_ONCE)
     with ThreadPoolExecutor(workers) as pool:
         # The first may compile its kernel, and only this thread hears Ctrl-C.
         first = map(fuse, islice(batches, 1))

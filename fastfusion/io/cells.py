@@ -36,12 +36,17 @@ _BOOKKEEPING_NAME = re.compile(
 
 def number(cell: str) -> float | None:
     """The value of a cell: NaN where it is marked as missing, and None where it is not a number."""
+    try:
+        if "_" not in cell:  # float() takes 1_000, which in a file is an id.
+            return float(cell)
+    except ValueError:
+        pass
     text = cell.strip()
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).replace("−", "-")
     if text.lower() in MISSING:
         return math.nan
-    if "_" in text:  # float() takes 1_000, which in a file is an id.
+    if "_" in text:
         return None
     # No score has a thousands separator, so a comma is a decimal mark.
     text = text.replace(",", ".")

@@ -34,6 +34,7 @@ class NpySource(Source):
         self._row_bytes = math.prod(self._row_shape) * self._dtype.itemsize
         if stream.size is not None and not stream.packed and stream.size < self._shape[0] * self._row_bytes:
             raise self._cut_short()
+        self.score_bytes = 4 if self._dtype.kind == "f" and self._dtype.itemsize <= 4 else 8
         self.members = self._shape[1] if len(self._shape) == 3 else 1
         self.stacked = len(self._shape) == 3
         if self.members > MANY_MEMBERS and self.members > self._shape[0]:
@@ -87,10 +88,9 @@ class NpySource(Source):
             self._stream = ByteStream(self.path)
             self._read_header()
         self._used = True
-        precision = np.float32 if self._dtype.kind == "f" and self._dtype.itemsize <= 4 else np.float64
         for array in self._arrays(pace.rows):
             scores = array if roles.scores == list(range(self.width)) else array[..., roles.scores]
-            piece = Piece(np.ascontiguousarray(scores, precision))
+            piece = Piece(np.ascontiguousarray(scores, f"f{self.score_bytes}"))
             if roles.id is not None:
                 require_arrow(f"Matching the ids in {self.path}")
                 piece.ids = text_to_arrow(_texts(array[:, roles.id]))

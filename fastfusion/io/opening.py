@@ -18,7 +18,7 @@ def open_source(path: str, options: Options) -> Source:
     try:
         if stream.head.startswith(b"\x93NUMPY"):
             return NpySource(stream)
-        if not stream.head.startswith(b"PAR1\x15"):
+        if not (stream.head.startswith(b"PAR1") and b"\0" in stream.head):
             return TextSource(stream, options)
         if stream.packed or not stream.regular:
             raise ValueError(f"{path} is Parquet, which must be a plain file: not compressed again, nor a pipe.")

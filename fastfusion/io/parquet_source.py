@@ -37,6 +37,7 @@ class ParquetSource(Source):
             raise self._damaged(error) from None
         self._schema = self._file.schema_arrow
         self.names = [name.strip() for name in self._schema.names]
+        self.score_bytes = 8 if pa.float64() in self._schema.types else 4
         head = next(self._batches(sample_rows(len(self.names)), None), None)
         columns = head.columns if head is not None else [pa.nulls(0)] * len(self.names)
         values = np.full((len(columns[0]), len(columns)), np.nan)
@@ -78,16 +79,14 @@ class ParquetSource(Source):
     def pieces(self, roles: Roles, pace: Pace) -> Generator[Piece, None, None]:
         names = self._schema.names
         used = [*roles.scores, *(column for column in (roles.id, roles.truth) if column is not None)]
+        score_names = [names[j] for j in roles.scores]
+        are_floats = all(str(self._schema.field(j).type) in ("float", "double") for j in roles.scores)
         rows = 0
         for batch in self._batches(pace.rows, [names[j] for j in used]):
-            scores = []
-            for column in roles.scores:
-                try:
-                    scores.append(_scores(batch[names[column]]))
-                except BadCell as bad:
-                    place = f"{self.where(rows + bad.row)}, column {self.flag_name(column)}"
-                    raise ValueError(f"{place}: {bad.text[:60]!r} is not a number.") from None
-            piece = Piece(side_by_side(scores, len(batch)))
+            if are_floats:
+                piece = Piece(side_by_side(batch.select(score_names)))
+            else:
+                piece = Piece(np.column_stack([self._convert(batch[names[j]], j, rows) for j in roles.scores]))
             if roles.id is not None:
                 ids = batch[names[roles.id]]
                 piece.ids = ids if self.id_type(roles.id) != "string" else _texts(ids)
@@ -96,6 +95,13 @@ class ParquetSource(Source):
                 piece.labels, piece.label_texts = encode_labels(labels if _is_numeric(labels.type) else _texts(labels))
             rows += len(batch)
             yield piece
+
+    def _convert(self, values: Any, column: int, first_row: int) -> np.ndarray:
+        try:
+            return _scores(values)
+        except BadCell as bad:
+            place = f"{self.where(first_row + bad.row)}, column {self.flag_name(column)}"
+            raise ValueError(f"{place}: {bad.text[:60]!r} is not a number.") from None
 
 
 def _is_numeric(kind: Any) -> bool:

@@ -16,8 +16,8 @@ import numpy as np
 T = TypeVar("T")
 R = TypeVar("R")
 
-# One thread aligns and hands on every batch, and it cannot feed more workers than this.
-_MOST_WORKERS = 16
+# Each worker holds a block or a batch, so this bounds the memory on a machine of many cores.
+_MOST_WORKERS = 8
 
 
 def worker_count(threads: int | None) -> int:

@@ -103,7 +103,7 @@ class Reader:
     batch_size : int, optional
         Samples in a batch. By default, about 2 MB from each file.
     threads : int, optional
-        Threads that parse. By default, one for each core.
+        Threads that parse. By default, one for each core, up to 8.
 
     Attributes
     ----------
@@ -193,7 +193,7 @@ class Reader:
         self.classes = self._classes.names
         self.score_columns = self.classes if self._classes.single is None else [self._classes.single]
         self._is_stacked, self._names_classes = first.stacked, self._classes.named and not by_position
-        row_bytes = 4 * len(self.classes) * first.members
+        row_bytes = first.score_bytes * len(self.classes) * first.members
         # Arrow reserves room for a power of two, and copies a Parquet batch of any other length again.
         self._batch_size = batch_size or 1 << max(options.block_bytes // row_bytes, 16).bit_length()
 

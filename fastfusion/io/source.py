@@ -105,6 +105,7 @@ class Source:
     # An (n, L, c) array holds every member.
     stacked: bool = False
     members: int = 1
+    score_bytes: int = 8
     # Whether it can be read more than once, unlike a pipe.
     regular: bool = True
     # Where rows of empty cells were skipped, and how many there are after the last row.
@@ -167,14 +168,8 @@ def encode_labels(column: Any) -> tuple[np.ndarray, list[str]]:
     return to_numpy(encoded.indices), texts
 
 
-def side_by_side(columns: Sequence[np.ndarray], rows: int) -> np.ndarray:
-    """Columns as one array (rows, columns)."""
-    single = all(column.dtype == np.float32 for column in columns)
-    table = np.empty((rows, len(columns)), np.float32 if single else np.float64)
-    # In strips that stay in the cache while each column is written across them.
-    step = max(512, (1 << 18) // max(table.strides[0], 1))
-    for start in range(0, rows, step):
-        strip = table[start : start + step]
-        for position, column in enumerate(columns):
-            strip[:, position] = column[start : start + step]
-    return table
+def side_by_side(batch: Any) -> np.ndarray:
+    """An Arrow batch of float columns as one array (rows, columns), with NaN for its nulls."""
+    if batch.num_columns == 0 or batch.num_rows == 0:
+        return np.empty((batch.num_rows, batch.num_columns))
+    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=True))

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fastfusion.io.cells import MISSING, BadCell, numbers
-from fastfusion.io.extras import contiguous, text_to_arrow, to_arrow, to_numpy
+from fastfusion.io.extras import text_to_arrow, to_arrow
 from fastfusion.io.layout import Row, split_rows
 from fastfusion.io.source import Piece, Roles, encode_labels, side_by_side
 
@@ -89,18 +89,17 @@ class BlockParser:
         )
 
     def __call__(self, text: bytes) -> Block | BadLine:
-        columns = self._split_with_arrow(text)
-        if columns is None and self._delimiter == " " and b'"' not in text:
-            columns = self._split_with_arrow(b"".join(b" ".join(x.split()) + b"\n" for x in text.splitlines()))
-        if columns is not None:
-            count = len(columns[self._used[0]])
-            block = self._convert(columns, np.arange(count), count)
+        batch = self._split_with_arrow(text)
+        if batch is None and self._delimiter == " " and b'"' not in text:
+            batch = self._split_with_arrow(b"".join(b" ".join(x.split()) + b"\n" for x in text.splitlines()))
+        if batch is not None:
+            block = self._convert(batch, np.arange(len(batch)), len(batch))
             if isinstance(block, Block) and self._mark_empty_rows(block, text):
                 return block
         return self._split_with_python(text)
 
-    def _split_with_arrow(self, text: bytes) -> dict[int, Any] | None:
-        """The columns in use, if every line is one regular row."""
+    def _split_with_arrow(self, text: bytes) -> Any:
+        """The columns in use, or None unless every line is one regular row."""
         quoted = b'"' in text
         if b"\0" in text or (quoted and self._delimiter != " " and f'{self._delimiter} "'.encode() in text):
             return None
@@ -114,7 +113,7 @@ class BlockParser:
                 line_ends = np.count_nonzero(np.frombuffer(text, np.uint8)[:-1] == ord("\n"))
                 if len(table) != line_ends + 1:
                     return None
-            return dict(zip(self._used, table.columns, strict=True))
+            return table.combine_chunks().to_batches()[0] if len(table) else None
         return None
 
     def _mark_empty_rows(self, block: Block, text: bytes) -> bool:
@@ -161,8 +160,8 @@ class BlockParser:
                 rows.append(row)
         except csv.Error as error:
             return BadLine(len(rows), error.args[0], "a quote opens here and is never closed.")
-        columns = {j: text_to_arrow([row.cells[j] for row in rows]) for j in self._used}
-        block = self._convert(columns, np.array([row.line for row in rows], np.int64), len(lines))
+        batch = pa.record_batch({str(j): text_to_arrow([row.cells[j] for row in rows]) for j in self._used})
+        block = self._convert(batch, np.array([row.line for row in rows], np.int64), len(lines))
         gaps = [row.blank and (self._width > 1 or '"' not in lines[row.line]) for row in rows]
         if isinstance(block, Block) and any(gaps):
             block.is_gap = np.array(gaps)
@@ -176,19 +175,23 @@ class BlockParser:
         )
         return f"{line.strip()[:60]!r} has {count} cells where the table has {self._width}. {cause}"
 
-    def _convert(self, columns: dict[int, Any], lines: np.ndarray, line_count: int) -> Block | BadLine:
-        scores, faults = [], []
-        for position in self._roles.scores:
-            column = columns[position]
-            try:
-                scores.append(to_numpy(column) if column.type == pa.float64() else numbers(column))
-            except BadCell as bad:
-                faults.append(BadLine(bad.row, lines[bad.row], f"{bad.text[:60]!r} is not a number.", position))
-        if faults:
-            return min(faults, key=lambda fault: fault.row)
-        piece = Piece(side_by_side(scores, len(lines)))
+    def _convert(self, batch: Any, lines: np.ndarray, line_count: int) -> Block | BadLine:
+        """A batch has the scores first, as numbers or all as text."""
+        count = len(self._roles.scores)
+        if count == 0 or batch.column(0).type == pa.float64():
+            piece = Piece(side_by_side(batch.select(range(count))))
+        else:
+            scores, faults = [], []
+            for position, column in zip(self._roles.scores, batch.columns, strict=False):
+                try:
+                    scores.append(numbers(column))
+                except BadCell as bad:
+                    faults.append(BadLine(bad.row, lines[bad.row], f"{bad.text[:60]!r} is not a number.", position))
+            if faults:
+                return min(faults, key=lambda fault: fault.row)
+            piece = Piece(np.column_stack(scores))
         if self._roles.id is not None:
-            piece.ids = pc.ascii_trim_whitespace(contiguous(columns[self._roles.id]))
+            piece.ids = pc.ascii_trim_whitespace(batch[str(self._roles.id)])
         if self._roles.truth is not None:
-            piece.labels, piece.label_texts = encode_labels(columns[self._roles.truth])
+            piece.labels, piece.label_texts = encode_labels(batch[str(self._roles.truth)])
         return Block(piece, lines, line_count)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _HEAD_LINES = 560
+_FEWEST_HEAD_LINES = 20  # where they are long
 _HEAD_BYTES = 1 << 20
 _FOOTER = re.compile(rb"```|\x1a|\(\d+ rows?( affected)?\)|\[\d+ rows x \d+ columns\]")
 _TOTAL = re.compile(rb'(?i)"?((grand )?totals?|sum|mean|average):?"?[,;\t| ]')
@@ -39,10 +40,10 @@ class TextSource(Source):
         self.path, self.regular = stream.path, stream.regular
         self._stream, self._options = stream, options
         blocks = self._blocks(stream)
-        head = list(islice(blocks, 2))
+        head = _first_blocks(blocks, options.skip_lines)
         # A pipe can be read only once, so the blocks already taken are kept for the first pass.
         self._unread: Iterator[bytes] | None = chain(head, blocks)
-        lines = _first_lines(b"".join(block[: _HEAD_BYTES * 16] for block in head), options.skip_lines)
+        lines = _first_lines(b"".join(head), options.skip_lines)
         if (lines and re.match(r'\s*(\{\s*"|\[\s*[\[{]|<[?!a-zA-Z]+[ >])', lines[0])) or "\1" in "".join(lines[:9]):
             raise ValueError(f"{self.path} is not a table. Save it as CSV, TSV, Parquet or .npy.")
         layout = find_layout(lines, options.delimiter)
@@ -68,7 +69,8 @@ class TextSource(Source):
 
     def _blocks(self, stream: ByteStream) -> Iterator[bytes]:
         options = self._options
-        return text_blocks(stream, options.block_bytes, options.encoding, options.note)
+        # Text passes through more stages than other formats do, and each holds a block.
+        return text_blocks(stream, options.block_bytes // 2, options.encoding, options.note)
 
     def set_header(self, present: bool) -> None:
         """Take the table's first row as names, or as a sample."""
@@ -137,7 +139,9 @@ class TextSource(Source):
         # A row of empty cells is an absent member only where nothing else marks its place.
         keeps_gaps = self._options.omit and roles.id is None and roles.truth is None
         rows, line = 0, self._lines_above
-        for block in ordered_map(self._parser(roles), self._body(blocks), pace.pool, pace.depth):
+        # Arrow pays for each column of each block, so a wide table is parsed in longer ones.
+        texts = _joined(self._body(blocks), min(1 + self.width // 200, 4))
+        for block in ordered_map(self._parser(roles), texts, pace.pool, pace.depth):
             if isinstance(block, BadLine):
                 raise ValueError(self._describe(block, rows, line))
             # Those that end a block are held back, since they may end the file.
@@ -191,12 +195,28 @@ class TextSource(Source):
         return f"{place}, column {name}: {bad.problem} {mend}"
 
 
+def _first_blocks(blocks: Iterator[bytes], skip: int) -> list[bytes]:
+    """Enough of them to hold the lines that `_first_lines` wants."""
+    head, lines, size = [], -skip, 0
+    for block in blocks:
+        head.append(block)
+        lines, size = lines + (block.count(b"\n") or block.count(b"\r")), size + len(block)
+        if lines > (_HEAD_LINES if size < _HEAD_BYTES else _FEWEST_HEAD_LINES):
+            break
+    return head
+
+
+def _joined(blocks: Iterator[bytes], count: int) -> Iterator[bytes]:
+    while text := b"".join(islice(blocks, count)):
+        yield text
+
+
 def _first_lines(text: bytes, skip: int) -> list[str]:
     """The lines from which the layout is told. Those that the caller skips are blanked."""
     lines: list[bytes] = []
     for match in _LINE.finditer(text):
         lines.append(b"\n" if len(lines) < skip else match[0])
-        if len(lines) - skip >= (_HEAD_LINES if match.end() < _HEAD_BYTES else 20):
+        if len(lines) - skip >= (_HEAD_LINES if match.end() < _HEAD_BYTES else _FEWEST_HEAD_LINES):
             break
     else:
         lines = _without_footer(b"".join(lines)).splitlines(keepends=True)

@@ -51,7 +51,7 @@ class Writer:
     predicted : bool
         Whether to end with a column named ``predicted``.
     threads : int, optional
-        Threads that format and compress. By default, one for each core.
+        Threads that format and compress. By default, one for each core, up to 8.
 
     Examples
     --------
