@@ -21,7 +21,7 @@ def _is_nested_list(profiles: Any) -> bool:
         if not profiles:
             return True
         profiles = profiles[0]
-    return np.ndim(profiles) == 0 and not isinstance(profiles, Mapping)
+    return not is_frame(profiles) and not isinstance(profiles, Mapping) and np.ndim(profiles) == 0
 
 
 def is_member_list(profiles: Any) -> bool:

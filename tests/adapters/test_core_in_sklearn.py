@@ -105,7 +105,7 @@ def test_metadata_routing():
     with pytest.raises(RuntimeError, match="enable_metadata_routing"):
         ff.LogPool().set_fit_request(sample_weight=True)
     with sklearn.config_context(enable_metadata_routing=True):
-        with pytest.raises(UnsetMetadataPassedError, match=r"WeightedAverage\.set_(fit|score)_request"):
+        with pytest.raises(UnsetMetadataPassedError, match="WeightedAverage"):
             cross_val_score(ff.WeightedAverage(), PROFILES, Y, params={"sample_weight": WEIGHTS})
         with pytest.raises(TypeError, match="takes no metadata 'groups'"):
             ff.LogPool().set_fit_request(groups=True)

@@ -154,6 +154,7 @@ def test_a_lazy_fit_can_be_continued_merged_and_saved(tmp_path):
     assert_allclose(ff.load(tmp_path / "model").templates_, ff.DempsterShafer().fit(PROFILES, TRUTH).templates_)
 
 
+@pytest.mark.filterwarnings("ignore:Dask currently has limited support")  # from its older releases
 def test_labels_and_weights_in_every_form():
     pd, dd = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
     y, array = NAMES[TRUTH], lazy(PROFILES)
