@@ -9,6 +9,7 @@ from fastfusion._version import __version__
 from fastfusion.inputs.binary import binary
 from fastfusion.rules.averages import mean, weighted_average
 from fastfusion.rules.fuzzy import choquet, sugeno
+from fastfusion.rules.logistic import logistic
 from fastfusion.rules.measure import FuzzyMeasure
 from fastfusion.rules.order import maximum, median, minimum, owa, trimmed_mean
 from fastfusion.rules.powers import generalized_mean, geometric_mean, harmonic_mean
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from fastfusion.combiners.fixed import FixedRule
     from fastfusion.combiners.fuzzy import FuzzyIntegral
     from fastfusion.combiners.log_pool import LogPool
+    from fastfusion.combiners.logistic import LogisticStacker
     from fastfusion.combiners.temperature import TemperatureScaling
     from fastfusion.combiners.templates import DecisionTemplates, DempsterShafer
     from fastfusion.combiners.warming import warmup
@@ -39,6 +41,7 @@ _HOMES = {
     "FixedRule": "combiners.fixed",
     "FuzzyIntegral": "combiners.fuzzy",
     "LogPool": "combiners.log_pool",
+    "LogisticStacker": "combiners.logistic",
     "TemperatureScaling": "combiners.temperature",
     "WeightedAverage": "combiners.weighted",
     "compare": "selection.comparison",
@@ -55,6 +58,7 @@ __all__ = [
     "FuzzyIntegral",
     "FuzzyMeasure",
     "LogPool",
+    "LogisticStacker",
     "TemperatureScaling",
     "WeightedAverage",
     "__version__",
@@ -73,6 +77,7 @@ __all__ = [
     "harmonic_mean",
     "load",
     "log_pool",
+    "logistic",
     "majority_vote",
     "maximum",
     "mean",

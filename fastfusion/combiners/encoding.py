@@ -26,6 +26,7 @@ _MODELS = (
     "FixedRule",
     "FuzzyIntegral",
     "LogPool",
+    "LogisticStacker",
     "TemperatureScaling",
     "WeightedAverage",
 )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.solvers import softmax_loss
 from fastfusion.combiners.training import Training, effective_count
 from fastfusion.rules.declaration import NanPolicy
 
@@ -30,15 +31,11 @@ class _Loss:
     def __call__(self, point: np.ndarray, floored: np.ndarray, scales: np.ndarray) -> tuple[float, np.ndarray]:
         weights, bias = point[: self.members] / scales, point[self.members :]
         scores = (weights @ floored).reshape(self.classes, -1) + bias[:, None]
-        scores -= scores.max(axis=0)
-        right = scores[self.truth]
-        totals = np.exp(scores, out=scores).sum(axis=0)
-        scores *= self.shares / totals
-        scores[self.truth] -= self.shares
+        misfit, slopes = softmax_loss(scores, self.truth, self.shares)
         away = np.append(weights - 1 / self.members, bias)
-        gradient = np.append(floored @ scores.ravel(), scores.sum(axis=1)) + self.prior * away
+        gradient = np.append(floored @ slopes.ravel(), slopes.sum(axis=1)) + self.prior * away
         gradient[: self.members] /= scales
-        return (np.log(totals) - right) @ self.shares + self.prior * (away @ away) / 2, gradient
+        return misfit + self.prior * (away @ away) / 2, gradient
 
 
 def _fit(profiles: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

@@ -76,3 +76,13 @@ def minimum_norm_least_squares(gram: np.ndarray, moments: np.ndarray) -> np.ndar
     values, vectors = np.linalg.eigh(gram)
     kept = values > NEGLIGIBLE * values[-1]
     return vectors[:, kept] @ (vectors[:, kept].T @ moments / values[kept, None])
+
+
+def softmax_loss(scores: np.ndarray, truth: tuple, shares: np.ndarray) -> tuple[float, np.ndarray]:
+    """The weighted log loss of scores (c, n), and its slope in each, which overwrites them. `truth` indexes them."""
+    scores -= scores.max(axis=0)
+    right = scores[truth]
+    totals = np.exp(scores, out=scores).sum(axis=0)
+    scores *= shares / totals
+    scores[truth] -= shares
+    return (np.log(totals) - right) @ shares, scores

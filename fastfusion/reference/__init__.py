@@ -7,7 +7,7 @@ ignore ``threads`` and give no warnings. Under ``NUMBA_DISABLE_JIT=1`` they stan
 
 from ._converters import distance_weighted, leaf_probabilities, sigmoid, softmax
 from ._fuzzy import choquet, sugeno
-from ._means import generalized_mean, geometric_mean, harmonic_mean, mean, weighted_average
+from ._means import generalized_mean, geometric_mean, harmonic_mean, logistic, mean, weighted_average
 from ._order import maximum, median, minimum, owa, trimmed_mean
 from ._products import grouped_product, log_pool, product
 from ._templates import decision_templates, dempster_shafer
@@ -25,6 +25,7 @@ __all__ = [
     "harmonic_mean",
     "leaf_probabilities",
     "log_pool",
+    "logistic",
     "majority_vote",
     "maximum",
     "mean",

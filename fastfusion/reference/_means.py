@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._batch import Array, Batch, filled
-from ._parameters import finite, member_weights, shares
+from ._parameters import finite, member_weights, require_normalize, shares
 
 # Below this, alpha times a logarithm loses bits, and the mean is the geometric one to all of them.
 _NEGLIGIBLE_ALPHA = 1e-290
@@ -177,3 +177,34 @@ def weighted_average(
         return np.einsum("ikj,nik->nj", w, d)
 
     return batch.fuse(formula, normalize)
+
+
+def logistic(
+    profiles: Any,
+    weights: ArrayLike,
+    *,
+    bias: ArrayLike | None = None,
+    normalize: bool = True,
+    nan_policy: str = "raise",
+    member_axis: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """μ[j] ∝ exp(bias[j] + Σ_i Σ_k w[i, k, j] d[i, k]). The twin of `fastfusion.logistic`.
+
+    Examples
+    --------
+    >>> logistic([[0.25, 0.75]], [np.log(81) * np.eye(2)])
+    array([0.1, 0.9])
+    """
+    require_normalize(normalize, "logistic")
+    batch = Batch(profiles, nan_policy, member_axis, out, threads)
+    L, c = batch.n_members, batch.n_classes
+    w = finite(weights, "weights", (L, c, c))
+    b = np.zeros(c) if bias is None else finite(bias, "bias", (c,))
+
+    def formula(d: Array, present: Array) -> Array:
+        scores = np.einsum("ikj,nik->nj", w, filled(d, present, L)) + (b - b.max())
+        return np.exp(scores - scores.max(axis=1, keepdims=True))
+
+    return batch.fuse(formula, True)

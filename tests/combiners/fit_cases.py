@@ -32,6 +32,7 @@ AT_ONCE = [
     ff.FuzzyIntegral(measure="2-additive"),
     ff.FuzzyIntegral(measure="full"),
     ff.LogPool(),
+    ff.LogisticStacker(),
 ]
 TRAINED = FROM_SUMS + AT_ONCE
 COMBINERS = [*TRAINED, ff.FixedRule("median"), ff.FixedRule("product")]
@@ -68,7 +69,7 @@ def learned(model):
 def assert_same_fit(first, second):
     ours, theirs = learned(first), learned(second)
     assert ours and ours.keys() == theirs.keys()
-    # The log pool stops where its loss is flat. The others are solved outright.
-    tolerance = 2e-3 if isinstance(first, ff.LogPool) else 1e-7
+    # The log pool and the stacker stop where their loss is flat. The others are solved outright.
+    tolerance = 2e-3 if isinstance(first, ff.LogPool | ff.LogisticStacker) else 1e-7
     for name, values in ours.items():
         np.testing.assert_allclose(values, theirs[name], rtol=0, atol=tolerance, err_msg=name)

@@ -130,6 +130,13 @@ def weighted_average(d, L, weights):
     return [sum(share * d[i][j] for i, share in shares(weights, d).items()) for j in classes]
 
 
+def logistic(d, L, weights, bias=None):
+    return [
+        (score + (0 if bias is None else exact(bias[j]))).exp()
+        for j, score in enumerate(weighted_average(d, L, weights))
+    ]
+
+
 def _cut_worth(d, measure, column, alpha):
     def g(members):
         if getattr(measure, "densities", None) is None:

@@ -6,8 +6,8 @@ import fastfusion as ff
 from fastfusion.rules import RULES
 
 NAMES = sorted(RULES)
-NORMALISED_BY_DEFAULT = {"product", "grouped_product", "log_pool", "dempster_shafer"}
-ALWAYS_NORMALISED = {"log_pool", "dempster_shafer"}
+NORMALISED_BY_DEFAULT = {"product", "grouped_product", "log_pool", "logistic", "dempster_shafer"}
+ALWAYS_NORMALISED = {"log_pool", "logistic", "dempster_shafer"}
 ALPHAS = (0, *(sign * size for size in (1e-16, 0.01, 0.24, 0.25, 0.5, 1, 2.5, 100, 1e12, np.inf) for sign in (-1, 1)))
 LARGEST_TABLE = 10
 LARGEST_COVARIANCE = 72  # Decomposing larger ones on every call would take most of the tests' time.
@@ -88,6 +88,11 @@ def _log_pool(rng, L, c):
     }
 
 
+def _logistic(rng, L, c):
+    steep = 200 / L * np.eye(c) + rng.standard_normal((L, c, c))
+    return {"steep, with a bias": {"weights": steep, "bias": 3 * rng.standard_normal(c)}}
+
+
 def _generalized_mean(rng, L, c):
     labels, weights = zip(*_weights(rng, L).items(), strict=True)
     variants = {f"alpha={alpha}": {"alpha": alpha} for alpha in ALPHAS}
@@ -165,6 +170,7 @@ _VARIANTS = {
     "grouped_product": _grouped_product,
     "harmonic_mean": _optionally_weighted,
     "log_pool": _log_pool,
+    "logistic": _logistic,
     "majority_vote": _optionally_weighted,
     "owa": _owa,
     "product": _product,
@@ -176,7 +182,7 @@ _VARIANTS = {
 
 def variants(name, L, c, rng):
     """A dict from a label to keyword arguments. A rule not listed above gets its declared example."""
-    if name in ("decision_templates", "dempster_shafer") and L * c * c > LARGEST_TEMPLATES:
+    if name in ("decision_templates", "dempster_shafer", "logistic") and L * c * c > LARGEST_TEMPLATES:
         return {}
     extra = _VARIANTS[name](rng, L, c) if name in _VARIANTS else {}
     return {"declared example": RULES[name].example(L, c, rng), **extra}

@@ -175,6 +175,8 @@ BAD_PARAMETERS = [
     ("product", {}, "priors", [[0.5, 0.5], [0.5, 0.5, 0], [1, 1, -1], [1, 1, np.nan]]),
     ("grouped_product", {}, "groups", [[0, 1, 1], [[0, 1], [0, 1]]]),
     ("grouped_product", {"groups": [0, 0, 1, 1]}, "floor", BAD_FLOORS),
+    ("logistic", {}, "weights", [[1] * L, np.ones((L, 3, 2)), np.full((L, 3, 3), np.inf)]),
+    ("logistic", {"weights": np.ones((L, 3, 3))}, "bias", [[0, 0], [0, 0, np.nan]]),
     ("log_pool", {}, "weights", [*BAD_WEIGHTS, [1, 1, 1, -1]]),
     ("log_pool", {"weights": [1] * L}, "bias", [[0, 0], [0, 0, np.nan]]),
     ("log_pool", {"weights": [1] * L}, "floor", BAD_FLOORS),

@@ -40,6 +40,7 @@ COMBINERS = {
     "minkowski templates": functools.partial(ff.DecisionTemplates, "minkowski", p=3.0),
     "fitted Dempster-Shafer": ff.DempsterShafer,
     "fitted log pool": ff.LogPool,
+    "logistic stacker": ff.LogisticStacker,
     "auto, fixed": lambda **keywords: ff.AutoFusion(candidates=["mean", "product"], cv=2, **keywords),
     "auto, fitted": lambda **keywords: ff.AutoFusion(candidates=[ff.WeightedAverage()], cv=2, **keywords),
 }

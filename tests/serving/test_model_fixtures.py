@@ -84,6 +84,7 @@ def read_as_documented(name):
         ("decision_templates", lambda m, d: 1 - ((m["templates"] - d[:, None]) ** 2).mean(axis=(2, 3))),
         ("dempster_shafer", lambda m, d: ff.reference.dempster_shafer(d, m["templates"])),
         ("log_pool", lambda m, d: ff.reference.log_pool(d, m["weights"], bias=m["bias"], floor=m["floor"])),
+        ("logistic_stacker", lambda m, d: ff.reference.logistic(d, m["weights"], bias=m["bias"])),
         ("fuzzy_integral", lambda m, d: ff.sugeno(d, ff.FuzzyMeasure.from_densities(m["measure"]["values"]))),
         ("fuzzy_integral_full", lambda m, d: ff.choquet(d, ff.FuzzyMeasure.from_table(m["measure"]["values"]))),
     ],

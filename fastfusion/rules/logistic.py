@@ -1,0 +1,103 @@
+"""A softmax of a linear function of the whole profile: what a logistic-regression stacker computes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfusion.engine import blocks
+from fastfusion.engine.compiler import inlined
+from fastfusion.engine.lanes import narrow, vmax, where, widen
+from fastfusion.engine.maths import exp2
+from fastfusion.engine.memory import advance, as_wide, zeros_at
+from fastfusion.engine.program import Recipe, Setting
+from fastfusion.engine.tile import Tile, count_present, kernel
+from fastfusion.rules.averages import dot_products
+from fastfusion.rules.declaration import NanPolicy, declare
+from fastfusion.rules.fusion import fusion_of
+from fastfusion.rules.parameters import check_fits, check_template_size, finite_array, one_each
+
+
+@inlined
+def _fill_absent(tile: Tile, wide: Any) -> None:
+    """Absent rows arrive as zeros. The driver could fill them, but large weights would magnify its rounding."""
+    for k in range(tile.classes):
+        total = zeros_at(wide)
+        for i in range(tile.members):
+            total += wide[i * tile.classes + k]
+        mean = total / widen(vmax(count_present(tile), 1))
+        for i in range(tile.members):
+            wide[i * tile.classes + k] = where(widen(tile.weights[i]) > 0, wide[i * tile.classes + k], mean)
+
+
+@kernel
+def _logistic(tile: Tile) -> int:
+    # In float64, since an absolute error in a score is a relative one in its probability.
+    size, wide = tile.members * tile.classes, as_wide(tile.spare, tile.spare)
+    for k in range(size):
+        wide[k] = widen(tile.supports[k])
+    if tile.indices[0]:
+        _fill_absent(tile, wide)
+    scores = advance(wide, size)
+    dot_products(wide, size, tile.doubles, tile.classes, 0.0, scores)
+    top = scores[0] + tile.by_class[0]
+    for j in range(tile.classes):
+        scores[j] += tile.by_class[j]
+        top = vmax(top, scores[j])
+    for j in range(tile.classes):
+        tile.fused[j] = narrow(exp2(scores[j] - top), zeros_at(tile.fused))
+    return 0
+
+
+def _prepare(setting: Setting, weights: Any, bias: Any) -> Recipe:
+    members, classes = setting.members, setting.classes
+    check_template_size(members, classes)
+    weights = finite_array(weights, "weights")
+    if weights.shape != (members, classes, classes):
+        raise ValueError(
+            f"for {members} members and {classes} classes, weights need the shape ({members}, {classes}, {classes}); "
+            f"got {weights.shape}"
+        )
+    bias = np.zeros(classes) if bias is None else one_each(bias, "bias", classes, "class")
+    check_fits(4 * np.append(weights, bias), setting, "the weights and bias")
+    return Recipe(
+        _logistic,
+        classes + 4,
+        "profile",
+        doubles=blocks.pack(weights.reshape(-1, classes).T / math.log(2)),
+        by_class=(bias - bias.max())[None] / math.log(2),
+        spare=2 * (members * classes + blocks.padded(classes)),
+        indices=np.array([setting.omit]),
+    )
+
+
+@declare(_prepare, lambda members, classes, rng: {"weights": rng.normal(size=(members, classes, classes))})
+def logistic(
+    profiles: Any,
+    weights: ArrayLike,
+    *,
+    bias: ArrayLike | None = None,
+    normalize: bool = True,
+    nan_policy: NanPolicy = "raise",
+    member_axis: int | None = None,
+    out: np.ndarray | None = None,
+    threads: int | None = None,
+) -> Any:
+    """A logistic regression on the whole profile, with given coefficients; always normalised.
+
+    μ[j] ∝ exp(bias[j] + Σ_i Σ_k weights[i, k, j] d[i, k]). `LogisticStacker` fits them. L·c² ≤ 2^26.
+
+    Parameters
+    ----------
+    weights : array (L, c, c)
+    bias : array (c,), optional
+
+    Examples
+    --------
+    >>> ff.logistic([[0.25, 0.75]], [np.log(81) * np.eye(2)])
+    array([0.1, 0.9])
+    """
+    return fusion_of("logistic", (weights, bias), normalize, nan_policy).apply(profiles, member_axis, out, threads)

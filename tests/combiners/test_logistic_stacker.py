@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from fit_cases import ensemble
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+import fastfusion as ff
+
+
+def test_it_finds_the_most_probable_coefficients():
+    """The prior is written out here as a plain ridge, with a wide weight for each member beside the matrix."""
+    (profiles, y), repeats = ensemble(150), np.resize([1, 2, 3], 150)
+    centred = profiles - np.average(profiles, 0, repeats)
+
+    def logs(point):
+        weights = point[7:].reshape(4, 3, 3) + np.sqrt(10) * point[:4, None, None] * np.eye(3)
+        return log_softmax(np.einsum("sik,ikj->sj", centred, weights) + np.sqrt(10) * point[4:7], axis=1)
+
+    best = minimize(lambda point: point @ point / 2 - logs(point)[np.arange(150), y] @ repeats, np.zeros(43))
+    found = ff.LogisticStacker().fit(profiles, y, repeats).predict_proba(profiles)
+    np.testing.assert_allclose(found, np.exp(logs(best.x)), atol=1e-4)
+
+
+def test_it_undoes_columns_that_every_member_has_rotated():
+    profiles, y = ensemble(900)
+    rotated = np.roll(profiles, 1, axis=2)
+    assert ff.FixedRule().score(rotated, y) < 0.2
+    assert ff.LogisticStacker().fit(rotated[:600], y[:600]).score(rotated[600:], y[600:]) > 0.8
+
+
+def test_separable_samples_do_not_make_it_certain():
+    y = np.arange(20) % 2
+    assert 0.9 < ff.LogisticStacker().fit(np.eye(2)[y, None], y).predict_proba([[1, 0]])[0] < 0.999
+
+
+def test_the_rule_serves_scikit_learn_s_coefficients():
+    profiles, y = ensemble()
+    peer = pytest.importorskip("sklearn.linear_model").LogisticRegression().fit(profiles.reshape(240, 12), y)
+    found = ff.logistic(profiles, peer.coef_.T.reshape(4, 3, 3), bias=peer.intercept_)
+    np.testing.assert_allclose(found, peer.predict_proba(profiles.reshape(240, 12)), rtol=1e-11)
+
+
+def test_too_large_a_profile_is_refused():
+    with pytest.raises(ValueError, match="use LogPool"):
+        ff.LogisticStacker().fit(np.full((2, 3000, 2), 0.5), [0, 1])
