@@ -120,7 +120,13 @@ def find_misalignment(profiles: np.ndarray, names: Sequence[Any] | None, columns
         return among_members
     rows = _rows_to_judge(*profiles.shape)
     mean = np.nanmean(profiles[rows], axis=1, dtype=np.float64)
-    if not find_chance_agreement(np.stack([mean, columns[rows, None] == np.arange(mean.shape[1])], axis=1), None):
+    truth = columns[rows, None] == np.arange(mean.shape[1])
+    if not find_chance_agreement(np.stack([mean, truth], axis=1), None):
+        return None
+    # On a hard problem even sound members correlate little with y, but y still rises with their supports.
+    claimed, seen = mean - mean.mean(axis=0), truth - truth.mean(axis=0)
+    doubt = 2 * np.linalg.norm(claimed) * np.linalg.norm(seen) / np.sqrt(len(rows))
+    if np.vdot(claimed, seen) + doubt > _WORKING * np.vdot(claimed, claimed):
         return None
     return (
         "the members agree with y only at chance level. Check that y lists the same samples in the same order, "

@@ -13,7 +13,9 @@ from fastfusion.combiners.fixed import FixedRule
 from fastfusion.rules.declaration import NanPolicy
 from fastfusion.rules.fusion import Fusion, fusion_of
 from fastfusion.rules.measure import FuzzyMeasure
+from fastfusion.selection.candidates import SET_FROM_SAMPLES
 from fastfusion.selection.comparison import compare
+from fastfusion.selection.samples import load, read_labelled, usable_rows
 from fastfusion.selection.table import Comparison
 
 __all__ = ["AutoFusion"]
@@ -80,6 +82,9 @@ class AutoFusion(Combiner):
         """Choose and fit a rule, on profiles that were held out from the members' training."""
         table = compare(profiles, y, sample_weight=sample_weight, classes=classes, **self.get_params(deep=False))
         chosen = table.combiner()
+        if self.candidates is None and table.recommended in SET_FROM_SAMPLES:
+            training = read_labelled(profiles, y, sample_weight, classes, self.nan_policy, self.member_axis)
+            chosen = SET_FROM_SAMPLES[table.recommended](load(training, usable_rows(training), self.threads))
         chosen.set_params(nan_policy=self.nan_policy, member_axis=self.member_axis, threads=self.threads)
         chosen.fit(profiles, y, sample_weight, classes)
         names = {name: getattr(chosen, name) for name in Combiner._FITTED}

@@ -13,6 +13,7 @@ from fastfusion.combiners.base import Combiner
 from fastfusion.combiners.fixed import FixedRule
 from fastfusion.combiners.fuzzy import FuzzyIntegral
 from fastfusion.combiners.log_pool import LogPool
+from fastfusion.combiners.logistic import LogisticStacker
 from fastfusion.combiners.templates import DecisionTemplates, DempsterShafer
 from fastfusion.combiners.weighted import WeightedAverage
 from fastfusion.rules import RULES
@@ -52,6 +53,8 @@ def count_parameters(combiner: Any, members: int, classes: int) -> int:
     if isinstance(combiner, LogPool):
         return members + classes + 1
     values = members * classes
+    if isinstance(combiner, LogisticStacker):
+        return (values + 1) * classes
     return values * classes + (values * (values + 1) // 2 if getattr(combiner, "metric", "") == "mahalanobis" else 0)
 
 
@@ -103,6 +106,14 @@ def product_with_priors(samples: Samples) -> Combiner:
     return FixedRule("product", priors=samples.class_shares())
 
 
+# These come out as a FixedRule, whose own `fit` learns nothing more.
+SET_FROM_SAMPLES: dict[str, Callable[[Samples], Combiner]] = {
+    "tempered product": tempered_product,
+    "grouped product": _grouped_product,
+    "product with priors": product_with_priors,
+}
+
+
 def has_uneven_classes(samples: Samples) -> bool:
     shares = samples.class_shares()
     return bool(shares.max() > _UNEVEN * shares.min())
@@ -132,6 +143,7 @@ def _fitted_rules(samples: Samples, training_size: int) -> Iterator[Candidate]:
         ("weights per class", WeightedAverage(per="class", nonnegative=True, shrinkage="auto"), per_class),
         ("weights on the whole profile", WeightedAverage(per="profile", shrinkage="auto"), whole),
         ("log pool", LogPool(), obstacle(members + classes, 300 * values)),
+        ("logistic stacker", LogisticStacker(), obstacle(values, values * (values + 100 * classes), 10 * values**3)),
         ("Sugeno, lambda-measure", FuzzyIntegral("sugeno"), None),
         ("Choquet, lambda-measure", FuzzyIntegral("choquet"), None),
         # Its table has a value for each subset, and that is what a model file would hold.
@@ -148,13 +160,18 @@ def _fitted_rules(samples: Samples, training_size: int) -> Iterator[Candidate]:
     ]
     for name, rule, reason in rules:
         # With one member there is nothing to weigh, but these rules still recalibrate it.
-        recalibrates = isinstance(rule, LogPool | DecisionTemplates | DempsterShafer) or "profile" in name
+        recalibrates = (
+            isinstance(rule, LogPool | LogisticStacker | DecisionTemplates | DempsterShafer) or "profile" in name
+        )
         yield _candidate(name, rule, (members, classes), _needs_members(members, 1 if recalibrates else 2) or reason)
-    yield Candidate("tempered product", tempered_product, 2)
-    too_many = obstacle(2, members * values)
-    yield Candidate("grouped product", _grouped_product, members, _needs_members(members, 3) or too_many)
+    settings = [
+        ("tempered product", 2, None),
+        ("grouped product", members, _needs_members(members, 3) or obstacle(2, members * values)),
+    ]
     if members > 1 and has_uneven_classes(samples):
-        yield Candidate("product with priors", product_with_priors, classes)
+        settings.append(("product with priors", classes, None))
+    for name, parameters, reason in settings:
+        yield Candidate(name, SET_FROM_SAMPLES[name], parameters, reason)
 
 
 def _alone(member: int, samples: Samples) -> Combiner:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
@@ -95,7 +96,7 @@ class Diagnosis:
 
     def _member_table(self) -> list[str]:
         correlation = None if self.error_correlation is None else _with_others(self.error_correlation, 1)
-        columns = [
+        columns: list[tuple[str, Any, Callable[[float], str]]] = [
             ("accuracy", self.accuracy, "{:.3f}".format),
             ("confidence", self.confidence, "{:.3f}".format),
             ("overconfidence", self.overconfidence, partial(decimal, form="+.3f")),
@@ -110,7 +111,7 @@ class Diagnosis:
         hidden = len(self.members) - _MOST_SHOWN
         return aligned(list(zip(*cells, strict=True))) + [f"... and {hidden:,} more, in to_dict()"] * (hidden > 0)
 
-    def _pair_summary(self, title: str, matrix: np.ndarray | None, show: Any) -> list[str]:
+    def _pair_summary(self, title: str, matrix: np.ndarray | None, show: Callable[[float], str]) -> list[str]:
         if matrix is None or np.isnan(_with_others(matrix)):
             return []
         pairs = np.triu_indices(len(matrix), 1)

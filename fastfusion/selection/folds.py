@@ -28,7 +28,7 @@ def stratified_sample(columns: np.ndarray, most: int, rng: np.random.Generator) 
     Classes are drawn in proportion, but a rare one keeps more than its share, so that it can still be judged.
     """
     counts = np.bincount(columns)
-    least = max(most // (4 * np.count_nonzero(counts)), 2)
+    least = max(most // (4 * int(np.count_nonzero(counts))), 2)
     kept = np.minimum(counts, np.maximum(np.round(counts * (most / len(columns))).astype(np.int64), least))
     order = _shuffled_by_class(columns, rng)
     place_in_class = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)

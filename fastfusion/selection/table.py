@@ -80,7 +80,11 @@ class Comparison:
         return next(row for row in self if row.name == name)
 
     def combiner(self, name: str | None = None) -> Combiner:
-        """A new, unfitted combiner for a row; by default the recommended one."""
+        """A new, unfitted combiner for a row; by default the recommended one.
+
+        The grouped, tempered and prior-corrected products come as a `FixedRule`, with their
+        parameters already set from the samples that were compared.
+        """
         return unfitted(self._combiners[self[self.recommended if name is None else name].name])
 
     def to_dict(self) -> dict[str, Any]:

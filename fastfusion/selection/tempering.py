@@ -10,7 +10,7 @@ from fastfusion.combiners.fixed import FixedRule
 from fastfusion.combiners.training import effective_count
 from fastfusion.selection.samples import Samples
 
-_FLOORS = (1e-1, 1e-2, 1e-3, 1e-6)
+_FLOORS = (1e-1, 1e-2, 1e-3, 1e-6, 1e-15)
 _POWERS = 1e-2, 1e2  # as multiples of the geometric mean's
 
 

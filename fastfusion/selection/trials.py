@@ -93,7 +93,8 @@ def rank(trials: list[Trial], weights: np.ndarray, metric: str) -> tuple[tuple[R
     for trial in trials:
         name, gaps = trial.candidate.name, trial.losses[which] - best
         spread = standard_error(gaps, weights)
-        rows.append(Row(name, *means[name].tolist(), spread, trial.candidate.parameters, trial.seconds))
+        error, log_loss, brier = means[name].tolist()
+        rows.append(Row(name, error, log_loss, brier, spread, trial.candidate.parameters, trial.seconds))
         if gaps @ shares <= min(spread, most) + 1e-12:
             close.append(trial)
     return tuple(rows), min(close, key=_complexity).candidate.name

@@ -1,0 +1,154 @@
+import pickle
+
+import numpy as np
+import pytest
+from made_ensembles import confused, independent, near_copies
+
+import fastfusion as ff
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+FEW = ["mean", ff.LogPool()]
+
+
+@pytest.fixture(scope="module")
+def digits():
+    profiles, labels = ff.datasets.load_digits_ensemble()
+    return profiles, labels, ff.AutoFusion().fit(profiles, labels)
+
+
+def test_noise_goes_to_the_plain_mean():
+    models = [ff.AutoFusion().fit(*near_copies(400, seed=seed)) for seed in range(6)]
+    assert all(model.comparison_.best != "mean" for model in models)
+    assert sum(model.choice_ == "mean" for model in models) >= 3
+    assert all(model.comparison_[model.choice_].parameters <= 2 for model in models)
+
+
+def test_independent_members_get_a_product():
+    model = ff.AutoFusion().fit(*independent(2000))
+    fresh, labels = independent(2000, seed=1)
+    loss, bayes = (-np.log(p[np.arange(2000), labels]).mean() for p in (model.predict_proba(fresh), ff.product(fresh)))
+    assert "product" in model.choice_
+    assert loss < 1.01 * bayes
+
+
+def test_the_choice_is_refitted_on_every_sample_with_its_weight():
+    profiles, labels = independent()
+    weights = np.random.default_rng(0).uniform(0, 2, 1000)
+    model = ff.AutoFusion(candidates=FEW, max_samples=300).fit(profiles, labels, weights)
+    assert model.comparison_.n_samples == 300
+    np.testing.assert_array_equal(model.weights_, ff.LogPool().fit(profiles, labels, weights).weights_)
+    assert not hasattr(model, "templates_")
+
+
+def test_a_rule_that_is_set_from_samples_is_set_again_from_all():
+    profiles, labels = near_copies(3000)
+    profiles = profiles**3 / (profiles**3).sum(axis=2, keepdims=True)
+    model = ff.AutoFusion(max_samples=600).fit(profiles, labels)
+    assert model.choice_ == "tempered product"
+    np.testing.assert_array_equal(model.combiner_.weights, ff.compare(profiles, labels).combiner(model.choice_).weights)
+
+
+def test_members_that_confuse_classes_get_the_stacker():
+    assert ff.AutoFusion().fit(*confused(3000)).choice_ == "logistic stacker"
+
+
+def test_weights_decide_the_choice():
+    profiles, labels = near_copies(600, members=2)
+    first = np.arange(600) < 300
+    profiles[first, 1] = (profiles[first, 1] + 1) / 4
+    profiles[~first, 0] = (profiles[~first, 0] + 1) / 4
+    members = {name: ff.FixedRule("weighted_average", weights=w) for name, w in [("a", [1, 0]), ("b", [0, 1])]}
+    assert ff.AutoFusion(candidates=members).fit(profiles, labels, first + 0.01).choice_ == "a"
+    assert ff.AutoFusion(candidates=members).fit(profiles, labels, ~first + 0.01).choice_ == "b"
+
+
+def test_it_is_the_chosen_rule_and_nothing_more(digits):
+    profiles, _, model = digits
+    expected = model.combiner_.predict_proba(profiles)
+    np.testing.assert_array_equal(model.predict_proba(profiles), expected)
+    scorer = model.scorer()
+    assert type(scorer) is type(model.combiner_.scorer())
+    np.testing.assert_array_equal(scorer(profiles[5]), expected[5])
+
+
+def test_a_chosen_rule_keeps_its_normalize():
+    profiles, labels = independent(100)
+    model = ff.AutoFusion(candidates=[ff.FixedRule("product", normalize=False)]).fit(profiles, labels)
+    np.testing.assert_allclose(model.supports(profiles), profiles.prod(axis=1))
+
+
+def test_files_and_pickles_keep_everything(digits, tmp_path):
+    profiles, _, model = digits
+    model.save(tmp_path / "auto.ffm")
+    for copy in (ff.load(tmp_path / "auto.ffm"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(copy.predict_proba(profiles), model.predict_proba(profiles))
+        assert copy.comparison_.to_dict() == model.comparison_.to_dict()
+        assert str(copy) == str(model)
+        assert repr(copy.comparison_.combiner("grouped product")) == repr(model.comparison_.combiner("grouped product"))
+
+
+def test_a_splitter_cannot_be_saved_but_the_fit_is_not_lost(tmp_path):
+    folds = pytest.importorskip("sklearn.model_selection").KFold(3)
+    model = ff.AutoFusion(cv=folds, candidates=FEW).fit(*independent(200))
+    with pytest.raises(TypeError, match="set_params"):
+        model.save(tmp_path / "auto.ffm")
+    model.set_params(cv=3).save(tmp_path / "auto.ffm")
+    assert ff.load(tmp_path / "auto.ffm").choice_ == "LogPool()"
+
+
+def test_an_inconsistent_model_is_not_saved(tmp_path):
+    model = ff.AutoFusion(candidates=["mean"]).fit(*independent(100))
+    model.combiner_ = ff.FixedRule().fit(*independent(100, members=2))
+    with pytest.raises(ValueError, match="same members and classes"):
+        model.save(tmp_path / "auto.ffm")
+
+
+def test_printing_shows_the_table(digits):
+    model = digits[2]
+    assert repr(model) == str(ff.AutoFusion()) == "AutoFusion()"
+    assert str(model) == f"AutoFusion() chose {model.choice_}\n{model.comparison_}"
+
+
+def test_named_members_and_classes_are_aligned():
+    pd = pytest.importorskip("pandas")
+    profiles, labels = independent(300)
+    profiles[:, 0] = 1 / 3
+    names = np.array(["owl", "cat", "dog"])
+    frames = {name: pd.DataFrame(profiles[:, i], columns=names) for i, name in enumerate("abcd")}
+    model = ff.AutoFusion().fit(frames, names[labels])
+    jumbled = {name: frames[name][["dog", "owl", "cat"]] for name in "cadb"}
+    assert "member 'c'" in model.comparison_
+    pd.testing.assert_frame_equal(model.predict_proba(jumbled), model.predict_proba(frames))
+    np.testing.assert_array_equal(model.predict(jumbled), names[model.predict_proba(profiles).argmax(axis=1)])
+
+
+def test_the_common_keywords():
+    profiles, labels = independent(300)
+    profiles[::7, 1] = np.nan
+    model = ff.AutoFusion(candidates=FEW, nan_policy="omit", member_axis=0, threads=1)
+    found = model.fit(profiles.swapaxes(0, 1), labels).predict_proba(profiles.swapaxes(0, 1))
+    np.testing.assert_array_equal(found, ff.LogPool(nan_policy="omit").fit(profiles, labels).predict_proba(profiles))
+    with pytest.raises(ValueError, match="is NaN"):
+        model.set_params(nan_policy="raise").predict(profiles.swapaxes(0, 1))
+
+
+def test_it_works_in_a_grid_search():
+    selection = pytest.importorskip("sklearn.model_selection")
+    search = selection.GridSearchCV(ff.AutoFusion(candidates=FEW), {"metric": ["error", "brier"]}, cv=2)
+    best = search.fit(*independent(200)).best_estimator_
+    assert best.comparison_.metric == search.best_params_["metric"]
+
+
+def test_unfitted_and_failed_fits():
+    profiles, labels = independent(100)
+    model = ff.AutoFusion(candidates=FEW)
+    assert not hasattr(model, "comparison_")
+    with pytest.raises(ValueError, match="not fitted"):
+        model.predict(profiles)
+    before = model.fit(profiles, labels).predict_proba(profiles)
+    with pytest.raises(ValueError, match="one value per sample"):
+        model.fit(profiles, labels[1:])
+    np.testing.assert_array_equal(model.predict_proba(profiles), before)
+    with pytest.raises(ValueError, match="fitted on 4 members"):
+        model.predict(profiles[:, :3])

@@ -1,0 +1,273 @@
+import json
+
+import numpy as np
+import pytest
+from made_ensembles import families, independent, near_copies
+
+import fastfusion as ff
+from fastfusion.selection.folds import stratified_folds, stratified_sample
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+FEW = {"mean": "mean", "product": "product", "pool": ff.LogPool()}
+
+
+def figures(result):
+    return {row.name: row[1:-1] for row in result}
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return ff.compare(*independent(600, members=5))
+
+
+def test_every_family_is_tried(whole):
+    rules = {whole.combiner(row.name).get_params().get("rule") for row in whole}
+    assert rules >= {"mean", "product", "minimum", "maximum", "median", "trimmed_mean", "grouped_product", "borda"}
+    for prefix, count in [("generalized mean", 4), ("OWA", 3), ("member", 5), ("Choquet", 3), ("Dempster", 1)]:
+        assert sum(row.name.startswith(prefix) for row in whole) == count
+    assert not whole.skipped
+
+
+def test_the_table_is_ranked_and_prints_whole(whole):
+    losses = [row.log_loss for row in whole]
+    assert np.diff(losses).min() > -1e-12
+    assert whole[whole.best].standard_error == 0
+    assert all(row.seconds_per_profile > 0 and row.name in str(whole) for row in whole)
+    assert f"* {whole.recommended}" in str(whole)
+    assert "similarities" in str(whole)
+    assert str(whole).isascii()
+    plain = json.loads(json.dumps(whole.to_dict(), allow_nan=False))
+    assert (plain["best"], [row["log_loss"] for row in plain["rows"]]) == (whole.best, losses)
+
+
+def test_a_single_member_row_is_that_member(whole):
+    profiles, labels = independent(600, members=5)
+    assert whole["member 3"].log_loss == pytest.approx(-np.log(profiles[np.arange(600), 3, labels]).mean())
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_figures_equal_scikit_learn_s(weighted):
+    metrics, selection = pytest.importorskip("sklearn.metrics"), pytest.importorskip("sklearn.model_selection")
+    profiles, labels = independent(300)
+    weights = np.random.default_rng(0).uniform(0.2, 3, 300) if weighted else np.ones(300)
+    folds = selection.KFold(3)
+    result = ff.compare(profiles, labels, FEW, folds, sample_weight=weights if weighted else None)
+    for name in FEW:
+        found = selection.cross_val_predict(
+            result.combiner(name), profiles, labels, cv=folds, method="predict_proba", params={"sample_weight": weights}
+        )
+        assert result[name].log_loss == pytest.approx(metrics.log_loss(labels, found, sample_weight=weights))
+        assert result[name].error == pytest.approx(
+            metrics.zero_one_loss(labels, found.argmax(1), sample_weight=weights)
+        )
+        squares = metrics.mean_squared_error(np.eye(3)[labels], found, sample_weight=weights)
+        assert result[name].brier == pytest.approx(3 * squares)
+
+
+def test_the_standard_error_is_paired():
+    from scipy.stats import sem
+
+    profiles, labels = independent()
+    result = ff.compare(profiles, labels, ["mean", ff.product])
+    gaps = np.log(ff.product(profiles) / ff.mean(profiles))[np.arange(1000), labels]
+    assert result.best == "product"
+    assert result["mean"].standard_error == pytest.approx(sem(gaps))
+
+
+def test_fits_never_see_the_samples_that_score_them():
+    rng = np.random.default_rng(0)
+    profiles, labels = rng.dirichlet([1, 1], (200, 60)), np.arange(200) % 2
+    flexible = ff.WeightedAverage(per="profile")
+    assert flexible.fit(profiles, labels).score(profiles, labels) > 0.7
+    with pytest.warns(UserWarning, match="chance level"):
+        result = ff.compare(profiles[:, [0, 0, 0, 1]], labels, ["mean"])
+    assert "misaligned" in str(result)
+    with pytest.warns(UserWarning, match="chance level"):
+        assert ff.compare(profiles, labels, [flexible]).rows[0].error > 0.4
+
+
+def test_groups_are_found_from_the_errors():
+    result = ff.compare(*families([0, 1, 0, 2, 0, 1, 0]))
+    assert result.combiner("grouped product").groups == [0, 1, 0, 2, 0, 1, 0]
+    assert result["grouped product"].log_loss < min(result["mean"].log_loss, result["product"].log_loss) - 0.05
+
+
+def test_the_tempered_product_finds_the_power():
+    profiles, labels = independent(3000, members=3)
+    rule = ff.compare(profiles[:, [0, 0, 1, 1, 2, 2]], labels).combiner("tempered product")
+    np.testing.assert_allclose(rule.weights, 0.5, rtol=0.1)
+
+
+@pytest.mark.parametrize("metric", ["error", "brier"])
+def test_other_metrics_rank(metric):
+    result = ff.compare(*independent(), ["maximum", "mean", "product", "borda"], metric=metric)
+    losses = [getattr(row, metric) for row in result]
+    assert losses == sorted(losses)
+
+
+def test_one_veto_does_not_pass_for_noise():
+    profiles, labels = near_copies(200)
+    profiles[0, :, labels[0]] = 0
+    result = ff.compare(profiles, labels, {"bare": "mean", "floored": ff.FixedRule("log_pool", weights=[0.25] * 4)})
+    assert 0.05 < result["bare"].log_loss - result["floored"].log_loss < 1.001 * result["bare"].standard_error
+    assert result.recommended == "floored"
+
+
+def test_the_seed_alone_decides():
+    data = independent(200)
+    assert figures(ff.compare(*data, FEW)) == figures(ff.compare(*data, FEW))
+    assert figures(ff.compare(*data, FEW)) != figures(ff.compare(*data, FEW, random_state=1))
+
+
+def test_every_form_gives_the_same_table():
+    pd = pytest.importorskip("pandas")
+    profiles, labels = independent(200)
+    expected, names = figures(ff.compare(profiles, labels, FEW)), np.array(["z", "x", "y"])
+    frames = {i: pd.DataFrame(profiles[:, i], columns=names) for i in range(4)}
+    frames[2] = frames[2].iloc[::-1, ::-1]
+    assert figures(ff.compare(profiles.swapaxes(0, 1), labels, FEW, member_axis=0)) == expected
+    assert figures(ff.compare(profiles.reshape(10, 20, 4, 3), labels.reshape(10, 20), FEW)) == expected
+    assert figures(ff.compare(profiles, names[labels], FEW, classes=names)) == expected
+    assert figures(ff.compare(frames, names[labels], FEW)) == expected
+
+
+def test_candidates_are_left_untouched():
+    pool = ff.LogPool(threads=2)
+    ff.compare(*independent(100), [pool])
+    assert repr(pool) == "LogPool(threads=2)"
+    assert not hasattr(pool, "classes_")
+
+
+def test_rare_classes_do_not_stop_the_fits():
+    profiles, labels = independent(400, classes=4, strength=2)
+    kept = np.concatenate([np.flatnonzero(labels == label)[:size] for label, size in enumerate([100, 100, 2, 1])])
+    result = ff.compare(profiles[kept], labels[kept])
+    assert {"log pool", "Dempster-Shafer", "product with priors"} <= {row.name for row in result}
+    assert result.n_samples == 202
+    assert "1 sample, each alone in its class" in str(result)
+
+
+def test_a_class_without_samples_skips_only_what_needs_it():
+    profiles, labels = independent(300, strength=2)
+    result = ff.compare(profiles[labels < 2], labels[labels < 2], classes=[0, 1, 2])
+    assert "no training sample" in result.skipped["decision templates"]
+    assert "tempered product" in result
+    with pytest.raises(KeyError, match="was skipped"):
+        result["decision templates"]
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 2), (4, 2, 2), (12, 6, 3), (60, 1, 3), (50, 3, 200)])
+def test_odd_sizes_give_finite_tables(shape):
+    profiles, labels = independent(*shape, strength=4)
+    result = ff.compare(profiles, labels, classes=range(shape[2]))
+    assert np.isfinite([row[1:] for row in result]).all()
+    assert result.skipped
+    assert all(name.split()[0] in str(result) and name not in result for name in result.skipped)
+    assert "so few samples" in str(result)
+
+
+def test_many_members_list_only_the_best_singles():
+    profiles, labels = near_copies(150, members=70)
+    result = ff.compare(profiles, labels)
+    own = -np.log(profiles[np.arange(150), :, labels]).mean(axis=0)
+    listed = [int(row.name.split()[1]) for row in result if row.name.startswith("member")]
+    assert listed == np.argsort(own)[:30].tolist()
+    assert {"the other 40 single members", "Choquet, full measure"} <= set(result.skipped)
+
+
+def test_absent_members_and_weightless_samples():
+    profiles, labels = independent(300)
+    profiles[np.random.default_rng(0).random((300, 4)) < 0.1] = np.nan
+    expected = ff.compare(profiles[20:], labels[20:], nan_policy="omit")
+    profiles[:10] = np.nan
+    result = ff.compare(profiles, labels, nan_policy="omit", sample_weight=np.arange(300) // 10 != 1)
+    assert figures(result) == figures(expected)
+    assert list(result.skipped) == ["trimmed mean"]
+    assert "Left out: 20 samples" in str(result)
+
+
+def test_large_data_are_sampled_without_bias():
+    profiles, labels = near_copies(30_000, classes=2)
+    kept = (labels == 0) | (np.arange(30_000) < 300)
+    profiles, labels = profiles[kept], labels[kept]
+    profiles[labels == 0] = (profiles[labels == 0] + [9, 0]) / 10
+    sampled, full = (ff.compare(profiles, labels, ["mean"], max_samples=most) for most in (2000, None))
+    assert sampled.n_samples < 2200 < full.n_samples
+    assert "stratified sample" in str(sampled)
+    assert sampled["mean"].log_loss == pytest.approx(full["mean"].log_loss, abs=0.004)
+
+
+def test_bad_values_outside_the_sample_are_still_refused():
+    profiles, labels = independent()
+    profiles[777, 1, 2] = 3
+    with pytest.raises(ValueError, match="sample 777, member 1, class 2"):
+        ff.compare(profiles, labels, ["mean"], max_samples=10)
+
+
+def test_a_sample_keeps_rare_classes_and_their_shares():
+    columns = np.repeat([0, 1, 3], [50_000, 40, 1])
+    rows, stands_for = stratified_sample(columns, 1000, np.random.default_rng(0))
+    assert np.bincount(columns[rows]).tolist() == [999, 40, 0, 1]
+    np.testing.assert_allclose(np.bincount(columns[rows], stands_for), np.bincount(columns))
+
+
+def test_folds_are_stratified_and_cover_each_sample_once():
+    columns = np.repeat([0, 1, 2], [50, 11, 2])
+    folds = stratified_folds(columns, 5, np.random.default_rng(0))
+    assert sorted(np.concatenate([test for _, test in folds])) == list(range(63))
+    for train, test in folds:
+        assert sorted([*train, *test]) == list(range(63))
+        assert np.count_nonzero(columns[test] == 0) == 10
+        assert set(columns[train]) == {0, 1, 2}
+
+
+def test_given_folds_may_repeat_or_leave_out_samples():
+    profiles, labels = independent(200)
+    fold = np.arange(120), np.arange(150, 200)
+    once, twice = ff.compare(profiles, labels, FEW, [fold]), ff.compare(profiles, labels, FEW, [fold, fold])
+    assert figures(once) == figures(twice)
+    assert once.n_samples == 50
+    assert once["mean"].error == pytest.approx(1 - ff.FixedRule().score(profiles[150:], labels[150:]))
+
+
+def test_given_folds_follow_the_sample():
+    profiles, labels = independent(2000, strength=3)
+    profiles[1000:] = 1 / 3
+    result = ff.compare(profiles, labels, ["mean"], [(np.arange(1000), np.arange(1000, 2000))], max_samples=300)
+    assert result["mean"].log_loss == pytest.approx(np.log(3))
+
+
+def test_progress_goes_to_standard_error_only_when_wanted(capsys):
+    ff.compare(*independent(100), FEW)
+    assert capsys.readouterr() == ("", "")
+    ff.compare(*independent(100), FEW, progress=True)
+    shown = capsys.readouterr()
+    assert "comparing" in shown.err
+    assert not shown.out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "message"),
+    [
+        ({"metric": "auc"}, ValueError, "metric must be one of"),
+        ({"cv": 1}, ValueError, "at least 2"),
+        ({"cv": 0.2}, TypeError, "number of folds"),
+        ({"cv": []}, ValueError, "no fold"),
+        ({"cv": [([0, 1, 2], [2, 3])]}, ValueError, "trains on"),
+        ({"cv": [([0, 1], [100])]}, ValueError, "from 0 to 99"),
+        ({"cv": [1, 2]}, TypeError, "pair of index arrays"),
+        ({"candidates": []}, ValueError, "empty"),
+        ({"candidates": ["meen"]}, ValueError, "rule must be one of"),
+        ({"candidates": ["owa"]}, ValueError, "needs weights"),
+        ({"candidates": ["mean", "mean"]}, ValueError, "both called"),
+        ({"candidates": [ff.LogPool]}, TypeError, "name or a combiner"),
+        ({"candidates": [ff.FixedRule("owa", weights=[1, 2])]}, ValueError, "no candidate could run"),
+        ({"max_samples": 0.5}, ValueError, "max_samples"),
+        ({"random_state": "x"}, ValueError, "random_state"),
+        ({"sample_weight": np.zeros(100)}, ValueError, "at least 2 samples"),
+    ],
+)
+def test_refusals(arguments, kind, message):
+    with pytest.raises(kind, match=message):
+        ff.compare(*independent(100), **arguments)

@@ -1,0 +1,115 @@
+import json
+
+import numpy as np
+import pytest
+from made_ensembles import families, independent, near_copies
+
+import fastfusion as ff
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+SMALL = np.array(
+    [
+        [[0.9, 0.1], [1.0, 0.0]],
+        [[0.7, 0.3], [0.0, 1.0]],
+        [[0.2, 0.8], [0.4, 0.6]],
+        [[0.6, 0.4], [0.2, 0.8]],
+    ]
+)
+
+
+def test_figures_worked_by_hand():
+    report = ff.diagnose(SMALL, ["cat", "cat", "dog", "dog"])
+    np.testing.assert_allclose(report.accuracy, [0.75, 0.75])
+    np.testing.assert_allclose(report.confidence, [0.75, 0.85])
+    np.testing.assert_allclose(report.overconfidence, [0, 0.1], atol=1e-12)
+    np.testing.assert_allclose(report.disagreement, [[0, 0.5], [0.5, 0]])
+    np.testing.assert_allclose(report.vetoed_by, [0, 0.25])
+    assert report.vetoed == 0.25
+    within_class = np.corrcoef([0.1, -0.1, -0.2, 0.2], [0.5, -0.5, 0.1, -0.1])
+    np.testing.assert_allclose(report.error_correlation, within_class)
+
+
+def test_independent_members_suit_the_product():
+    report = ff.diagnose(*independent(3000))
+    assert report.suits == "product"
+    assert "nearly independent" in report.verdict
+    assert abs(report.error_correlation - np.eye(4)).max() < 0.06
+    assert abs(report.overconfidence).max() < 0.03
+
+
+def test_near_copies_suit_the_mean():
+    report = ff.diagnose(*near_copies())
+    assert report.suits == "mean"
+    assert "counts the same evidence" in report.verdict
+
+
+def test_vetoes_turn_the_verdict():
+    profiles, labels = independent(3000)
+    profiles[:, 0] = np.eye(3)[profiles[:, 0].argmax(axis=1)]
+    report = ff.diagnose(profiles, labels)
+    assert report.suits == "mean"
+    assert "a zero vetoes the true class" in report.verdict
+    assert report.vetoed == pytest.approx(1 - report.accuracy[0])
+
+
+def test_uneven_classes_call_for_priors():
+    profiles, labels = independent(6000, classes=2)
+    kept = (labels == 0) | (np.arange(6000) % 8 == 0)
+    posteriors = profiles[kept] * [8, 1]
+    report = ff.diagnose(posteriors / posteriors.sum(axis=2, keepdims=True), labels[kept])
+    assert report.verdict.startswith("The product with priors suits")
+
+
+def test_the_report_names_the_closest_pair():
+    profiles, labels = families([0, 1, 2, 1])
+    text = " ".join(str(ff.diagnose(dict(zip("wxyz", profiles.swapaxes(0, 1), strict=True)), labels)).split())
+    assert "between members 'x' and 'z'" in text
+    assert text.isascii()
+
+
+def test_without_labels():
+    report = ff.diagnose(SMALL)
+    assert report.accuracy is report.overconfidence is report.error_correlation is None
+    assert (report.suits, report.vetoed) == ("mean", 0)
+    assert "pass y" in report.verdict
+    assert "accuracy" not in str(report)
+    assert ff.diagnose(np.array([[[0.0, 1.0], [0.9, 0.1], [0.9, 0.1]]])).vetoed == 1
+
+
+def test_a_member_is_judged_where_it_is_present():
+    profiles, labels = independent()
+    alone = ff.diagnose(profiles[400:], labels[400:])
+    profiles[:400, 1] = profiles[:, 3] = profiles[:5] = np.nan
+    report = ff.diagnose(profiles, labels, nan_policy="omit")
+    assert report.n_samples == 995
+    assert report.accuracy[1] == alone.accuracy[1]
+    assert report.disagreement[0, 1] == alone.disagreement[0, 1]
+    assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["accuracy"][3] is None
+    assert "5 samples with no member present" in str(report)
+    with pytest.raises(ValueError, match="nan_policy"):
+        ff.diagnose(profiles, labels)
+
+
+def test_a_constant_member_has_no_correlation():
+    profiles, labels = near_copies()
+    profiles[:, 0] = 1 / 3
+    correlation = ff.diagnose(profiles.astype(np.float32), labels).error_correlation
+    assert np.isnan(correlation[0]).all()
+    assert correlation[1:, 1:].min() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("count", "members", "phrase"), [(1, 3, "1 sample,"), (50, 1, "nothing to"), (90, 40, "10 more")]
+)
+def test_odd_sizes(count, members, phrase):
+    assert phrase in str(ff.diagnose(*near_copies(count, members), classes=[0, 1, 2]))
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match=r"ff\.binary"):
+        ff.diagnose(np.full((10, 3, 1), 0.5))
+    with pytest.raises(ValueError, match="no sample"):
+        ff.diagnose(np.empty((0, 3, 2)))
+    with pytest.raises(ValueError, match="one value per sample"):
+        ff.diagnose(SMALL, [0, 1])

@@ -1,0 +1,93 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from made_ensembles import independent
+
+import fastfusion as ff
+
+matplotlib = pytest.importorskip("matplotlib")
+matplotlib.use("Agg")
+plt = pytest.importorskip("matplotlib.pyplot")
+
+PROFILES, LABELS = independent(300, members=3)
+NAMED = dict(zip(["a", "$b^$", "c"], PROFILES.swapaxes(0, 1), strict=True))  # the second would be a broken formula
+
+
+@pytest.fixture(autouse=True)
+def drawn_and_closed():
+    yield
+    for number in plt.get_fignums():
+        plt.figure(number).canvas.draw()
+    plt.close("all")
+
+
+def texts(labels):
+    return [label.get_text().replace("\\", "") for label in labels]
+
+
+def test_comparison_puts_each_loss_beside_its_name():
+    result = ff.compare(NAMED, LABELS, metric="brier")
+    ax = ff.plot.comparison(result)
+    names = texts(ax.get_yticklabels())
+    points = {names[int(y)]: x for bars in ax.containers for x, y in bars.lines[0].get_xydata()}
+    assert points == {row.name: row.brier for row in result}
+    assert "Brier" in ax.get_xlabel()
+
+
+def test_comparison_of_an_auto_fusion_on_given_axes():
+    model, (_, given) = ff.AutoFusion(candidates=["mean", "product", "median"]).fit(NAMED, LABELS), plt.subplots()
+    assert ff.plot.comparison(model, top=2, ax=given) is given
+    assert texts(given.get_yticklabels()) == [row.name for row in model.comparison_.rows[:2]]
+    assert len(plt.get_fignums()) == 1
+
+
+def test_alpha_curve_shows_the_errors():
+    ax = ff.plot.alpha_curve(PROFILES, LABELS, [5, -3, 1])
+    errors = [np.mean(((PROFILES**a).mean(axis=1) ** (1 / a)).argmax(axis=1) != LABELS) for a in (-3, 1, 5)]
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), np.transpose([[-3, 1, 5], errors]))
+    assert ff.plot.alpha_curve(NAMED, LABELS, metric="log_loss").lines[0].get_xdata()[[0, -1]].tolist() == [-50, 50]
+
+
+def test_templates_show_each_class_under_its_name():
+    model = ff.DempsterShafer().fit(NAMED, np.array(["x", "y", "z"])[LABELS])
+    first, second, _ = ff.plot.templates(model, only=["z", "x"]).child_axes
+    assert (first.get_title(), second.get_title()) == ("true class z", "true class x")
+    np.testing.assert_array_equal(first.images[0].get_array(), model.templates_[2])
+    assert texts(first.get_yticklabels()) == list(NAMED)
+    assert len(ff.plot.templates(model.templates_).child_axes) == 4
+
+
+def test_shapley_values_of_a_model():
+    model = ff.FuzzyIntegral(measure="full").fit(NAMED, LABELS)
+    ax = ff.plot.shapley(model)
+    np.testing.assert_allclose([bar.get_width() for bar in ax.patches], model.measure_.shapley())
+    assert texts(ax.get_yticklabels()) == list(NAMED)
+
+
+@pytest.mark.parametrize(
+    ("draw", "kind", "message"),
+    [
+        (lambda: ff.plot.comparison(ff.AutoFusion()), TypeError, "fitted AutoFusion"),
+        (lambda: ff.plot.templates(ff.DecisionTemplates()), ValueError, "pass a fitted"),
+        (lambda: ff.plot.templates(np.zeros((2, 3, 4))), ValueError, "shape"),
+        (lambda: ff.plot.templates(np.zeros((40, 3, 40))), ValueError, "only="),
+        (lambda: ff.plot.templates(np.zeros((2, 3, 2)), only=[5]), ValueError, "some of the classes"),
+        (lambda: ff.plot.shapley(ff.FixedRule()), ValueError, "FuzzyIntegral"),
+        (lambda: ff.plot.shapley(ff.FuzzyMeasure.from_densities([0.5, 0.6]), members="abc"), ValueError, "3 names"),
+        (lambda: ff.plot.alpha_curve(PROFILES, LABELS, []), ValueError, "empty"),
+    ],
+)
+def test_refusals_leave_no_figure(draw, kind, message):
+    with pytest.raises(kind, match=message):
+        draw()
+    assert not plt.get_fignums()
+
+
+def test_a_missing_matplotlib_names_the_extra():
+    code = (
+        "import sys; sys.modules['matplotlib'] = None; import fastfusion as ff; "
+        "ff.plot.shapley(ff.FuzzyMeasure.from_table([0, 1]))"
+    )
+    assert 'extra "plot"' in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
