@@ -32,7 +32,7 @@ class Recipe(NamedTuple):
     cost: float = 1  # roughly, cycles for each vector of supports
     # "column": classes are independent. "row": they meet, in either layout. "profile": lanes across samples.
     reach: Literal["column", "row", "profile"] = "column"
-    weights: np.ndarray | None = None
+    weights: np.ndarray | None = None  # where `rescale` holds, the largest must be 1
     numbers: np.ndarray = _NOTHING
     doubles: np.ndarray = _NOTHING
     indices: np.ndarray = _NOTHING
@@ -55,7 +55,7 @@ class Program:
         weights = np.ones(setting.members) if recipe.weights is None else recipe.weights
         with np.errstate(under="ignore"):
             self._parameters = [
-                np.ascontiguousarray(weights / weights.max() if recipe.rescale else weights, dtype),
+                np.ascontiguousarray(weights, dtype),
                 np.ascontiguousarray(recipe.numbers, dtype),
                 np.ascontiguousarray(recipe.doubles, np.float64),
                 np.ascontiguousarray(recipe.indices, np.int64),

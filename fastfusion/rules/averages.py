@@ -16,7 +16,7 @@ from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, kernel, total_weight
 from fastfusion.rules.declaration import NanPolicy, declare
 from fastfusion.rules.fusion import fusion_of
-from fastfusion.rules.parameters import check_fits, check_spread, check_template_size, finite_array
+from fastfusion.rules.parameters import check_fits, relative_weights, check_template_size, finite_array
 
 
 @kernel
@@ -55,8 +55,6 @@ def _sum_over_profile(tile: Tile) -> int:
 
 
 def prepare_mean(setting: Setting, weights: np.ndarray | None = None) -> Recipe:
-    if setting.omit and weights is not None:
-        check_spread(weights, setting)
     return Recipe(_mean, weights=weights)
 
 
@@ -64,12 +62,14 @@ def _prepare_weighted(setting: Setting, weights: Any) -> Recipe:
     members, classes = setting.members, setting.classes
     weights = finite_array(weights, "weights")
     if weights.shape == (members,):
+        if weights.min() >= 0 and weights.any():
+            return prepare_mean(setting, relative_weights(weights, setting))
         weights = np.ldexp(weights, -np.frexp(np.abs(weights).max())[1])  # so that the sum cannot overflow
         total = math.fsum(weights)
         if abs(total) <= 1e-15 * np.abs(weights).sum():
             raise ValueError("the weights sum to 0, so they cannot be rescaled to sum to 1; change one")
-        if (weights / total).min() >= 0:
-            return prepare_mean(setting, weights / total)
+        if weights.max() <= 0:
+            return prepare_mean(setting, relative_weights(-weights, setting))
         weights = np.repeat(weights[:, None] / total, classes, axis=1)
     check_fits(weights, setting, "the weights")
     if weights.shape == (members, classes):

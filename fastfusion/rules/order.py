@@ -18,7 +18,7 @@ from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, count_present, kernel
 from fastfusion.rules.declaration import NanPolicy, declare
 from fastfusion.rules.fusion import fusion_of
-from fastfusion.rules.parameters import check_members, finite_array, non_negative_weights, number
+from fastfusion.rules.parameters import check_members, finite_array, relative_weights, number
 
 _MOST_MEMBERS_WITH_OMIT = 2048  # the weights for every count of members present form an L × L table
 
@@ -150,8 +150,8 @@ def _resample(weights: np.ndarray, count: int) -> np.ndarray:
 
 
 def _prepare_owa(setting: Setting, weights: Any) -> Recipe:
-    checked = non_negative_weights(finite_array(weights, "weights"), setting.members, "rank")
-    return _prepare_ranked(setting, lambda count: _resample(checked / checked.max(), count))
+    checked = relative_weights(finite_array(weights, "weights"), setting, "rank")
+    return _prepare_ranked(setting, lambda count: _resample(checked, count))
 
 
 @declare(prepare_minimum)

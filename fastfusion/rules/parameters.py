@@ -31,14 +31,9 @@ def one_each(value: Any, name: str, count: int, each: str) -> np.ndarray:
 
 
 def non_negative_weights(value: Any, count: int, each: str = "member") -> np.ndarray:
-    """Weights of which some are positive; None means equal ones."""
-    if value is None:
-        return np.ones(count)
     weights = one_each(value, "weights", count, each)
     if weights.min() < 0:
         raise ValueError(f"weights must not be negative, but weight {weights.argmin()} is {weights.min()}")
-    if not weights.any():
-        raise ValueError("the weights are all 0; at least one must be positive")
     return weights
 
 
@@ -85,11 +80,17 @@ def check_fits(values: np.ndarray | float, setting: Setting, what: str) -> None:
         raise ValueError(f"{what} would overflow {setting.dtype}; scale them down, or pass float64 profiles")
 
 
-def check_spread(weights: np.ndarray, setting: Setting) -> None:
-    """Refuse weights so far apart that the smallest would round to 0, where it could still decide a result."""
+def relative_weights(value: Any, setting: Setting, each: str = "member") -> np.ndarray:
+    """Non-negative weights, scaled so that the largest is 1. None means equal ones."""
+    if value is None:
+        return np.ones(setting.members)
+    weights = non_negative_weights(value, setting.members, each)
+    if not weights.any():
+        raise ValueError("the weights are all 0; at least one must be positive")
     smallest, largest = weights[weights > 0].min(), weights.max()
-    if smallest / largest < float(np.finfo(setting.dtype).tiny):
+    if smallest / largest < float(np.finfo(setting.dtype).tiny):  # it could still decide a result
         raise ValueError(
             f"the weights {smallest:g} and {largest:g} are too far apart for {setting.dtype}; set the negligible "
             "ones to 0" + (", or pass float64 profiles" if setting.dtype.itemsize == 4 else "")
         )
+    return weights / largest

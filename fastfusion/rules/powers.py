@@ -18,7 +18,7 @@ from fastfusion.rules.averages import prepare_mean
 from fastfusion.rules.declaration import NanPolicy, declare
 from fastfusion.rules.fusion import fusion_of
 from fastfusion.rules.order import greatest_weighted, least_weighted, prepare_maximum, prepare_minimum
-from fastfusion.rules.parameters import check_spread, non_negative_weights, number
+from fastfusion.rules.parameters import relative_weights, number
 
 # Below this |α|, taking the root would magnify the rounding of a plain sum of powers too much.
 _SMALL_ALPHA = 0.25
@@ -105,16 +105,11 @@ def _harmonic_mean(tile: Tile) -> int:
 
 
 def _prepare(setting: Setting, alpha: Any, weights: Any) -> Recipe:
-    alpha, weights = number(alpha, "alpha"), non_negative_weights(weights, setting.members)
-    shares = weights / weights.max()
-    if setting.omit or alpha not in (0, 1, math.inf, -math.inf):
-        check_spread(weights, setting)
-    # A member with any weight at all can veto, so none may round to 0.
-    weights = np.where(weights > 0, np.maximum(shares, np.finfo(setting.dtype).tiny), 0)
+    alpha, weights = number(alpha, "alpha"), relative_weights(weights, setting)
     if abs(alpha) > _AS_INFINITE:
         return (prepare_maximum if alpha > 0 else prepare_minimum)(setting, weights)
     if alpha == 1:
-        return prepare_mean(setting, shares)
+        return prepare_mean(setting, weights)
     if abs(alpha) < _AS_ZERO:
         return Recipe(_geometric_mean, cost=12, weights=weights)
     if abs(alpha) < _SMALL_ALPHA or weights[weights > 0].min() < _SMALL_WEIGHT:

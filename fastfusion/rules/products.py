@@ -162,9 +162,7 @@ def _prepare_grouped(setting: Setting, groups: Any, floor: Any) -> Recipe:
 
 def _prepare_log_pool(setting: Setting, weights: Any, bias: Any, floor: Any) -> Recipe:
     threshold, _ = _floor(setting, floor)
-    weights = one_each(weights, "weights", setting.members, "member")
-    if weights.any():  # with none, the bias alone decides
-        non_negative_weights(weights, setting.members)
+    weights = non_negative_weights(weights, setting.members)
     check_limit("the sum of the weights", math.ceil(weights.sum()), _MOST_WEIGHT, "scale them down")
     bias = np.zeros(setting.classes) if bias is None else one_each(bias, "bias", setting.classes, "class")
     mantissa, exponent = math.frexp(floor) if floor else (1, 0)

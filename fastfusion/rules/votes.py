@@ -13,7 +13,7 @@ from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, kernel, total_weight
 from fastfusion.rules.declaration import NanPolicy, declare
 from fastfusion.rules.fusion import fusion_of
-from fastfusion.rules.parameters import check_limit, check_spread, non_negative_weights
+from fastfusion.rules.parameters import check_limit, relative_weights
 
 _MOST_BORDA_CLASSES = 4096  # ranks come from comparing every pair
 
@@ -58,10 +58,7 @@ def _borda(tile: Tile) -> int:
 
 
 def _prepare_vote(setting: Setting, weights: Any) -> Recipe:
-    checked = non_negative_weights(weights, setting.members)
-    if setting.omit:
-        check_spread(checked, setting)
-    return Recipe(_majority_vote, 4, "row", weights=checked)
+    return Recipe(_majority_vote, 4, "row", weights=relative_weights(weights, setting))
 
 
 def _prepare_borda(setting: Setting) -> Recipe:

@@ -1,0 +1,157 @@
+"""Time every rule beside one read of its input and beside every peer, in one run.
+
+    python asv_benchmarks/speed_table.py                       # the four standard shapes, both dtypes
+    python asv_benchmarks/speed_table.py --shape 100000 9 20   # your own
+    python asv_benchmarks/speed_table.py --write docs          # renew the table and plot of docs/performance.md
+"""
+
+from __future__ import annotations
+
+import argparse
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import peers
+from benchmarks.workloads import DTYPES, SHAPES, best_times, call_of, dirichlet_profiles, one_read, parameters_of
+from reporting import describe_machine, markdown_table, replace_section
+from tqdm import tqdm
+
+from fastfusion.rules import RULES
+
+# In reads, for the four shapes in float32. float64 is allowed half as much again.
+TARGETS = {
+    **dict.fromkeys(("mean", "minimum", "maximum", "weighted_average"), (3, 2, 2, 1.8)),
+    "product": (5, 3, 3, 3),
+    **dict.fromkeys(("median", "trimmed_mean", "owa"), (4, 2.5, 3, 5)),
+    "generalized_mean": (12, 9, 9, 9),
+    **dict.fromkeys(("sugeno", "choquet"), (5, 4, 7, 12)),
+    "decision_templates": (4, 4, 4, 18),
+    "dempster_shafer": (7, 6, 7, 35),
+}
+_PAUSE = 0.05
+_SECONDS_PER_FORM = 0.3  # after a first run; a slow form is timed once
+
+
+class Cell(NamedTuple):
+    """One rule on one input, in reads."""
+
+    ours: float
+    one_thread: float
+    peers: dict[str, float]
+    target: float | None
+
+
+def _agrees(theirs: Any, ours: np.ndarray) -> bool:
+    """Loosely, and but for a few values, since plain forms lose digits and break ties their own way."""
+    return np.isclose(np.asarray(theirs), ours, rtol=2e-3, atol=1e-5).mean() > 0.999
+
+
+def _time_peer(peer: str, rule: str, profiles: np.ndarray, right: np.ndarray, wrong: set[str]) -> float:
+    best = np.inf
+    time.sleep(_PAUSE)
+    for call in peers.calls(peer, rule, profiles, parameters_of(rule, profiles)):
+        with np.errstate(all="ignore"):
+            if not _agrees(call(), right):
+                wrong.add(f"{peer}'s {rule} on {profiles.shape[1]} × {profiles.shape[2]} {profiles.dtype}")
+                continue
+            deadline = time.perf_counter() + _SECONDS_PER_FORM
+            for _ in range(7):
+                start = time.perf_counter()
+                call()
+                best = min(best, time.perf_counter() - start)
+                if time.perf_counter() > deadline:
+                    break
+    return best
+
+
+def measure(shape: tuple[int, ...], dtype: str, rules: list[str], names: list[str], wrong: set[str]) -> tuple:
+    """The seconds of one read, and a cell for each rule."""
+    profiles = dirichlet_profiles(shape, dtype)
+    calls = {(rule, threads): call_of(rule, profiles, threads=threads) for threads in (None, 1) for rule in rules}
+    time.sleep(10 * _PAUSE)
+    seconds = best_times({"read": one_read(profiles), **calls}, rounds=9)
+    read, cells = seconds["read"], {}
+    for rule in tqdm(rules, f"{shape} {dtype}", leave=False, disable=None):
+        right = calls[rule, None]()
+        theirs = {peer: _time_peer(peer, rule, profiles, right, wrong) / read for peer in names}
+        target = dict(zip(SHAPES.values(), TARGETS.get(rule, ()), strict=False)).get(shape)
+        cells[rule] = Cell(
+            seconds[rule, None] / read,
+            seconds[rule, 1] / read,
+            {peer: reads for peer, reads in theirs.items() if reads < np.inf},
+            target and target * (1.5 if dtype == "float64" else 1),
+        )
+    return read, cells
+
+
+def _figure(reads: float | None) -> str:
+    return "" if reads is None else f"{reads:.1f}" if reads < 20 else f"{reads:.0f}"
+
+
+def _row(rule: str, cell: Cell, names: list[str]) -> list[str]:
+    ours = _figure(cell.ours)
+    if cell.target and cell.ours > cell.target:
+        ours += " (missed)"
+    lead = min(cell.peers.values()) / cell.ours if cell.peers else None
+    verdict = "" if lead is None else f"{_figure(lead)}×" + (" (a loss)" if lead < 1 else "")
+    theirs = [_figure(cell.peers.get(peer)) for peer in names]
+    return [rule, f"**{ours}**", f"{cell.target:.3g}" if cell.target else "", _figure(cell.one_thread), *theirs, verdict]
+
+
+def report(results: dict[tuple, tuple], names: list[str], wrong: set[str]) -> str:
+    parts = [describe_machine("fastfusion", "numba", *names)]
+    for (title, shape, dtype), (read, cells) in results.items():
+        header = ["Rule", "Ours", "Target", "Ours, 1 thread", *names, "Lead"]
+        parts.append(f"#### {title}: {' × '.join(f'{size:,}' for size in shape)}, {dtype}")
+        parts.append(f"One read takes {read * 1e3:.1f} ms.")
+        parts.append(markdown_table(header, [_row(rule, cell, names) for rule, cell in cells.items()]))
+    if wrong:
+        parts.append(f"Forms that gave other values, and so were not timed: one of {'; of '.join(sorted(wrong))}.")
+    return "\n\n".join(parts)
+
+
+def plot(results: dict[tuple, tuple], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    first_dtype = next(iter(results))[2]
+    panels = {key[0]: cells for key, (_, cells) in results.items() if key[2] == first_dtype}
+    figure = Figure((3 * len(panels) + 1.5, 5.5), layout="constrained")
+    for axes, (title, cells) in zip(figure.subplots(1, len(panels), squeeze=False, sharey=True)[0], panels.items(), strict=True):
+        ours, rows = [cell.ours for cell in cells.values()], range(len(cells))
+        theirs = [min(cell.peers.values(), default=np.nan) for cell in cells.values()]
+        axes.hlines(rows, ours, theirs, color="0.8", zorder=1)
+        axes.scatter(theirs, rows, color="tab:orange", marker="s", label="fastest peer")
+        axes.scatter([cell.one_thread for cell in cells.values()], rows, color="tab:blue", marker="|", label="fastfusion, 1 thread")
+        axes.scatter(ours, rows, color="tab:blue", label="fastfusion")
+        axes.set(title=title, xscale="log", xlim=(0.8, None), yticks=rows, yticklabels=list(cells), ylim=(len(cells) - 0.5, -0.5))
+        axes.xaxis.set_major_formatter("{x:g}")
+    figure.supxlabel(f"time, in reads of the {first_dtype} input (lower is better)", fontsize="medium")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--shape", type=int, nargs=3, metavar=("N", "L", "C"))
+    parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
+    parser.add_argument("--rules", nargs="+", choices=list(RULES), default=list(RULES), metavar="RULE")
+    parser.add_argument("--peers", nargs="*", choices=peers.installed(), default=peers.installed())
+    parser.add_argument("--write", type=Path, metavar="FOLDER", help="the folder for performance.md and speed.png")
+    options = parser.parse_args()
+    shapes, wrong = {"your shape": tuple(options.shape)} if options.shape else SHAPES, set()
+    results = {
+        (title, shape, dtype): measure(shape, dtype, options.rules, options.peers, wrong)
+        for dtype in options.dtypes
+        for title, shape in shapes.items()
+    }
+    text = report(results, options.peers, wrong)
+    print(text)
+    if options.write:
+        replace_section(options.write / "performance.md", "speed table", text)
+        plot(results, options.write / "speed.png")
+
+
+if __name__ == "__main__":
+    main()
