@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -26,10 +27,13 @@ from fastfusion.engine.memory import (
     zeros_at,
 )
 from fastfusion.engine.tasks import address_of, task
-from fastfusion.engine.threads import run_task
+from fastfusion.engine.threads import fixed_chunk, run_task
+from fastfusion.engine.memory import store
 from fastfusion.inputs.batch import source_table
 
 _AT_ONCE = 16  # samples whose errors are multiplied in registers before a sum in memory is updated
+_GRAM_AT_ONCE = 24
+_MOST_SLOTS, _SLOTS_BYTES = 16, 2**26
 _AHEAD = 1024
 
 
@@ -42,6 +46,9 @@ class _Data(NamedTuple):
     weights: int
     sample_step: int  # between weights
     member_step: int
+    chunk: int
+    slots: int  # how many copies of the sums there are, so that threads never share one
+    slot_bytes: int
 
 
 @inlined
@@ -58,9 +65,15 @@ def _weight(data: _Data, sample: int, member: int) -> float:
     return as_doubles(data.weights)[sample * data.sample_step + member * data.member_step]
 
 
+@inlined
+def _slot(data: _Data, start: int, sums: int) -> int:
+    return sums + start // data.chunk % data.slots * data.slot_bytes
+
+
 @task
-def _class_sums(scratch: Any, start: int, stop: int, address: int, out: int, _: int, __: int) -> int:
+def _class_sums(scratch: Any, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
     data, lanes, worst = read_record(_Data, address), width_of(scratch), zeros_at(scratch)
+    out = _slot(data, start, slots)
     vectors = data.classes // lanes + 1
     # The lane after the last class counts the weights.
     one = where(lane_numbers(widen(worst)) == data.classes % lanes, 1, widen(worst))
@@ -76,8 +89,9 @@ def _class_sums(scratch: Any, start: int, stop: int, address: int, out: int, _: 
 
 
 @task
-def _hits(scratch: Any, start: int, stop: int, address: int, out: int, _: int, __: int) -> int:
+def _hits(scratch: Any, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
     data, lanes, worst = read_record(_Data, address), width_of(scratch), zeros_at(scratch)
+    out = _slot(data, start, slots)
     for sample in range(start, stop):
         truth = as_words(data.columns)[sample]
         for i in range(data.members):
@@ -94,8 +108,9 @@ def _hits(scratch: Any, start: int, stop: int, address: int, out: int, _: int, _
 
 
 @task
-def _error_moments(scratch: Any, start: int, stop: int, address: int, out: int, _: int, __: int) -> int:
+def _error_moments(scratch: Any, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
     data, lanes, worst = read_record(_Data, address), width_of(scratch), zeros_at(scratch)
+    out = _slot(data, start, slots)
     size, errors, zero = data.members + 1, as_wide(scratch, scratch), widen(worst)
     weighted = advance(errors, size * _AT_ONCE)
     for group in range(start, stop, _AT_ONCE):
@@ -120,6 +135,42 @@ def _error_moments(scratch: Any, start: int, stop: int, address: int, out: int, 
     return start + 1 if any_suspect(worst) else 0
 
 
+@task
+def _gram(scratch: Any, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
+    """Fills the lower triangle, and some places above it."""
+    data, lanes, worst = read_record(_Data, address), width_of(scratch), zeros_at(scratch)
+    size, rows, zero = data.members * data.classes, as_wide(scratch, scratch), widen(worst)
+    vectors = (size + lanes - 1) // lanes
+    for group in range(start, stop, _GRAM_AT_ONCE):
+        count = _GRAM_AT_ONCE if group + _GRAM_AT_ONCE <= stop else stop - group
+        for s in range(count):
+            root, flat = math.sqrt(_weight(data, group + s, 0)), as_doubles(advance(rows, s * vectors))
+            rows[(s + 1) * vectors - 1] = 0
+            for i in range(data.members):  # each store's tail of zeros is overwritten by the next
+                row = _row(data, group + s, i, scratch)
+                for first in range(0, data.classes, lanes):
+                    value = load_some(advance(row, first), data.classes - first, scratch)
+                    worst = worse(worst, value)
+                    store(advance(flat, i * data.classes + first), widen(value) * root)
+        for i in range(0, size, 4):
+            for v in range(i // lanes + 1):
+                a = b = c = d = zero
+                for s in range(count):
+                    run, four = rows[s * vectors + v], advance(as_doubles(advance(rows, s * vectors)), i)
+                    a, b, c, d = fma(run, four[0], a), fma(run, four[1], b), fma(run, four[2], c), fma(run, four[3], d)
+                sums = advance(as_wide(_slot(data, start, slots), scratch), i * vectors + v)
+                sums[0] += a
+                sums[vectors] += b
+                sums[2 * vectors] += c
+                sums[3 * vectors] += d
+    return start + 1 if any_suspect(worst) else 0
+
+
+def _unpack_gram(packed: np.ndarray, members: int, classes: int) -> np.ndarray:
+    lower = np.tril(packed[: members * classes, : members * classes])
+    return lower + np.tril(lower, -1).T
+
+
 def _unpack_moments(packed: np.ndarray, members: int, classes: int) -> np.ndarray:
     triangle = packed.swapaxes(1, 2).reshape(-1, packed.shape[1])[:classes]
     moments, (rows, columns) = np.empty((classes, members + 1, members + 1)), np.tril_indices(members + 1)
@@ -132,6 +183,7 @@ class _Pass(NamedTuple):
     twin: str
     packed_shape: Callable[[int, int, int], tuple[int, ...]]  # for members, classes and lanes
     unpack: Callable[[np.ndarray, int, int], np.ndarray]
+    steps: Callable[[int, int], float] = lambda members, classes: 2  # roughly, for each vector of supports
 
 
 _CLASS_SUMS = _Pass(
@@ -146,8 +198,16 @@ _MOMENTS = _Pass(
     "error_moments",
     lambda members, classes, lanes: (-(-classes // lanes), (members + 1) * (members + 2) // 2, lanes),
     _unpack_moments,
+    lambda members, classes: members,
 )
-KERNELS = _class_sums, _hits, _error_moments
+_GRAM = _Pass(
+    _gram,
+    "gram",
+    lambda members, classes, lanes: (-(-members * classes // lanes) * lanes,) * 2,
+    _unpack_gram,
+    lambda members, classes: members * classes / 4,
+)
+KERNELS = _class_sums, _hits, _error_moments, _gram
 
 
 def _repaired(training: Training, fill: bool) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -162,39 +222,32 @@ def _repaired(training: Training, fill: bool) -> Iterator[tuple[np.ndarray, np.n
 def _accumulate(which: _Pass, training: Training, fill: bool) -> np.ndarray:
     batch = training.batch
     members, classes, lanes = batch.members, batch.classes, lane_count(batch.dtype)
-    packed = np.zeros(which.packed_shape(members, classes, lanes))
+    shape = which.packed_shape(members, classes, lanes)
     if JIT_DISABLED:
         from fastfusion.reference import _sums
 
         parts = (getattr(_sums, which.twin)(*block) for block in _repaired(training, fill))
-        return sum(parts, which.unpack(packed, members, classes))
+        return sum(parts, which.unpack(np.zeros(shape), members, classes))
+
+    cost = members * (classes / lanes + 1) * which.steps(members, classes)
+    slot_bytes = 8 * math.prod(shape)
+    slots = int(np.clip(min(_SLOTS_BYTES / slot_bytes, batch.count * cost / 100_000), 1, _MOST_SLOTS))
+    packed = np.zeros((slots, math.prod(shape) + 16))  # the gap keeps threads off each other's cache lines
+    scratch = 8 * max((members + 2) * _AT_ONCE * lanes, (which is _GRAM) * (_GRAM_AT_ONCE + 1) * shape[0])
 
     def add(sources: Any, columns: np.ndarray, weights: np.ndarray) -> bool:
-        steps = [stride // 8 for stride in weights.strides]
         fields = address_of(sources), len(sources), members, classes, address_of(columns), address_of(weights)
-        record = np.array(_Data(*fields, *steps), np.int64)
-        cost = members * (classes / lanes + 1) * (members if which is _MOMENTS else 2)
-        arguments, scratch = (address_of(record), address_of(packed), 0, 0), (members + 2) * _AT_ONCE * lanes * 8
-        return run_task(which.kernel.address(batch.dtype), arguments, len(columns), cost, scratch, 1) is None
+        steps, chunk = [stride // 8 for stride in weights.strides], fixed_chunk(len(columns), cost, slots)
+        record = np.array(_Data(*fields, steps[0], steps[1], chunk, slots, packed.strides[0]), np.int64)
+        kernel, arguments = which.kernel.address(batch.dtype), (address_of(record), address_of(packed), 0, 0)
+        return run_task(kernel, arguments, len(columns), cost, scratch, training.threads, slots) is None
 
     weights = np.broadcast_to(training.weights[:, None], (batch.count, members))
     if not all(add(table, training.columns[a:b], weights[a:b]) for a, b, table in batch.pieces()):
         packed[...] = 0  # some value needs clipping, omitting or refusing
         for block, columns, block_weights in _repaired(training, fill):
             add(source_table(block, batch.dtype), columns, block_weights)
-    return which.unpack(packed, members, classes)
-
-
-def _gram(training: Training) -> np.ndarray:
-    """The weighted products of flattened profiles. BLAS does this as fast as a kernel could."""
-    size = training.batch.members * training.batch.classes
-    gram = np.zeros((size, size))
-    for block, _, weights in _repaired(training, fill=True):
-        rows = block.reshape(-1, size).astype(np.float64, copy=False)
-        if (weights != 1).any():
-            rows *= np.sqrt(weights[:, :1])
-        gram += rows.T @ rows
-    return gram
+    return which.unpack(packed.sum(axis=0)[: math.prod(shape)].reshape(shape), members, classes)
 
 
 def _tally(training: Training) -> np.ndarray:
@@ -217,5 +270,5 @@ SUMS = {
     "filled_class_sums": Sum(lambda t: _accumulate(_CLASS_SUMS, t, fill=True), lambda L, c: (c, L, c + 1)),
     "hits": Sum(lambda t: _accumulate(_HITS, t, fill=False), lambda L, c: (c, L, 2)),
     "error_moments": Sum(lambda t: _accumulate(_MOMENTS, t, fill=True), lambda L, c: (c, L + 1, L + 1)),
-    "gram": Sum(_gram, lambda L, c: (L * c, L * c)),
+    "gram": Sum(lambda t: _accumulate(_GRAM, t, fill=True), lambda L, c: (L * c, L * c)),
 }

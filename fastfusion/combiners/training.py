@@ -42,6 +42,7 @@ class Training(NamedTuple):
     weights: np.ndarray
     classes: np.ndarray
     omit: bool
+    threads: int | None = None
 
     def names(self) -> dict[str, Any]:
         """The fitted state that every estimator has."""
@@ -76,4 +77,4 @@ def read_training(
     found, positions = labels.distinct_labels(y, batch)
     names = labels.choose_classes(classes, batch.class_names, found, batch.classes)
     columns = labels.column_numbers(found, positions, names)
-    return Training(batch, columns, labels.sample_weights(sample_weight, batch), names, omit)
+    return Training(batch, columns, labels.sample_weights(sample_weight, batch), names, omit, model.threads)

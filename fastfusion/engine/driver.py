@@ -91,6 +91,52 @@ def _piece(plan: Plan, tile: Tile, supports: Any, first: int) -> Tile:
     )
 
 
+@inlined
+def _apply_rule(plan: Plan, piece: Tile) -> None:
+    if plan.sort:
+        call_at(plan.sort, (piece,))
+    call_at(plan.rule, (piece,))
+
+
+def _loader(gather: Any, side: int) -> Any:
+    @inlined
+    def load_full_tile(table: Any, parts: int, size: int, sample: int, target: Any) -> Any:
+        """`side` floats of every sample at a time. One flat loop: nested ones cost as much again to set up."""
+        lanes, worst, part, k = width_of(target), zeros_at(target), 0, 0
+        while part < parts:
+            step, first = table[2 * part + 1], k if k + side <= size else size - side
+            source = advance(as_scalars(table[2 * part], target), sample * step)
+            worst = gather(advance(source, first), step, advance(target, part * size + first), worst)
+            for line in range(side):
+                prefetch(advance(source, lanes * step + _AHEAD + (first + line) * lanes))
+            k += side
+            if k >= size:
+                part, k = part + 1, 0
+        return worst
+
+    return load_full_tile
+
+
+_load_by_fours, _load_by_twos = _loader(gather_4, 4), _loader(gather_2, 2)
+
+
+@inlined
+def _load_some(table: Any, parts: int, size: int, sample: int, count: int, target: Any) -> Any:
+    """A float at a time. Lanes past `count` repeat the first sample, so that they hold nothing bad."""
+    worst = zeros_at(target)
+    for part in range(parts):
+        step = table[2 * part + 1]
+        source, row = advance(as_scalars(table[2 * part], target), sample * step), advance(target, part * size)
+        for k in range(size):
+            row[k] = source[k]
+        for lane in range(1, count):
+            for k in range(size):
+                as_scalars(advance(row, k), target)[lane] = source[lane * step + k]
+        for k in range(size):
+            worst = worse(worst, row[k])
+    return worst
+
+
 @task
 def across_samples(scratch: Any, start: int, stop: int, address: int, sources: int, parts: int, out: int) -> int:
     plan, table, lanes = read_record(Plan, address), as_words(sources), width_of(scratch)
@@ -99,31 +145,13 @@ def across_samples(scratch: Any, start: int, stop: int, address: int, sources: i
     size = plan.members * classes if parts == 1 else classes
     fused, state = as_scalars(tile.fused, scratch), CLEAN
     for sample in range(start, stop, lanes):
-        count, worst = lanes if sample + lanes <= stop else stop - sample, zeros_at(scratch)
-        for part in range(parts):
-            step, target = table[2 * part + 1], advance(tile.supports, part * size)
-            source = advance(as_scalars(table[2 * part], scratch), sample * step)
-            coming = advance(source, lanes * step + _AHEAD)
-            if count < lanes or size == 1:
-                for k in range(size):
-                    target[k] = source[k]
-                    scalars = as_scalars(advance(target, k), scratch)
-                    for lane in range(1, count):
-                        scalars[lane] = source[lane * step + k]
-                    worst = worse(worst, target[k])
-                continue
-            k = 0
-            while k + 4 <= size:
-                worst = gather_4(advance(source, k), step, advance(target, k), worst)
-                for line in range(4):
-                    prefetch(advance(coming, (k + line) * lanes))
-                k += 4
-            while k < size:
-                k = k if k + 2 <= size else size - 2
-                worst = gather_2(advance(source, k), step, advance(target, k), worst)
-                for line in range(2):
-                    prefetch(advance(coming, (k + line) * lanes))
-                k += 2
+        count = lanes if sample + lanes <= stop else stop - sample
+        if count < lanes or size == 1:
+            worst = _load_some(table, parts, size, sample, count, tile.supports)
+        elif size >= 4:
+            worst = _load_by_fours(table, parts, size, sample, tile.supports)
+        else:
+            worst = _load_by_twos(table, parts, size, sample, tile.supports)
 
         # After a tile with absent members, the repair also restores the weights.
         if any_suspect(worst) or state != CLEAN:
@@ -132,7 +160,7 @@ def across_samples(scratch: Any, start: int, stop: int, address: int, sources: i
                 return sample + 1
         first = 0
         while first < classes:
-            call_at(plan.rule, (_piece(plan, tile, advance(tile.supports, first), first),))
+            _apply_rule(plan, _piece(plan, tile, advance(tile.supports, first), first))
             first += plan.piece
         if plan.finish:
             call_at(plan.finish, (tile, address))
@@ -163,6 +191,7 @@ def across_classes(scratch: Any, start: int, stop: int, address: int, sources: i
     classes, whole = plan.classes, plan.classes // lanes
     tile = _lay_out(plan, scratch, (classes + lanes - 1) // lanes, plan.piece | 1, 1)
     fused, state = as_scalars(tile.fused, scratch), CLEAN
+    burst_mask = (1 << plan.burst_bits) - 1
     for sample in range(start, stop):
         first = 0
         while first < tile.columns:
@@ -174,6 +203,11 @@ def across_classes(scratch: Any, start: int, stop: int, address: int, sources: i
                 source = advance(as_scalars(table[2 * part], scratch), sample * step + offset + first * lanes)
                 is_last = first + piece.columns == tile.columns
                 coming = advance(source, step - first * lanes if is_last else plan.piece * lanes)
+                if parts > 1 and plan.burst_bits:
+                    # Memory serves long runs best, so the members' next few rows are fetched member by member.
+                    turn = (sample & burst_mask) * parts + i
+                    part, later = turn >> plan.burst_bits, (sample | burst_mask) + 1 + (turn & burst_mask)
+                    coming = advance(as_scalars(table[2 * part], scratch), later * table[2 * part + 1] + first * lanes)
                 for j in range(full):
                     value = load(advance(source, j * lanes), scratch)
                     prefetch(advance(coming, j * lanes))
@@ -186,7 +220,7 @@ def across_classes(scratch: Any, start: int, stop: int, address: int, sources: i
                 state = call_at(plan.repair, (piece, address))
                 if state == BAD_VALUE:
                     return sample + 1
-            call_at(plan.rule, (piece,))
+            _apply_rule(plan, piece)
             first += plan.piece
         if plan.finish:
             call_at(plan.finish, (tile, address))

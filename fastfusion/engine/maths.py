@@ -132,6 +132,15 @@ def exp2(x: Vector) -> Vector:
 
 
 @lanewise
+def exp2_at_most_1(x: Vector) -> Vector:
+    """A cheaper 2^x for x up to 0, which stops falling at the smallest normal number."""
+    x = vmax(x, 1 - _BIAS[x.bits])
+    whole = nearest(x)
+    power = _power_of_two(whole)
+    return fma(_exp2_minus_1(x - whole), power, power)
+
+
+@lanewise
 def exp2_m1(x: Vector) -> Vector:
     """2^x - 1 without cancellation."""
     return where(vabs(x) <= 0.5, _exp2_minus_1(x), exp2(x) - 1)

@@ -17,7 +17,9 @@ class Plan(NamedTuple):
     classes: int
     itemsize: int
     piece: int  # columns per call of the rule, few enough to stay in the first-level cache
-    # Addresses of compiled functions. `finish` is 0 where there is nothing to do.
+    burst_bits: int  # separate members are prefetched 2^burst_bits samples at a time
+    # Addresses of compiled functions. `sort` and `finish` are 0 where there is nothing to do.
+    sort: int
     rule: int
     repair: int
     finish: int

@@ -12,6 +12,7 @@ from fastfusion.engine.plan import FILL_ZERO, MANY_CLASSES, SUPPORTS, Plan
 from fastfusion.engine.threads import run_task
 
 _PIECE_BYTES = 16384
+_BURST_BYTES, _BURSTS_BYTES = 4096, 2**17  # from one member, and from all
 _BRIEF = 20_000  # nanoseconds for which the GIL may be kept
 _NOTHING = np.zeros(1)
 
@@ -32,6 +33,7 @@ class Recipe(NamedTuple):
     cost: float = 1  # roughly, cycles for each vector of supports
     # "column": classes are independent. "row": they meet, in either layout. "profile": lanes across samples.
     reach: Literal["column", "row", "profile"] = "column"
+    sort: Kernel | None = None  # runs before the kernel
     weights: np.ndarray | None = None  # where `rescale` holds, the largest must be 1
     numbers: np.ndarray = _NOTHING
     doubles: np.ndarray = _NOTHING
@@ -113,6 +115,8 @@ class Program:
             classes=classes,
             itemsize=dtype.itemsize,
             piece=piece,
+            burst_bits=(min(_BURST_BYTES, _BURSTS_BYTES // members) // (classes * dtype.itemsize)).bit_length(),
+            sort=recipe.sort.address(dtype) if recipe.sort else 0,
             rule=recipe.kernel.address(dtype),
             repair=(recipe.repair or (repair.omit_absent if omit else repair.clip_rounding)).address(dtype),
             finish=finish.finish.address(dtype) if omit or recipe.scaled or self.output != SUPPORTS else 0,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fastfusion.engine.compiler import inlined
-from fastfusion.engine.lanes import any_lane, full_like, max_across, vmax, vmin, where
+from fastfusion.engine.lanes import any_lane, any_suspect, worse, full_like, max_across, vmax, vmin, where
 from fastfusion.engine.memory import advance, as_scalars, read_record, zeros_at
 from fastfusion.engine.plan import BAD_VALUE, CLEAN, FILL_MEAN, FILL_ONE, SLACK, SOME_ABSENT, Plan
 from fastfusion.engine.tile import Tile, stage
@@ -39,14 +39,18 @@ def omit_absent(tile: Tile, plan_address: int) -> int:
     count, heaviest, bad = zero, zero, zero > 0
     for i in range(tile.members):
         row, absent = advance(tile.supports, i * tile.stride), zero
-        for j in range(tile.columns):
-            value = row[j]
-            absent = where(value != value, one, absent)
-            bad |= (value < -SLACK) | (value > 1 + SLACK)
-        if tile.across_classes:
-            absent = max_across(absent)
-        for j in range(tile.columns):
-            row[j] = where(absent > 0, stand_in, _clipped(row[j]))
+        worst = zero
+        for j in range(tile.columns if tile.across_classes else 0):  # one sample's row is seldom at fault
+            worst = worse(worst, row[j])
+        if any_suspect(worst) or not tile.across_classes:
+            for j in range(tile.columns):
+                value = row[j]
+                absent = where(value != value, one, absent)
+                bad |= (value < -SLACK) | (value > 1 + SLACK)
+            if tile.across_classes:
+                absent = max_across(absent)
+            for j in range(tile.columns):
+                row[j] = where(absent > 0, stand_in, _clipped(row[j]))
         weights[i] = one - absent
         count += weights[i]
         heaviest = vmax(heaviest, weights[i] * given[i])

@@ -20,8 +20,9 @@ from fastfusion.engine import tasks
 # Costs are rough nanoseconds on one core.
 _WORTH_THREADS = 400_000  # waking idle threads takes up to 200 µs
 _CHUNK = 50_000
+_CHUNKS_PER_THREAD = 24
 _SLICE = 30_000_000  # Ctrl-C is heard only between calls, and a cost can be nearly ten times too low
-_ITEMS_ALIKE = 16  # a multiple of every lane count
+_ITEMS_ALIKE = 32  # a multiple of every lane count
 _FORKED_WITHOUT_EXEC = 0x40
 _ANY_DTYPE = np.dtype(np.float64)
 
@@ -151,16 +152,35 @@ def _on_threads(job: np.ndarray, threads: int) -> None:
 
 
 def _round_up(items: float) -> int:
-    return (int(items) // _ITEMS_ALIKE + 1) * _ITEMS_ALIKE
+    return (max(int(items), 0) // _ITEMS_ALIKE + 1) * _ITEMS_ALIKE
+
+
+def fixed_chunk(count: int, cost: float, slots: int) -> int:
+    """A chunk for `run_task` that depends on no thread count, so that sums are always added in one order."""
+    return _round_up(min(max(count / slots, _WORTH_THREADS / cost), _SLICE / cost / slots))
 
 
 def run_task(
-    task: int, arguments: tuple[int, ...], count: int, cost: float, scratch_bytes: int, threads: int | None
+    task: int,
+    arguments: tuple[int, ...],
+    count: int,
+    cost: float,
+    scratch_bytes: int,
+    threads: int | None,
+    slots: int = 0,
 ) -> int | None:
-    """Run a task on `count` items of `cost` each. Returns None, or an item at or shortly before a failure."""
+    """Run a task on `count` items of `cost` each. Returns None, or an item at or shortly before a failure.
+
+    With `slots`, chunks have the size `fixed_chunk`, and two whose numbers are equal modulo `slots` never run at
+    once, so each may add to its slot's sums.
+    """
     threads = 1 if threads == 1 or count * cost < _WORTH_THREADS else _allowed(threads)
-    chunk = _round_up(_CHUNK / cost)
-    per_slice = max(_round_up(_SLICE / cost), chunk * threads)
+    if slots:
+        chunk = fixed_chunk(count, cost, slots)
+        per_slice = chunk * slots
+    else:  # long chunks keep the prefetchers ahead, and many of them even out the threads
+        per_slice = max(_round_up(_SLICE / cost), _ITEMS_ALIKE * threads)
+        chunk = _round_up(max(_CHUNK / cost, min(count, per_slice) / (_CHUNKS_PER_THREAD * threads)) - 1)
     for start in range(0, count, per_slice):
         stop = min(start + per_slice, count)
         job = np.array(tasks.Job(start, tasks.NO_FAILURE, stop, chunk, task, scratch_bytes, *arguments), np.int64)

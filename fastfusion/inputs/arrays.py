@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import os
@@ -24,10 +25,15 @@ def warn(message: str) -> None:
     warnings.warn(message, UserWarning, stacklevel=level)
 
 
-def library_of(value: Any) -> str:
-    """The top-level packages that define the value's class and its bases, without importing any."""
-    found = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+@functools.lru_cache(maxsize=256)
+def _library_of_type(kind: Any) -> str:
+    found = {base.__module__.partition(".")[0] for base in kind.__mro__}
     return next((name for name in ("pandas", "polars", "dask", "torch") if name in found), "")
+
+
+def library_of(value: Any) -> str:
+    """Which known package defines the value's class or one of its bases, if any does. Imports none."""
+    return _library_of_type(type(value))  # type: ignore[arg-type]
 
 
 def real_array(value: Any, what: str) -> np.ndarray:

@@ -22,3 +22,9 @@ def error_moments(d: np.ndarray, y: np.ndarray, w: np.ndarray) -> np.ndarray:
     errors = (y[:, None] == np.arange(d.shape[2]))[:, None, :] - d.astype(np.float64)
     errors = np.concatenate([errors, np.ones_like(errors[:, :1])], axis=1)
     return np.einsum("n,nij,nkj->jik", w[:, 0], errors, errors)
+
+
+def gram(d: np.ndarray, y: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """(L·c, L·c): the weighted products of the flattened profiles' values."""
+    flat = d.reshape(len(d), -1).astype(np.float64)
+    return (flat * w[:, :1]).T @ flat

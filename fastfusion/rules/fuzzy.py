@@ -10,7 +10,7 @@ from fastfusion.engine import networks
 from fastfusion.engine.compiler import Kernel, inlined
 from fastfusion.engine.lanes import any_lane, fma, vmax, vmin, where
 from fastfusion.engine.memory import look_up, zeros_at
-from fastfusion.engine.networks import network, sort_columns_with_spare
+from fastfusion.engine.networks import merges, sort_columns_with_weights, sorting_cost
 from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, count_present, kernel
 from fastfusion.rules.declaration import NanPolicy, declare
@@ -18,76 +18,65 @@ from fastfusion.rules.fusion import fusion_of
 from fastfusion.rules.measure import FuzzyMeasure
 from fastfusion.rules.parameters import check_fits, check_members, finite_array
 
-# Each member's weight is its density, or for a table its bit. It travels with the member through the sort, and
-# is then replaced by the measure of that member and all those above it.
+# Each member's weight is its density, or for a table its bit. Going down a sorted column, a running state gathers
+# those weights, and gives the worth of the members so far.
 
 
 @inlined
-def _measure_by_densities(tile: Tile, column: int) -> Any:
-    worth = zeros_at(tile.supports)
-    for k in range(tile.members):
-        density = tile.spare[k * tile.stride + column]
-        worth = fma(worth, fma(density, tile.numbers[0], 1), density)
-        tile.spare[k * tile.stride + column] = worth
-    return worth
+def _by_densities(tile: Tile, state: Any, density: Any) -> tuple[Any, Any]:
+    worth = fma(state, fma(density, tile.numbers[0], 1), density)
+    return worth, worth
 
 
 @inlined
-def _measure_by_table(tile: Tile, column: int) -> Any:
-    subset = worth = zeros_at(tile.supports)
-    for k in range(tile.members):
-        subset += tile.spare[k * tile.stride + column]
-        worth = look_up(tile.numbers, subset)
-        tile.spare[k * tile.stride + column] = worth
-    return worth
+def _by_table(tile: Tile, subset: Any, bit: Any) -> tuple[Any, Any]:
+    return subset + bit, look_up(tile.numbers, subset + bit)
 
 
 @inlined
-def _sugeno(tile: Tile, column: int, whole: Any) -> Any:
-    best, scale = zeros_at(tile.supports), 1 / whole
-    for k in range(tile.members):
-        at = k * tile.stride + column
-        best = vmax(best, vmin(tile.supports[at], where(tile.spare[at] < whole, tile.spare[at] * scale, 1)))
-    return best
+def _sugeno(result: Any, support: Any, next_support: Any, worth: Any) -> Any:
+    return vmax(result, vmin(support, worth))
 
 
 @inlined
-def _choquet(tile: Tile, column: int, whole: Any) -> Any:
-    total = below = zeros_at(tile.supports)
-    scale = 1 / whole
-    for k in range(tile.members):
-        at = (tile.members - 1 - k) * tile.stride + column
-        total = fma(tile.supports[at] - below, where(tile.spare[at] < whole, tile.spare[at] * scale, 1), total)
-        below = tile.supports[at]
-    return vmin(total, below)
+def _choquet(result: Any, support: Any, next_support: Any, worth: Any) -> Any:
+    return fma(support - next_support, worth, result)
 
 
-def _fuzzy_kernel(name: str, measure: Any, integrate: Any) -> Kernel:
+def _fuzzy_kernel(name: str, include: Any, integrate: Any) -> Kernel:
     def integral(tile: Tile) -> int:
-        for i in range(tile.members):
-            for j in range(tile.columns):
-                tile.spare[i * tile.stride + j] = tile.weights[i]
-        sort_columns_with_spare(tile)
+        zero, last = zeros_at(tile.supports), tile.members - 1
+        whole, count = zero + 1, count_present(tile)
+        if any_lane(count < tile.members):
+            state = zero
+            for i in range(tile.members):
+                state, whole = include(tile, state, tile.weights[i])
+            whole = where(count < tile.members, whole, 1)
+        is_worthless = whole == 0  # then those present count equally
+        any_worthless, whole = any_lane(is_worthless), where(is_worthless, vmax(count, 1), whole)
+        scale, nearly_whole = 1 / whole, whole * tile.doubles[0]
         for j in range(tile.columns):
-            whole = measure(tile, j)
-            if any_lane(whole == 0):  # those present hold no measure, so they count equally
-                for k in range(tile.members):
-                    at = k * tile.stride + j
-                    tile.spare[at] = where(whole > 0, tile.spare[at], k + 1)
-                whole = where(whole > 0, whole, vmax(count_present(tile), 1))
-            tile.fused[j] = integrate(tile, j, whole)
+            state, result, support = zero, zero, tile.supports[j]
+            for k in range(last):
+                state, worth = include(tile, state, tile.spare[k * tile.stride + j])
+                if any_worthless:
+                    worth = where(is_worthless, k + 1, worth)
+                following = tile.supports[(k + 1) * tile.stride + j]
+                result = integrate(result, support, following, where(worth < nearly_whole, worth * scale, 1))
+                support = following
+            tile.fused[j] = vmin(integrate(result, support, zero, zero + 1), tile.supports[j])
         return 0
 
     return kernel(integral, name)
 
 
 _SUGENO = (
-    _fuzzy_kernel("sugeno", _measure_by_densities, _sugeno),
-    _fuzzy_kernel("sugeno_on_table", _measure_by_table, _sugeno),
+    _fuzzy_kernel("sugeno", _by_densities, _sugeno),
+    _fuzzy_kernel("sugeno_on_table", _by_table, _sugeno),
 )
 _CHOQUET = (
-    _fuzzy_kernel("choquet", _measure_by_densities, _choquet),
-    _fuzzy_kernel("choquet_on_table", _measure_by_table, _choquet),
+    _fuzzy_kernel("choquet", _by_densities, _choquet),
+    _fuzzy_kernel("choquet_on_table", _by_table, _choquet),
 )
 
 
@@ -103,8 +92,16 @@ def _prepare(setting: Setting, measure: Any, kernels: tuple[Kernel, Kernel]) -> 
         measure = FuzzyMeasure.from_table(measure)
     if measure.n_members != members:
         raise ValueError(f"the measure is for {measure.n_members} members, but the profiles have {members}")
-    pairs = network(members)
-    recipe = Recipe(kernels[0], 5 + 4 * pairs[0] / members, indices=pairs, spare_like_supports=True, rescale=False)
+    pairs = merges(members)
+    recipe = Recipe(
+        kernels[0],
+        cost=4 + 2 * sorting_cost(members, pairs),
+        sort=sort_columns_with_weights,
+        doubles=np.array([1 - 4 * np.finfo(setting.dtype).eps]),  # a worth this near the whole is the whole
+        indices=pairs,
+        spare_like_supports=True,
+        rescale=False,
+    )
     if measure.lam is None:
         return recipe._replace(kernel=kernels[1], weights=2.0 ** np.arange(members), numbers=measure._values)
     check_fits(measure.lam, setting, "the densities' λ")

@@ -13,7 +13,7 @@ from fastfusion.engine import networks
 from fastfusion.engine.compiler import inlined
 from fastfusion.engine.lanes import first_lane, fma, full_like, max_across, min_across, vmax, vmin, where
 from fastfusion.engine.memory import advance, zeros_at
-from fastfusion.engine.networks import network, sort_columns
+from fastfusion.engine.networks import merges, sort_columns, sorting_cost
 from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, count_present, kernel
 from fastfusion.rules.declaration import NanPolicy, declare
@@ -65,7 +65,6 @@ def _average_ranks(tile: Tile, column: int, row: Any) -> Any:
 
 @kernel
 def _ranked(tile: Tile) -> int:
-    sort_columns(tile)
     for j in range(tile.columns):
         tile.fused[j] = _average_ranks(tile, j, tile.numbers)
     return 0
@@ -74,7 +73,6 @@ def _ranked(tile: Tile) -> int:
 @kernel
 def _ranked_among_present(tile: Tile) -> int:
     # Absent members hold zeros, which sort last.
-    sort_columns(tile)
     count = vmax(count_present(tile), 1)
     for present in range(np.int64(first_lane(min_across(count))), np.int64(first_lane(max_across(count))) + 1):
         row = advance(tile.numbers, (present - 1) * (tile.members + 3))
@@ -98,9 +96,9 @@ def _prepare_ranked(setting: Setting, weights_for: Callable[[int], np.ndarray]) 
     check_members(setting, _MOST_MEMBERS_WITH_OMIT if setting.omit else networks.MOST_MEMBERS)
     counts = range(1, members + 1) if setting.omit else [members]
     rows = np.array([_rank_row(weights_for(count), setting) for count in counts])
-    pairs = network(members, int(rows[:, 0].min()), int(rows[:, 1].max()))
+    pairs = merges(members, int(rows[:, 0].min()), int(rows[:, 1].max()))
     chosen = _ranked_among_present if setting.omit else _ranked
-    return Recipe(chosen, cost=1 + 2 * pairs[0] / members, numbers=rows, indices=pairs)
+    return Recipe(chosen, 1 + sorting_cost(members, pairs), sort=sort_columns, numbers=rows, indices=pairs)
 
 
 def _middle_ranks(count: int, trim: int) -> np.ndarray:

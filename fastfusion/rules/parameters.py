@@ -80,15 +80,19 @@ def check_fits(values: np.ndarray | float, setting: Setting, what: str) -> None:
         raise ValueError(f"{what} would overflow {setting.dtype}; scale them down, or pass float64 profiles")
 
 
-def relative_weights(value: Any, setting: Setting, each: str = "member") -> np.ndarray:
-    """Non-negative weights, scaled so that the largest is 1. None means equal ones."""
+def relative_weights(value: Any, setting: Setting, each: str = "member", magnified: bool = False) -> np.ndarray:
+    """Non-negative weights, scaled so that the largest is 1. None means equal ones.
+
+    One that would round to 0 is refused where it could still decide a result: when others may be absent, and
+    when the rule has it `magnified` by a root.
+    """
     if value is None:
         return np.ones(setting.members)
     weights = non_negative_weights(value, setting.members, each)
     if not weights.any():
         raise ValueError("the weights are all 0; at least one must be positive")
     smallest, largest = weights[weights > 0].min(), weights.max()
-    if smallest / largest < float(np.finfo(setting.dtype).tiny):  # it could still decide a result
+    if (setting.omit or magnified) and smallest / largest < float(np.finfo(setting.dtype).tiny):
         raise ValueError(
             f"the weights {smallest:g} and {largest:g} are too far apart for {setting.dtype}; set the negligible "
             "ones to 0" + (", or pass float64 profiles" if setting.dtype.itemsize == 4 else "")

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from fastfusion.engine.compiler import inlined
 from fastfusion.engine.lanes import fma, narrow, single_precision, vmax, vmin, where, widen
 from fastfusion.engine.maths import exp2, exp2_m1, exp2_parts, frexp, ldexp, log2, log2_1p, log2_parts, wide_log2
+from fastfusion.engine.maths import exp2_at_most_1
 from fastfusion.engine.memory import zeros_at
 from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, kernel, total_weight
@@ -36,19 +37,15 @@ def _dominant(tile: Tile, column: int, alpha: float) -> Any:
 
 @kernel
 def _power_mean(tile: Tile) -> int:
-    alpha = tile.numbers[0]
+    alpha, size, root = tile.numbers[0], tile.numbers[1], tile.numbers[2]
     for j in range(tile.columns):
         base = _dominant(tile, j, alpha)
-        base_whole, base_rest = log2_parts(base)
         total = zeros_at(tile.supports)
         for i in range(tile.members):
             value = tile.supports[i * tile.stride + j]
-            whole, rest = log2_parts(value)
-            power = exp2(vmin(((whole - base_whole) + (rest - base_rest)) * alpha, 0))
-            total = fma(tile.weights[i], where(value > 0, power, 0), total)
-        factor, whole = exp2_parts(log2(total / total_weight(tile)) / alpha)
-        mantissa, exponent = frexp(base)
-        tile.fused[j] = where(base > 0, vmin(ldexp(mantissa * factor, exponent + whole), 1), 0)
+            ratio = where(value == base, 1, vmin(value, base) / vmax(value, base))
+            total = fma(tile.weights[i], where(ratio > 0, exp2_at_most_1(log2(ratio) * size), 0), total)
+        tile.fused[j] = vmin(base * exp2(log2(total / total_weight(tile)) * root), 1)
     return 0
 
 
@@ -105,18 +102,21 @@ def _harmonic_mean(tile: Tile) -> int:
 
 
 def _prepare(setting: Setting, alpha: Any, weights: Any) -> Recipe:
-    alpha, weights = number(alpha, "alpha"), relative_weights(weights, setting)
-    if abs(alpha) > _AS_INFINITE:
-        return (prepare_maximum if alpha > 0 else prepare_minimum)(setting, weights)
+    alpha = number(alpha, "alpha")
+    weights = relative_weights(weights, setting, magnified=alpha not in (0, 1, math.inf, -math.inf))
     if alpha == 1:
         return prepare_mean(setting, weights)
+    # A member with any weight at all can veto, so none may round to 0.
+    weights = np.where(weights > 0, np.maximum(weights, np.finfo(setting.dtype).tiny), 0)
+    if abs(alpha) > _AS_INFINITE:
+        return (prepare_maximum if alpha > 0 else prepare_minimum)(setting, weights)
     if abs(alpha) < _AS_ZERO:
         return Recipe(_geometric_mean, cost=12, weights=weights)
     if abs(alpha) < _SMALL_ALPHA or weights[weights > 0].min() < _SMALL_WEIGHT:
         return Recipe(_careful_power_mean, cost=80, weights=weights, doubles=np.array([alpha]), scaled=True)
     if alpha == -1:
         return Recipe(_harmonic_mean, cost=6, weights=weights)
-    return Recipe(_power_mean, cost=20, weights=weights, numbers=np.array([alpha]))
+    return Recipe(_power_mean, cost=20, weights=weights, numbers=np.array([alpha, abs(alpha), 1 / alpha]))
 
 
 @declare(
