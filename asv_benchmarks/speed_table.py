@@ -1,8 +1,8 @@
 """Time every rule beside one read of its input and beside every peer, in one run.
 
-    python asv_benchmarks/speed_table.py                       # the four standard shapes, both dtypes
-    python asv_benchmarks/speed_table.py --shape 100000 9 20   # your own
-    python asv_benchmarks/speed_table.py --write docs          # renew the table and plot of docs/performance.md
+python asv_benchmarks/speed_table.py                       # the four standard shapes, both dtypes
+python asv_benchmarks/speed_table.py --shape 100000 9 20   # your own
+python asv_benchmarks/speed_table.py --write docs          # renew the table and plot of docs/performance.md
 """
 
 from __future__ import annotations
@@ -97,7 +97,14 @@ def _row(rule: str, cell: Cell, names: list[str]) -> list[str]:
     lead = min(cell.peers.values()) / cell.ours if cell.peers else None
     verdict = "" if lead is None else f"{_figure(lead)}×" + (" (a loss)" if lead < 1 else "")
     theirs = [_figure(cell.peers.get(peer)) for peer in names]
-    return [rule, f"**{ours}**", f"{cell.target:.3g}" if cell.target else "", _figure(cell.one_thread), *theirs, verdict]
+    return [
+        rule,
+        f"**{ours}**",
+        f"{cell.target:.3g}" if cell.target else "",
+        _figure(cell.one_thread),
+        *theirs,
+        verdict,
+    ]
 
 
 def report(results: dict[tuple, tuple], names: list[str], wrong: set[str]) -> str:
@@ -118,14 +125,29 @@ def plot(results: dict[tuple, tuple], path: Path) -> None:
     first_dtype = next(iter(results))[2]
     panels = {key[0]: cells for key, (_, cells) in results.items() if key[2] == first_dtype}
     figure = Figure((3 * len(panels) + 1.5, 5.5), layout="constrained")
-    for axes, (title, cells) in zip(figure.subplots(1, len(panels), squeeze=False, sharey=True)[0], panels.items(), strict=True):
+    for axes, (title, cells) in zip(
+        figure.subplots(1, len(panels), squeeze=False, sharey=True)[0], panels.items(), strict=True
+    ):
         ours, rows = [cell.ours for cell in cells.values()], range(len(cells))
         theirs = [min(cell.peers.values(), default=np.nan) for cell in cells.values()]
         axes.hlines(rows, ours, theirs, color="0.8", zorder=1)
         axes.scatter(theirs, rows, color="tab:orange", marker="s", label="fastest peer")
-        axes.scatter([cell.one_thread for cell in cells.values()], rows, color="tab:blue", marker="|", label="fastfusion, 1 thread")
+        axes.scatter(
+            [cell.one_thread for cell in cells.values()],
+            rows,
+            color="tab:blue",
+            marker="|",
+            label="fastfusion, 1 thread",
+        )
         axes.scatter(ours, rows, color="tab:blue", label="fastfusion")
-        axes.set(title=title, xscale="log", xlim=(0.8, None), yticks=rows, yticklabels=list(cells), ylim=(len(cells) - 0.5, -0.5))
+        axes.set(
+            title=title,
+            xscale="log",
+            xlim=(0.8, None),
+            yticks=rows,
+            yticklabels=list(cells),
+            ylim=(len(cells) - 0.5, -0.5),
+        )
         axes.xaxis.set_major_formatter("{x:g}")
     figure.supxlabel(f"time, in reads of the {first_dtype} input (lower is better)", fontsize="medium")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)

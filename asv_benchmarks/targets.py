@@ -1,6 +1,6 @@
 """Measure every speed target beyond the main table, each as a ratio within this run.
 
-    python asv_benchmarks/targets.py [forms] [latency] [startup] [fits] [--write docs]
+python asv_benchmarks/targets.py [forms] [latency] [startup] [fits] [--write docs]
 """
 
 from __future__ import annotations
@@ -141,7 +141,10 @@ def _run(code: str, cache: str | None) -> float:
 
 def startup() -> Iterator[Finding]:
     one, many = (processes.FIRST_RESULT.format(samples=samples) for samples in (100, 100_000))
-    further = "".join(f"; fastfusion.{call}" for call in ("product(p, normalize=True)", "generalized_mean(p, 2.5)", "dempster_shafer(p, p[:10])"))
+    further = "".join(
+        f"; fastfusion.{call}"
+        for call in ("product(p, normalize=True)", "generalized_mean(p, 2.5)", "dempster_shafer(p, p[:10])")
+    )
     further = f"{one}; p = numpy.full((100, 7, 10), 0.1, 'float32'){further}"
     with tempfile.TemporaryDirectory() as warm:
         _run(many, warm), _run(one, warm)

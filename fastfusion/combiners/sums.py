@@ -23,12 +23,12 @@ from fastfusion.engine.memory import (
     load_some,
     prefetch,
     read_record,
+    store,
     width_of,
     zeros_at,
 )
 from fastfusion.engine.tasks import address_of, task
 from fastfusion.engine.threads import fixed_chunk, run_task
-from fastfusion.engine.memory import store
 from fastfusion.inputs.batch import source_table
 
 _AT_ONCE = 16  # samples whose errors are multiplied in registers before a sum in memory is updated

@@ -47,8 +47,9 @@ class Job(NamedTuple):
     d: int
 
 
-def task(function: Callable[..., int]) -> Kernel:
-    return Kernel(function, lambda pointer: (pointer, *[types.int64] * 6))
+def task(function: Callable[..., int], name: str | None = None) -> Kernel:
+    """Declare a task. One that is made in a factory needs its own `name`."""
+    return Kernel(function, lambda pointer: (pointer, *[types.int64] * 6), name)
 
 
 def _atomic(operation: str) -> Any:

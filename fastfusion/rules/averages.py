@@ -16,7 +16,7 @@ from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, kernel, total_weight
 from fastfusion.rules.declaration import NanPolicy, declare
 from fastfusion.rules.fusion import fusion_of
-from fastfusion.rules.parameters import check_fits, relative_weights, check_template_size, finite_array
+from fastfusion.rules.parameters import check_fits, check_template_size, finite_array, relative_weights
 
 
 @kernel

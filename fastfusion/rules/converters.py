@@ -17,8 +17,10 @@ from fastfusion.engine.program import Program, Recipe, Setting
 from fastfusion.engine.tasks import address_of, task
 from fastfusion.engine.threads import run_task
 from fastfusion.engine.tile import Tile, holds_a_class, kernel, stage
-from fastfusion.inputs.arrays import working_dtype
+from fastfusion.inputs.arrays import copy_into, working_dtype
 from fastfusion.inputs.batch import Batch
+
+_MOST_PROGRAMS = 64  # each temperature has its own
 
 
 @stage
@@ -50,9 +52,9 @@ def _exponentiate(tile: Tile) -> int:
     return 0
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=_MOST_PROGRAMS)
 def _softmax_program(classes: int, dtype: np.dtype, temperature: float) -> Program:
-    divisor = np.array([temperature * math.log(2) / 2])
+    divisor = np.array([max(temperature * math.log(2) / 2, math.ulp(0))])
     recipe = Recipe(_exponentiate, 30, "row", doubles=divisor, repair=_mark_nan_rows)
     return Program(recipe, Setting(1, classes, dtype, False), NORMALISED)
 
@@ -65,11 +67,17 @@ def softmax(scores: np.ndarray, temperature: np.ndarray, threads: int | None = N
         return reference.softmax(scores, temperature)
     dtype, classes = working_dtype(scores.dtype), scores.shape[-1]
     out = np.empty(scores.shape, dtype)
-    if temperature.ndim:
-        varied = np.broadcast_to(temperature, scores.shape[-1 - temperature.ndim : -1])
-        for index in np.ndindex(varied.shape):
-            rows = (..., *index, slice(None))
-            out[rows] = softmax(scores[rows], varied[index], threads)
+    if temperature.size > _MOST_PROGRAMS:
+        wide = scores.astype(float)
+        top = wide.max(axis=-1, keepdims=True)
+        with np.errstate(all="ignore"):
+            gaps = np.where(wide == top, 0, (wide / 2 - top / 2) / temperature[..., None] * 2)
+        copy_into(out, softmax(gaps, np.ones(()), threads))
+    elif temperature.ndim:
+        for index in np.ndindex(temperature.shape):
+            own = (slice(None) if size == 1 else at for at, size in zip(index, temperature.shape, strict=True))
+            rows = (..., *own, slice(None))
+            out[rows] = softmax(scores[rows], temperature[index], threads)
     elif out.size:
         program, profiles = _softmax_program(classes, dtype, float(temperature)), scores[..., None, :]
         for start, stop, sources in Batch(profiles, profiles.shape, dtype).pieces():

@@ -18,7 +18,7 @@ from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, count_present, kernel
 from fastfusion.rules.declaration import NanPolicy, declare
 from fastfusion.rules.fusion import fusion_of
-from fastfusion.rules.parameters import check_members, finite_array, relative_weights, number
+from fastfusion.rules.parameters import check_members, finite_array, number, relative_weights
 
 _MOST_MEMBERS_WITH_OMIT = 2048  # the weights for every count of members present form an L × L table
 

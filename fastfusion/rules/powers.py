@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastfusion.engine.compiler import inlined
 from fastfusion.engine.lanes import fma, narrow, single_precision, vmax, vmin, where, widen
-from fastfusion.engine.maths import exp2, exp2_m1, exp2_parts, frexp, ldexp, log2, log2_1p, log2_parts, wide_log2
-from fastfusion.engine.maths import exp2_at_most_1
+from fastfusion.engine.maths import exp2, exp2_at_most_1, exp2_m1, exp2_parts, log2, log2_1p, wide_log2
 from fastfusion.engine.memory import zeros_at
 from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, kernel, total_weight
@@ -19,7 +18,7 @@ from fastfusion.rules.averages import prepare_mean
 from fastfusion.rules.declaration import NanPolicy, declare
 from fastfusion.rules.fusion import fusion_of
 from fastfusion.rules.order import greatest_weighted, least_weighted, prepare_maximum, prepare_minimum
-from fastfusion.rules.parameters import relative_weights, number
+from fastfusion.rules.parameters import number, relative_weights
 
 # Below this |α|, taking the root would magnify the rounding of a plain sum of powers too much.
 _SMALL_ALPHA = 0.25

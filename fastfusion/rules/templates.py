@@ -96,8 +96,10 @@ def _mahalanobis(tile: Tile) -> int:
 
 
 @inlined
-def _multiply_beliefs(tile: Tile, member: int, row: Any, templates: Any, proximity: Any, products: Any) -> None:
-    classes, zero = tile.classes, zeros_at(row)
+def _multiply_beliefs(
+    tile: Tile, classes: int, member: int, row: Any, templates: Any, proximity: Any, products: Any
+) -> None:
+    zero = zeros_at(row)
     if member == 0:
         for j in range(classes):
             products[j], tile.exponents[j], tile.vetoes[j] = 1, 0, 0
@@ -124,7 +126,11 @@ def _multiply_beliefs(tile: Tile, member: int, row: Any, templates: Any, proximi
 @kernel
 def _dempster_shafer(tile: Tile) -> int:
     for i in range(tile.members):
-        _multiply_beliefs(tile, i, advance(tile.supports, i * tile.classes), tile.numbers, tile.spare, tile.fused)
+        row = advance(tile.supports, i * tile.classes)
+        if tile.classes == 2:  # as a constant, it unrolls the short loops, which otherwise take most of the time
+            _multiply_beliefs(tile, 2, i, row, tile.numbers, tile.spare, tile.fused)
+        else:
+            _multiply_beliefs(tile, tile.classes, i, row, tile.numbers, tile.spare, tile.fused)
     return 0
 
 
@@ -135,7 +141,7 @@ def _dempster_shafer_in_float64(tile: Tile) -> int:
     for i in range(tile.members):
         for j in range(classes):
             row[j] = widen(tile.supports[i * classes + j])
-        _multiply_beliefs(tile, i, row, tile.doubles, proximity, products)
+        _multiply_beliefs(tile, classes, i, row, tile.doubles, proximity, products)
     for j in range(classes):
         tile.fused[j] = narrow(products[j], tile.fused[j])
     return 0
