@@ -135,6 +135,9 @@ ARRAY_FORMS: dict[str, list[Callable]] = {
     "dempster_shafer": [_dempster_shafer],
     "grouped_product": [_grouped],
     "log_pool": [lambda xp, x, weights: _from_logs(xp, weights.astype(x.dtype) @ xp.log(xp.maximum(x, 1e-6)))],
+    "logistic": [
+        lambda xp, x, weights: _from_logs(xp, x.reshape(len(x), -1) @ weights.reshape(-1, x.shape[2]).astype(x.dtype))
+    ],
     "majority_vote": [_vote],
     "borda": [_borda],
 }

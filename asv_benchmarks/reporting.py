@@ -23,6 +23,10 @@ def describe_machine(*packages: str) -> str:
     )
 
 
+def figure(value: float | None) -> str:
+    return "" if value is None else f"{value:.1f}" if value < 20 else f"{value:,.0f}"
+
+
 def markdown_table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import peers
 from benchmarks.workloads import DTYPES, SHAPES, best_times, call_of, dirichlet_profiles, one_read, parameters_of
-from reporting import describe_machine, markdown_table, replace_section
+from reporting import describe_machine, figure, markdown_table, replace_section
 from tqdm import tqdm
 
 from fastfusion.rules import RULES
@@ -86,22 +86,18 @@ def measure(shape: tuple[int, ...], dtype: str, rules: list[str], names: list[st
     return read, cells
 
 
-def _figure(reads: float | None) -> str:
-    return "" if reads is None else f"{reads:.1f}" if reads < 20 else f"{reads:.0f}"
-
-
 def _row(rule: str, cell: Cell, names: list[str]) -> list[str]:
-    ours = _figure(cell.ours)
+    ours = figure(cell.ours)
     if cell.target and cell.ours > cell.target:
         ours += " (missed)"
     lead = min(cell.peers.values()) / cell.ours if cell.peers else None
-    verdict = "" if lead is None else f"{_figure(lead)}×" + (" (a loss)" if lead < 1 else "")
-    theirs = [_figure(cell.peers.get(peer)) for peer in names]
+    verdict = "" if lead is None else f"{figure(lead)}×" + (" (a loss)" if lead < 1 else "")
+    theirs = [figure(cell.peers.get(peer)) for peer in names]
     return [
         rule,
         f"**{ours}**",
         f"{cell.target:.3g}" if cell.target else "",
-        _figure(cell.one_thread),
+        figure(cell.one_thread),
         *theirs,
         verdict,
     ]
@@ -124,9 +120,9 @@ def plot(results: dict[tuple, tuple], path: Path) -> None:
 
     first_dtype = next(iter(results))[2]
     panels = {key[0]: cells for key, (_, cells) in results.items() if key[2] == first_dtype}
-    figure = Figure((3 * len(panels) + 1.5, 5.5), layout="constrained")
+    picture = Figure((3 * len(panels) + 1.5, 5.5), layout="constrained")
     for axes, (title, cells) in zip(
-        figure.subplots(1, len(panels), squeeze=False, sharey=True)[0], panels.items(), strict=True
+        picture.subplots(1, len(panels), squeeze=False, sharey=True)[0], panels.items(), strict=True
     ):
         ours, rows = [cell.ours for cell in cells.values()], range(len(cells))
         theirs = [min(cell.peers.values(), default=np.nan) for cell in cells.values()]
@@ -149,9 +145,9 @@ def plot(results: dict[tuple, tuple], path: Path) -> None:
             ylim=(len(cells) - 0.5, -0.5),
         )
         axes.xaxis.set_major_formatter("{x:g}")
-    figure.supxlabel(f"time, in reads of the {first_dtype} input (lower is better)", fontsize="medium")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
-    figure.savefig(path, dpi=90)
+    picture.supxlabel(f"time, in reads of the {first_dtype} input (lower is better)", fontsize="medium")
+    picture.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    picture.savefig(path, dpi=90)
 
 
 def main() -> None:

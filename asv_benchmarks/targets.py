@@ -18,8 +18,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from benchmarks import processes
-from benchmarks.workloads import SHAPES, best_times, call_of, dirichlet_profiles, labels_for, one_read, parameters_of
+from benchmarks.workloads import (
+    FIRST_RESULT,
+    FITS_BY_SOLVER,
+    FITS_FROM_SUMS,
+    SHAPES,
+    best_times,
+    call_of,
+    dirichlet_profiles,
+    labelled_ensemble,
+    one_read,
+    parameters_of,
+)
 from reporting import describe_machine, markdown_table, replace_section
 
 import fastfusion as ff
@@ -134,13 +144,15 @@ def latency() -> Iterator[Finding]:
 
 def _run(code: str, cache: str | None) -> float:
     with tempfile.TemporaryDirectory() as empty:
+        # An install has its bytecode, which a checkout gets only if Python may write it.
+        settings = {**os.environ, "NUMBA_CACHE_DIR": cache or empty, "PYTHONDONTWRITEBYTECODE": ""}
         start = time.perf_counter()
-        subprocess.run([sys.executable, "-c", code], env={**os.environ, "NUMBA_CACHE_DIR": cache or empty}, check=True)
+        subprocess.run([sys.executable, "-c", code], env=settings, check=True)
         return time.perf_counter() - start
 
 
 def startup() -> Iterator[Finding]:
-    one, many = (processes.FIRST_RESULT.format(samples=samples) for samples in (100, 100_000))
+    one, many = (FIRST_RESULT.format(samples=samples) for samples in (100, 100_000))
     further = "".join(
         f"; fastfusion.{call}"
         for call in ("product(p, normalize=True)", "generalized_mean(p, 2.5)", "dempster_shafer(p, p[:10])")
@@ -149,8 +161,8 @@ def startup() -> Iterator[Finding]:
     with tempfile.TemporaryDirectory() as warm:
         _run(many, warm), _run(one, warm)
         runs = {
-            "numba": (processes.IMPORT_NUMBA, warm, None),
-            "`import fastfusion`": (processes.IMPORT, warm, 1.3),
+            "numba": ("import numba", warm, None),
+            "`import fastfusion`": ("import fastfusion", warm, 1.3),
             "First result, warm cache": (one, warm, 3),
             "First result on 100,000 samples, warm cache": (many, warm, 3),
             "First result, no cache": (one, None, 15),
@@ -171,20 +183,17 @@ def startup() -> Iterator[Finding]:
 
 
 def fits() -> Iterator[Finding]:
-    profiles = dirichlet_profiles(SHAPES["usual"])
-    models = [
-        ff.DecisionTemplates(),
-        ff.WeightedAverage(),
-        ff.WeightedAverage(per="class"),
-        ff.WeightedAverage(method="accuracy"),
-        ff.WeightedAverage(per="profile"),
-        ff.DecisionTemplates("mahalanobis"),
-    ]
-    y = labels_for(profiles)
-    for model in models:
+    profiles, y = labelled_ensemble(SHAPES["usual"])
+    for name, model in FITS_FROM_SUMS.items():
         time.sleep(0.3)
-        seconds = best_times({"read": one_read(profiles), "fit": partial(model.fit, profiles, y)}, 5, pause=0.15)
-        yield Finding(f"Fitting `{model!r}`, in reads", [seconds["fit"] / seconds["read"]], 10, note="usual shape")
+        seconds = best_times({"read": one_read(profiles), "fit": partial(model().fit, profiles, y)}, 5, pause=0.15)
+        yield Finding(f"Fitting {name}, in reads", [seconds["fit"] / seconds["read"]], 10, note="usual shape")
+    for name, model in FITS_BY_SOLVER.items():
+        model().fit(profiles[:500], y[:500])
+        start = time.perf_counter()
+        model().fit(profiles[:100_000], y[:100_000])
+        seconds, most = time.perf_counter() - start, 60 if name == "AutoFusion" else None
+        yield Finding(f"Fitting {name}, seconds", [seconds], most, note="100,000 × 7 × 10")
 
 
 def main() -> None:

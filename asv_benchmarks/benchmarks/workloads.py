@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numba import njit, prange
 
+import fastfusion as ff
 from fastfusion.rules import RULES
 
 SHAPES = {
@@ -18,6 +20,25 @@ SHAPES = {
     "many classes": (8_000, 25, 100),
 }
 DTYPES = ("float32", "float64")
+FIRST_RESULT = "import numpy, fastfusion; fastfusion.median(numpy.full(({samples}, 7, 10), 0.1, 'float32'))"
+FITS_FROM_SUMS = {
+    "templates": ff.DecisionTemplates,
+    "weights per member": ff.WeightedAverage,
+    "weights per class": partial(ff.WeightedAverage, per="class"),
+    "weights by accuracy": partial(ff.WeightedAverage, method="accuracy"),
+    "lambda-measure": ff.FuzzyIntegral,
+    "weights on the whole profile": partial(ff.WeightedAverage, per="profile"),
+    "Mahalanobis templates": partial(ff.DecisionTemplates, "mahalanobis"),
+}
+FITS_BY_SOLVER = {
+    "greedy weights": partial(ff.WeightedAverage, method="greedy"),
+    "2-additive measure": partial(ff.FuzzyIntegral, measure="2-additive"),
+    "full measure": partial(ff.FuzzyIntegral, measure="full"),
+    "log pool": ff.LogPool,
+    "logistic stacker": ff.LogisticStacker,
+    "temperatures": ff.TemperatureScaling,
+    "AutoFusion": ff.AutoFusion,
+}
 
 
 def dirichlet_profiles(shape: tuple[int, ...], dtype: str = "float32") -> np.ndarray:
@@ -27,8 +48,16 @@ def dirichlet_profiles(shape: tuple[int, ...], dtype: str = "float32") -> np.nda
     return profiles
 
 
-def labels_for(profiles: np.ndarray) -> np.ndarray:
-    return np.random.default_rng(1).integers(profiles.shape[-1], size=len(profiles))
+def labelled_ensemble(shape: tuple[int, int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """float32 profiles and labels. Members differ in skill and share part of their noise, as real ones do."""
+    count, members, classes = shape
+    random = np.random.default_rng(1)
+    labels, logits = random.integers(classes, size=count), random.standard_normal(shape, np.float32)
+    logits += random.standard_normal((count, 1, classes), np.float32)
+    logits[np.arange(count), :, labels] += np.linspace(2, 4, members, dtype=np.float32)
+    np.exp(logits, out=logits)
+    logits /= logits.sum(axis=-1, keepdims=True)
+    return logits, labels
 
 
 def parameters_of(rule: str, profiles: np.ndarray) -> dict[str, Any]:

@@ -9,17 +9,7 @@ import numpy as np
 
 from fastfusion.io.cells import BadCell, number, numbers
 from fastfusion.io.extras import require_arrow, to_numpy
-from fastfusion.io.source import (
-    Options,
-    Pace,
-    Piece,
-    Roles,
-    Sample,
-    Source,
-    encode_labels,
-    sample_rows,
-    side_by_side,
-)
+from fastfusion.io.source import Options, Pace, Piece, Roles, Sample, Source, encode_labels, sample_rows, side_by_side
 
 
 class ParquetSource(Source):

@@ -1,0 +1,69 @@
+"""The examples in the README, the docs and the docstrings run."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastfusion as ff
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(<!-- not run -->\n)?```python\n(.*?)```", re.DOTALL)
+EXTRAS = ("dask", "matplotlib", "pandas", "polars", "pyarrow", "sklearn")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    for extra in EXTRAS:
+        pytest.importorskip(extra)
+    yield
+    importlib.import_module("matplotlib.pyplot").close("all")
+
+
+def blocks_of(page):
+    text = page.read_text("utf-8")
+    # Blank lines before each block give a traceback the page's own line numbers.
+    return ["\n" * text.count("\n", 0, block.start(2)) + block[2] for block in BLOCK.finditer(text) if not block[1]]
+
+
+@pytest.mark.parametrize("page", filter(blocks_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_page_runs_from_top_to_bottom(page):
+    names = {"__name__": "__main__"}
+    for block in blocks_of(page):
+        exec(compile(block, page, "exec"), names)
+    assert "ff" in names
+
+
+def test_the_docstrings_give_what_they_show():
+    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+    for found in pkgutil.walk_packages(ff.__path__, "fastfusion."):
+        for test in doctest.DocTestFinder().find(importlib.import_module(found.name), extraglobs={"ff": ff, "np": np}):
+            runner.run(test)
+    assert runner.tries > 100
+    assert not runner.failures
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target)
+
+
+def test_the_readme_lists_every_page():
+    assert not [page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text("utf-8")]
