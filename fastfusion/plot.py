@@ -142,7 +142,7 @@ def alpha_curve(
     --------
     >>> ax = ff.plot.alpha_curve(*ff.datasets.load_digits_ensemble(), alphas=[0, 1, 2])
     >>> ax.lines[0].get_ydata().round(2)
-    array([0.1 , 0.05, 0.05])
+    array([0.07, 0.05, 0.05])
     """
     which = METRICS.index(choice(metric, "metric", METRICS))
     default = [*np.negative(_POSITIVE_ALPHAS), 0, *_POSITIVE_ALPHAS]

@@ -33,7 +33,7 @@ def blocks_of(page):
     return ["\n" * text.count("\n", 0, block.start(2)) + block[2] for block in BLOCK.finditer(text) if not block[1]]
 
 
-@pytest.mark.parametrize("page", filter(blocks_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_page_runs_from_top_to_bottom(page):
     names = {"__name__": "__main__"}

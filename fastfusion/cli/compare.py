@@ -6,6 +6,7 @@ import json
 import os
 from argparse import Namespace
 from importlib.util import find_spec
+from typing import Any
 
 import fastfusion as ff
 from fastfusion.cli.console import Console
@@ -39,8 +40,9 @@ def run(arguments: Namespace, console: Console) -> None:
         import matplotlib
 
         matplotlib.use("Agg")
+        figure: Any = ff.plot.comparison(result).figure
         with Destination(arguments.plot) as file:
-            ff.plot.comparison(result).figure.savefig(file, format=_extension(arguments.plot), dpi=150)
+            figure.savefig(file, format=_extension(arguments.plot), dpi=150)
 
 
 def _extension(path: str) -> str:

@@ -69,6 +69,7 @@ def _trained_combiners() -> Iterator[tuple[str, Any]]:
         yield f"decision_templates, {metric}", ff.DecisionTemplates(metric)
     yield "dempster_shafer", ff.DempsterShafer()
     yield "log_pool", ff.LogPool()
+    yield "logistic_stacker", ff.LogisticStacker()
 
 
 def _held_out_error(model: Any, profiles: np.ndarray, labels: np.ndarray) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.solvers import softmax_loss
+from fastfusion.combiners.solvers import minimise, softmax_loss
 from fastfusion.combiners.training import Training, effective_count
 from fastfusion.rules.declaration import NanPolicy
 
@@ -40,7 +40,7 @@ class _Loss:
 
 def _fit(profiles: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """For a given floor the loss is convex, so only the floor needs a search."""
-    from scipy.optimize import minimize, minimize_scalar
+    from scipy.optimize import minimize_scalar
 
     loss = _Loss(profiles, truth, weights)
     members, classes = loss.members, loss.classes
@@ -52,7 +52,7 @@ def _fit(profiles: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[
         scales = np.maximum(floored[:, :: max(loss.count // 1000, 1)].std(axis=1), 0.1)  # evens out the curvature
         _, powers, bias = fits[min(fits, key=lambda other: abs(other - log_floor))]
         start, options = np.append(powers * scales, bias), {"ftol": 1e-10, "gtol": 1e-7, "maxcor": 30}
-        found = minimize(loss, start, (floored, scales), "L-BFGS-B", jac=True, bounds=bounds, options=options)
+        found = minimise(loss, start, args=(floored, scales), bounds=bounds, options=options)
         fits[log_floor] = found.fun, found.x[:members] / scales, found.x[members:]
         return found.fun
 

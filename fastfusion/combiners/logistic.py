@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.solvers import softmax_loss
+from fastfusion.combiners.solvers import minimise, softmax_loss
 from fastfusion.combiners.training import Training, effective_count
 from fastfusion.rules.declaration import NanPolicy
 from fastfusion.rules.parameters import check_limit, check_template_size
@@ -21,8 +21,6 @@ _MOST_VALUES = 4096
 
 def _fit(profiles: np.ndarray, columns: np.ndarray, sample_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The most probable weights and bias. The loss is convex."""
-    from scipy.optimize import minimize
-
     count, members, classes = profiles.shape
     shares, truth = sample_weights / sample_weights.sum(), (columns, np.arange(count))
     prior = 1 / effective_count(sample_weights.sum(), count)
@@ -44,7 +42,7 @@ def _fit(profiles: np.ndarray, columns: np.ndarray, sample_weights: np.ndarray) 
         return misfit + (np.vdot(weights, pull) + bias @ bias_pull) / 2, gradient
 
     start, options = np.zeros((members * classes + 1) * classes), {"ftol": 1e-11, "gtol": 1e-7, "maxiter": 300}
-    weights, bias = unpack(minimize(loss, start, method="L-BFGS-B", jac=True, options=options).x)
+    weights, bias = unpack(minimise(loss, start, options=options).x)
     return weights.reshape(members, classes, classes), bias - centre @ weights
 
 

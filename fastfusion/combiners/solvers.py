@@ -1,7 +1,9 @@
-"""The linear algebra that fits share."""
+"""The linear algebra and the optimiser that fits share."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -76,6 +78,32 @@ def minimum_norm_least_squares(gram: np.ndarray, moments: np.ndarray) -> np.ndar
     values, vectors = np.linalg.eigh(gram)
     kept = values > NEGLIGIBLE * values[-1]
     return vectors[:, kept] @ (vectors[:, kept].T @ moments / values[kept, None])
+
+
+@functools.cache
+def _blas_libraries() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def minimise(loss: Callable[..., tuple[float, np.ndarray]], start: np.ndarray, **keywords: Any) -> Any:
+    """SciPy's L-BFGS-B, for a loss that also returns its gradient.
+
+    NumPy and SciPy each bring a BLAS, whose idle threads spin while the other works. On small products that
+    is many times slower than one thread.
+    """
+    from scipy.optimize import minimize
+
+    # A count of 1 may be the doing of a fit on another thread, which will restore it.
+    threaded = [(library, count) for library in _blas_libraries() if (count := library.num_threads or 1) > 1]
+    try:
+        for library, _ in threaded:
+            library.set_num_threads(1)
+        return minimize(loss, start, method="L-BFGS-B", jac=True, **keywords)
+    finally:
+        for library, count in threaded:
+            library.set_num_threads(count)
 
 
 def softmax_loss(scores: np.ndarray, truth: tuple, shares: np.ndarray) -> tuple[float, np.ndarray]:

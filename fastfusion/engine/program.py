@@ -99,7 +99,7 @@ class Program:
         stride = piece | 1 if across_classes else classes  # an odd stride spreads rows over the cache's sets
         spare = recipe.spare + recipe.spare_like_supports * members * stride
 
-        by_class = _NOTHING
+        by_class: np.ndarray = _NOTHING
         if recipe.by_class is not None and across_classes:
             padded = np.pad(recipe.by_class, [(0, 0), (0, columns * lanes - classes)])
             by_class = padded.reshape(-1, columns, lanes).transpose(1, 0, 2)

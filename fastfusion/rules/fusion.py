@@ -128,7 +128,7 @@ class Fusion:
             return self.lazily(read_lazy(profiles, member_axis, self.omit), self.output)
         batch = read_profiles(profiles, member_axis, self.omit)
         result = self.supports(batch, out, threads)
-        if batch.data is profiles:
+        if isinstance(profiles, np.ndarray) and batch.data is profiles:
             self._make_shortcut(batch, profiles)
         return result
 
@@ -190,7 +190,8 @@ class Fusion:
 
     def lazily(self, batch: LazyBatch, output: int) -> Any:
         self.check_order(batch.member_names, None)
-        recipe = self.recipe(*batch.array.shape[-2:], batch.dtype, output)
+        members, classes = batch.array.shape[-2:]
+        recipe = self.recipe(members, classes, batch.dtype, output)
         if recipe.warning:
             warn(recipe.warning)
         doubt = self._doubts_rows and output == self.output

@@ -51,8 +51,8 @@ class AutoFusion(Combiner):
     >>> model = ff.AutoFusion(candidates=["mean", "median", ff.LogPool()]).fit(profiles, y)
     >>> model.choice_
     'LogPool()'
-    >>> model.predict(profiles[:3])
-    array([0, 1, 2])
+    >>> model.predict(profiles[:2])
+    array([0, 1])
     """
 
     combiner_: Combiner

@@ -43,3 +43,16 @@ def test_the_rule_serves_scikit_learn_s_coefficients():
 def test_too_large_a_profile_is_refused():
     with pytest.raises(ValueError, match="use LogPool"):
         ff.LogisticStacker().fit(np.full((2, 3000, 2), 0.5), [0, 1])
+
+
+def test_fits_on_many_threads_leave_blas_as_it_was():
+    from concurrent.futures import ThreadPoolExecutor
+
+    import scipy.optimize  # noqa: F401  (it loads a BLAS of its own)
+    from threadpoolctl import threadpool_info, threadpool_limits
+
+    profiles, labels = ff.datasets.load_digits_ensemble()
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
+        before = [library["num_threads"] for library in threadpool_info()]
+        list(pool.map(lambda model: model().fit(profiles[:200], labels[:200]), [ff.LogisticStacker, ff.LogPool] * 4))
+        assert [library["num_threads"] for library in threadpool_info()] == before

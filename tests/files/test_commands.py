@@ -258,6 +258,7 @@ def test_the_demo_reports_real_error_rates_for_every_rule(command, monkeypatch):
     outcome = command("demo")
     table = re.findall(r"^  (\w+).*? ([\d.]+)% +([\d,]+)$", outcome.out, re.MULTILINE)
     assert (outcome.status, outcome.err) == (0, "")
-    assert {name for name, _, _ in table} == RULES.keys() - {"sugeno", "choquet"} | {"fuzzy_integral"}
+    combiners = {"fuzzy_integral", "logistic_stacker"}
+    assert {name for name, _, _ in table} == RULES.keys() - {"sugeno", "choquet", "logistic"} | combiners
     profiles, labels = ff.datasets.load_digits_ensemble()
     assert table[0][:2] == ("mean", f"{100 * np.mean(profiles.mean(axis=1).argmax(axis=1) != labels):.2f}")
