@@ -86,6 +86,10 @@ class Combiner(Estimator):
     def predict_proba(self, profiles: Any) -> Any:
         """The supports, clipped at 0 and normalised: (..., c), with column j for `classes_[j]`."""
         fusion = self._fusion()
+        small = fusion.run_small(profiles, NORMALISED, self.member_axis, None, self.threads)
+        if small is not None:
+            self._check_shape(*profiles.shape[-2:])  # fixed rules share their fusion
+            return small
         if is_lazy(profiles):
             return fusion.lazily(self._read_lazy(profiles), NORMALISED)
         batch = self._read(profiles)

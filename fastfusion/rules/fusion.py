@@ -50,16 +50,13 @@ def _overlaps(out: np.ndarray, array: np.ndarray) -> bool:
         return True
 
 
-def _warn_if_multi_label(batch: Batch, name: str) -> None:
-    for _, block in batch.blocks(_FIRST_ROWS * batch.classes):
-        with np.errstate(all="ignore"):
-            sums = block.sum(axis=2)
-        if np.count_nonzero(abs(sums - 1) > 0.1) > np.count_nonzero(sums == sums) / 2:
-            warn(
-                f"{name} normalises its result, but most rows do not sum to 1. Pass normalize=False for "
-                "multi-label outputs, or normalize=True if this is what you want"
-            )
-        return
+def _warn_if_multi_label(first_rows: np.ndarray, name: str) -> None:
+    sums = [total for total in first_rows.sum(axis=-1).ravel().tolist() if total == total]
+    if sum(abs(total - 1) > 0.1 for total in sums) > len(sums) / 2:
+        warn(
+            f"{name} normalises its result, but most rows do not sum to 1. Pass normalize=False for "
+            "multi-label outputs, or normalize=True if this is what you want"
+        )
 
 
 class Fusion:
@@ -114,40 +111,54 @@ class Fusion:
         return program
 
     def apply(self, profiles: Any, member_axis: Any, out: Any, threads: Any) -> Any:
-        if type(profiles) is np.ndarray and out is None and member_axis is None and threads is None:
-            shortcut = self._shortcuts.get((profiles.shape, profiles.strides, profiles.dtype))
-            if shortcut is not None:
-                run, plan, count, shape, _ = shortcut
-                result = np.empty(shape, profiles.dtype)
-                if not run(plan, id(profiles), count, id(result)):
-                    return result
+        result = self.run_small(profiles, self.output, member_axis, out, threads)
+        if result is not None:
+            if self._doubts_rows:
+                members, classes = profiles.shape[-2:]
+                first_rows = profiles.reshape(-1, members, classes)[: max(_FIRST_ROWS // members, 1)]
+                _warn_if_multi_label(first_rows, self.rule.name)
+            return result
         check_threads(threads)
         if is_lazy(profiles):
             if out is not None:
                 raise ValueError("out cannot hold a lazy result; leave it out, or use dask.array.store")
             return self.lazily(read_lazy(profiles, member_axis, self.omit), self.output)
-        batch = read_profiles(profiles, member_axis, self.omit)
-        result = self.supports(batch, out, threads)
-        if isinstance(profiles, np.ndarray) and batch.data is profiles:
-            self._make_shortcut(batch, profiles)
-        return result
+        return self.supports(read_profiles(profiles, member_axis, self.omit), out, threads)
 
-    def _make_shortcut(self, batch: Batch, profiles: np.ndarray) -> None:
-        program = self._programs.get((batch.members, batch.classes, profiles.dtype, self.output))
-        if program is None or program.recipe.warning or self._doubts_rows or JIT_DISABLED:
+    def run_small(self, profiles: Any, output: int, member_axis: Any, out: Any, threads: Any) -> np.ndarray | None:
+        """The result for a small array of a shape that `run` has met. None leaves everything else to `run`."""
+        if type(profiles) is not np.ndarray:
+            return None
+        shortcut = self._shortcuts.get((profiles.shape, profiles.strides, profiles.dtype, output))
+        if (
+            shortcut is None
+            or not (member_axis is None or (type(member_axis) is int and member_axis in (-2, profiles.ndim - 2)))
+            or not (threads is None or (type(threads) is int and threads > 0))
+        ):
+            return None
+        run, plan, count, shape, dtype, _ = shortcut
+        if out is None:
+            out = np.empty(shape, dtype)
+        elif not (type(out) is np.ndarray and out.shape == shape and out.dtype is dtype and out.flags.carray):
+            return None
+        return None if run(plan, id(profiles), count, id(out)) else out
+
+    def _make_shortcut(self, batch: Batch, program: Program, out: np.ndarray) -> None:
+        profiles = batch.data
+        if type(profiles) is not np.ndarray or profiles.dtype != batch.dtype or program.recipe.warning or JIT_DISABLED:
             return
-        if profiles.flags.c_contiguous and 0 < batch.count <= program.brief and batch.members <= MANY_MEMBERS:
+        if profiles.flags.c_contiguous and batch.count <= program.brief and batch.members <= MANY_MEMBERS:
             if len(self._shortcuts) >= _REMEMBERED:
                 self._shortcuts.clear()
-            plan, shape = program.plan_address(batch.count), (*batch.leading, batch.classes)
-            shortcut = tasks.fuse_arrays.function(), plan, batch.count, shape, program
-            self._shortcuts[profiles.shape, profiles.strides, profiles.dtype] = shortcut
+            run, plan = tasks.fuse_arrays.function(), program.plan_address(batch.count)
+            key = profiles.shape, profiles.strides, profiles.dtype, program.output
+            self._shortcuts[key] = run, plan, batch.count, out.shape, out.dtype, program
 
     def supports(self, batch: Batch, out: Any = None, threads: int | None = None) -> Any:
         """The rule's own result, in the kind of container that the profiles came in."""
         result = self.run(batch, self.output, out, threads)
-        if self._doubts_rows:
-            _warn_if_multi_label(batch, self.rule.name)
+        if self._doubts_rows and batch.count:
+            _warn_if_multi_label(next(batch.blocks(_FIRST_ROWS * batch.classes))[1], self.rule.name)
         return batch.wrap(result)
 
     def run(self, batch: Batch, output: int, out: Any = None, threads: int | None = None) -> np.ndarray:
@@ -163,6 +174,7 @@ class Fusion:
             return out
         if out.flags.c_contiguous and out.flags.aligned:
             self._fill(program, batch, np.asarray(out).reshape(batch.count, *each), threads)
+            self._make_shortcut(batch, program, out)
             return out
         for index, _ in block_indices(batch.leading, max(BLOCK_VALUES // batch.classes, 1)):
             try:
