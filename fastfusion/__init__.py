@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fastfusion._version import __version__
-from fastfusion.inputs.binary import binary
-from fastfusion.rules.averages import mean, weighted_average
-from fastfusion.rules.fuzzy import choquet, sugeno
-from fastfusion.rules.logistic import logistic
-from fastfusion.rules.measure import FuzzyMeasure
-from fastfusion.rules.order import maximum, median, minimum, owa, trimmed_mean
-from fastfusion.rules.powers import generalized_mean, geometric_mean, harmonic_mean
-from fastfusion.rules.products import grouped_product, log_pool, product
-from fastfusion.rules.templates import decision_templates, dempster_shafer
-from fastfusion.rules.votes import borda, majority_vote
+# Importing Numba makes so many lasting objects that looking for garbage among them is a good part of the time.
+_was_collecting = gc.isenabled()
+gc.disable()
+try:
+    from fastfusion._version import __version__
+    from fastfusion.inputs.binary import binary
+    from fastfusion.rules.averages import mean, weighted_average
+    from fastfusion.rules.fuzzy import choquet, sugeno
+    from fastfusion.rules.logistic import logistic
+    from fastfusion.rules.measure import FuzzyMeasure
+    from fastfusion.rules.order import maximum, median, minimum, owa, trimmed_mean
+    from fastfusion.rules.powers import generalized_mean, geometric_mean, harmonic_mean
+    from fastfusion.rules.products import grouped_product, log_pool, product
+    from fastfusion.rules.templates import decision_templates, dempster_shafer
+    from fastfusion.rules.votes import borda, majority_vote
+finally:
+    if _was_collecting:
+        gc.enable()
 
 if TYPE_CHECKING:
     from fastfusion import convert, datasets, plot, reference

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import shutil
+import subprocess
+import sys
 import zipfile
 
 import numba
@@ -35,6 +37,12 @@ def replace_in(file, old, new):
     text = file.read_text(encoding="utf-8")
     assert old in text
     file.write_text(text.replace(old, new), encoding="utf-8")
+
+
+@pytest.mark.parametrize(("switch", "expected"), [("enable", "True"), ("disable", "False")])
+def test_importing_leaves_the_garbage_collector_as_it_was(switch, expected):
+    code = f"import gc; gc.{switch}(); import fastfusion; print(gc.isenabled())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == expected
 
 
 def test_importing_compiles_and_loads_nothing():
