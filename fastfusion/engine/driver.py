@@ -32,6 +32,7 @@ from fastfusion.engine.tile import Tile
 from fastfusion.engine.transpose import gather_2, gather_4, scatter_2, scatter_4
 
 _AHEAD = 1024  # floats between what is loaded and what is prefetched, at least
+_AHEAD_IN_EACH = 128  # for separate members, which share the first-level cache
 
 
 def scratch_vectors(members: int, columns: int, stride: int, spare: int) -> int:
@@ -103,12 +104,13 @@ def _loader(gather: Any, side: int) -> Any:
     def load_full_tile(table: Any, parts: int, size: int, sample: int, target: Any) -> Any:
         """`side` floats of every sample at a time. One flat loop: nested ones cost as much again to set up."""
         lanes, worst, part, k = width_of(target), zeros_at(target), 0, 0
+        ahead = _AHEAD if parts == 1 else _AHEAD_IN_EACH
         while part < parts:
             step, first = table[2 * part + 1], k if k + side <= size else size - side
             source = advance(as_scalars(table[2 * part], target), sample * step)
             worst = gather(advance(source, first), step, advance(target, part * size + first), worst)
             for line in range(side):
-                prefetch(advance(source, lanes * step + _AHEAD + (first + line) * lanes))
+                prefetch(advance(source, lanes * step + ahead + (first + line) * lanes))
             k += side
             if k >= size:
                 part, k = part + 1, 0

@@ -16,7 +16,7 @@ from numba import types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from fastfusion.engine.vector import I32, Vector
+from fastfusion.engine.vector import Vector
 
 
 class Lanes(types.Type):
@@ -169,11 +169,6 @@ def single_precision(a: Vector) -> Vector:
 def any_lane(mask: Vector) -> ir.Value:
     packed = mask.builder.bitcast(mask.value, ir.IntType(mask.width))
     return mask.builder.icmp_unsigned("!=", packed, packed.type(0))
-
-
-@returning(lambda lanes: lanes.dtype)
-def first_lane(a: Vector) -> ir.Value:
-    return a.builder.extract_element(a.value, I32(0))
 
 
 def _across(combine: Callable[[Vector, Vector], Vector]) -> Any:

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from fastfusion.engine import networks
 from fastfusion.engine.compiler import inlined
-from fastfusion.engine.lanes import first_lane, fma, full_like, max_across, min_across, vmax, vmin, where
-from fastfusion.engine.memory import advance, zeros_at
+from fastfusion.engine.lanes import fma, full_like, vmax, vmin, where
+from fastfusion.engine.memory import advance, look_up, zeros_at
 from fastfusion.engine.networks import merges, sort_columns, sorting_cost
 from fastfusion.engine.program import Recipe, Setting
 from fastfusion.engine.tile import Tile, count_present, kernel
@@ -55,38 +55,37 @@ def _maximum(tile: Tile) -> int:
 
 
 @inlined
-def _average_ranks(tile: Tile, column: int, row: Any) -> Any:
-    """`row` holds the first rank with weight, the rank after the last, the weights' sum, then the weights."""
-    total = zeros_at(tile.supports)
-    for k in range(np.int64(row[0]), np.int64(row[1])):
-        total = fma(tile.supports[k * tile.stride + column], row[3 + k], total)
-    return total / row[2]
+def _average_ranks(tile: Tile, weights: Any) -> None:
+    """`weights` has one for each rank, then their sum. `doubles` holds the range of ranks that have any."""
+    first, last, whole = np.int64(tile.doubles[0]), np.int64(tile.doubles[1]), weights[tile.members]
+    for j in range(tile.columns):
+        total = zeros_at(tile.supports)
+        for k in range(first, last):
+            total = fma(tile.supports[k * tile.stride + j], weights[k], total)
+        tile.fused[j] = total / whole
 
 
 @kernel
 def _ranked(tile: Tile) -> int:
-    for j in range(tile.columns):
-        tile.fused[j] = _average_ranks(tile, j, tile.numbers)
+    _average_ranks(tile, tile.numbers)
     return 0
 
 
 @kernel
 def _ranked_among_present(tile: Tile) -> int:
-    # Absent members hold zeros, which sort last.
-    count = vmax(count_present(tile), 1)
-    for present in range(np.int64(first_lane(min_across(count))), np.int64(first_lane(max_across(count))) + 1):
-        row = advance(tile.numbers, (present - 1) * (tile.members + 3))
-        for j in range(tile.columns):
-            tile.fused[j] = where(count == present, _average_ranks(tile, j, row), tile.fused[j])
+    # Absent members hold zeros, which sort last. Each lane takes the row of weights for its count of members.
+    rows = (vmax(count_present(tile), 1) - 1) * (tile.members + 1)
+    for k in range(np.int64(tile.doubles[0]), np.int64(tile.doubles[1])):
+        tile.spare[k] = look_up(advance(tile.numbers, k), rows)
+    tile.spare[tile.members] = look_up(advance(tile.numbers, tile.members), rows)
+    _average_ranks(tile, tile.spare)
     return 0
 
 
 def _rank_row(weights: np.ndarray, setting: Setting) -> np.ndarray:
-    row = np.zeros(setting.members + 3, setting.dtype)
-    row[3 : 3 + len(weights)] = weights / weights.max()
-    used = np.flatnonzero(row[3:])
-    # Summed as the kernel sums, so that supports of 1 give exactly 1.
-    row[:3] = used[0], used[-1] + 1, np.cumsum(row[3:])[-1]
+    row = np.zeros(setting.members + 1, setting.dtype)
+    row[: len(weights)] = weights / weights.max()
+    row[-1] = np.cumsum(row)[-1]  # as the kernel sums, so that supports of 1 give exactly 1
     return row
 
 
@@ -96,9 +95,18 @@ def _prepare_ranked(setting: Setting, weights_for: Callable[[int], np.ndarray]) 
     check_members(setting, _MOST_MEMBERS_WITH_OMIT if setting.omit else networks.MOST_MEMBERS)
     counts = range(1, members + 1) if setting.omit else [members]
     rows = np.array([_rank_row(weights_for(count), setting) for count in counts])
-    pairs = merges(members, int(rows[:, 0].min()), int(rows[:, 1].max()))
-    chosen = _ranked_among_present if setting.omit else _ranked
-    return Recipe(chosen, 1 + sorting_cost(members, pairs), sort=sort_columns, numbers=rows, indices=pairs)
+    used = np.flatnonzero(rows[:, :-1].any(axis=0))
+    ranks = int(used[0]), int(used[-1]) + 1
+    pairs = merges(members, *ranks)
+    return Recipe(
+        _ranked_among_present if setting.omit else _ranked,
+        1 + sorting_cost(members, pairs),
+        sort=sort_columns,
+        numbers=rows,
+        doubles=np.array(ranks),
+        indices=pairs,
+        spare=members + 1,
+    )
 
 
 def _middle_ranks(count: int, trim: int) -> np.ndarray:
