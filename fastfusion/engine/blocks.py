@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastfusion.engine.compiler import inlined
+from fastfusion.engine.compiler import inlined, vector_bytes
 from fastfusion.engine.memory import WORD, advance
 from fastfusion.engine.vector import Vector
 
@@ -39,21 +39,37 @@ def pack(rows: np.ndarray) -> np.ndarray:
     return np.concatenate(blocks, axis=-1)
 
 
+def _forbid_unrolling(latch: ir.Block) -> None:
+    """Unrolled, the loop needs more registers than there are, and spills its sums."""
+    module = latch.module
+    loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+    loop.operands = loop, module.add_metadata(["llvm.loop.unroll.disable"])  # LLVM wants it to name itself
+    latch.terminator.set_metadata("llvm.loop", loop)
+
+
 def _block(term: Term, size: int) -> Any:
     @intrinsic
     def accumulate(_: Any, row: Any, length: Any, parameters: Any, option: Any, sums: Any) -> Any:
+        width = row.lanes.width
+        # float32 lanes that were widened take two registers each, and only AVX-512 has enough for eight.
+        at_once = min(size, _LARGE // 2) if width * row.lanes.dtype.bitwidth // 8 == 2 * vector_bytes() == 64 else size
+
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> None:
-            width, zero = row.lanes.width, context.get_constant_null(row.lanes)
-            totals = [cgutils.alloca_once_value(builder, zero) for _ in range(size)]
+            zero = context.get_constant_null(row.lanes)
             options = Vector.splat(builder, context.cast(builder, values[3], option, row.lanes.dtype), width)
-            with cgutils.for_range(builder, values[1]) as loop:
-                value = Vector(builder, builder.load(builder.gep(values[0], [loop.index]), align=4))
-                first = builder.gep(values[2], [builder.mul(loop.index, WORD(size))])
-                for k, total in enumerate(totals):
-                    parameter = Vector.splat(builder, builder.load(builder.gep(first, [WORD(k)])), width)
-                    builder.store(term(Vector(builder, builder.load(total)), value, parameter, options).value, total)
-            for k, total in enumerate(totals):
-                builder.store(builder.load(total), builder.gep(values[4], [WORD(k)]), align=4)
+            for start in range(0, size, at_once):
+                totals = {k: cgutils.alloca_once_value(builder, zero) for k in range(start, start + at_once)}
+                with cgutils.for_range(builder, values[1]) as loop:
+                    value = Vector(builder, builder.load(builder.gep(values[0], [loop.index]), align=4))
+                    first = builder.gep(values[2], [builder.mul(loop.index, WORD(size))])
+                    for k, total in totals.items():
+                        parameter = Vector.splat(builder, builder.load(builder.gep(first, [WORD(k)])), width)
+                        added = term(Vector(builder, builder.load(total)), value, parameter, options)
+                        builder.store(added.value, total)
+                    latch = builder.block
+                _forbid_unrolling(latch)
+                for k, total in totals.items():
+                    builder.store(builder.load(total), builder.gep(values[4], [WORD(k)]), align=4)
 
         return types.none(row, types.int64, parameters, option, sums), emit
 
