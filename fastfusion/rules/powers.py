@@ -23,6 +23,7 @@ from fastfusion.rules.parameters import number, relative_weights
 # Below this |α|, taking the root would magnify the rounding of a plain sum of powers too much.
 _SMALL_ALPHA = 0.25
 _SMALL_WEIGHT = 1e-4  # relative to the largest; the root of a smaller one could underflow
+_NEGLIGIBLE_EXPONENT = -100
 _DEEPEST_EXPONENT = 2.0**22  # a float32 still holds this whole number, and some more
 # Beyond these, the mean equals its limit to every digit.
 _AS_ZERO, _AS_INFINITE = 1e-200, 1e30
@@ -36,15 +37,27 @@ def _dominant(tile: Tile, column: int, alpha: float) -> Any:
 
 @kernel
 def _power_mean(tile: Tile) -> int:
+    # In several short passes: the processor cannot overlap the steps of one long one, which takes half as long again.
     alpha, size, root = tile.numbers[0], tile.numbers[1], tile.numbers[2]
+    values, bases, logs = tile.supports, tile.fused, tile.exponents
     for j in range(tile.columns):
-        base = _dominant(tile, j, alpha)
-        total = zeros_at(tile.supports)
+        base = bases[j] = _dominant(tile, j, alpha)
         for i in range(tile.members):
-            value = tile.supports[i * tile.stride + j]
-            ratio = where(value == base, 1, vmin(value, base) / vmax(value, base))
-            total = fma(tile.weights[i], where(ratio > 0, exp2_at_most_1(log2(ratio) * size), 0), total)
-        tile.fused[j] = vmin(base * exp2(log2(total / total_weight(tile)) * root), 1)
+            value = values[i * tile.stride + j]
+            values[i * tile.stride + j] = where(value == base, 1, vmin(value, base) / vmax(value, base))
+    for j in range(tile.columns):
+        for i in range(tile.members):
+            ratio = values[i * tile.stride + j]
+            values[i * tile.stride + j] = where(ratio > 0, log2(ratio) * size, _NEGLIGIBLE_EXPONENT)
+    for j in range(tile.columns):
+        total = zeros_at(values)
+        for i in range(tile.members):
+            total = fma(tile.weights[i], exp2_at_most_1(values[i * tile.stride + j]), total)
+        logs[j] = total / total_weight(tile)
+    for j in range(tile.columns):
+        logs[j] = log2(logs[j]) * root
+    for j in range(tile.columns):
+        tile.fused[j] = vmin(bases[j] * exp2(logs[j]), 1)
     return 0
 
 
