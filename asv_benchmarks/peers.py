@@ -170,7 +170,7 @@ def installed() -> list[str]:
 
 
 def calls(peer: str, rule: str, profiles: np.ndarray, parameters: dict[str, Any]) -> list[Callable[[], Any]]:
-    """Every form that a peer has for a rule, ready to run. JAX's input is on its device beforehand."""
+    """Every form that a peer has for a rule, compiled. JAX's input is on its device beforehand."""
     if peer == "numpy":
         return [functools.partial(form, np, profiles, **parameters) for form in ARRAY_FORMS.get(rule, [])]
     if peer == "jax":
@@ -179,7 +179,12 @@ def calls(peer: str, rule: str, profiles: np.ndarray, parameters: dict[str, Any]
         jax.config.update("jax_enable_x64", profiles.dtype == np.float64)
         placed = jax.device_put(profiles)
         jitted = [jax.jit(functools.partial(form, jax.numpy, **parameters)) for form in ARRAY_FORMS.get(rule, [])]
-        return [lambda form=form: form(placed).block_until_ready() for form in jitted]
+        compiled = [form.lower(placed).compile() for form in jitted]
+        return [lambda form=form: form(placed).block_until_ready() for form in compiled]
     module = next(name for name in LIBRARY_FORMS if name.startswith(peer))
     form = LIBRARY_FORMS[module].get(rule)
-    return [functools.partial(form, importlib.import_module(module), profiles, **parameters)] if form else []
+    if form is None:
+        return []
+    form = functools.partial(form, importlib.import_module(module), **parameters)
+    form(profiles[:10])  # numbagg compiles
+    return [functools.partial(form, profiles)]

@@ -31,7 +31,7 @@ TARGETS = {
     "dempster_shafer": (7, 6, 7, 35),
 }
 _PAUSE = 0.05
-_SECONDS_PER_FORM = 0.3  # after a first run; a slow form is timed once
+_SECONDS_PER_FORM = 0.5  # so a slow form is timed once
 
 
 class Cell(NamedTuple):
@@ -53,16 +53,17 @@ def _time_peer(peer: str, rule: str, profiles: np.ndarray, right: np.ndarray, wr
     time.sleep(_PAUSE)
     for call in peers.calls(peer, rule, profiles, parameters_of(rule, profiles)):
         with np.errstate(all="ignore"):
-            if not _agrees(call(), right):
+            start = time.perf_counter()
+            theirs = call()
+            seconds = [time.perf_counter() - start]
+            if not _agrees(theirs, right):
                 wrong.add(f"{peer}'s {rule} on {profiles.shape[1]} × {profiles.shape[2]} {profiles.dtype}")
                 continue
-            deadline = time.perf_counter() + _SECONDS_PER_FORM
-            for _ in range(7):
+            while len(seconds) < 9 and sum(seconds) < _SECONDS_PER_FORM:
                 start = time.perf_counter()
                 call()
-                best = min(best, time.perf_counter() - start)
-                if time.perf_counter() > deadline:
-                    break
+                seconds.append(time.perf_counter() - start)
+        best = min(best, *seconds)
     return best
 
 
