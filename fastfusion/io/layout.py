@@ -171,11 +171,8 @@ def _is_fraction(cell: str) -> bool:
 def _find_first_row(rows: list[Row], width: int, lines: list[str]) -> tuple[Row, Verdict]:
     full = [row for row in rows[:_ROWS_TO_SNIFF] if len(row.cells) == width]
     numeric = [row for row in full if any(map(is_number, row.cells))]
-    if not numeric:  # only labels, or only a header
-        first = next((row for row in full if all(row.cells[1:])), full[0])
-        labels = {row.cells[-1] for row in full if row is not first}
-        known = any(name_suggests(cell) for cell in first.cells if cell)
-        return first, "no" if first.cells[-1] in labels else "words" if known else "unsure"
+    if not numeric:
+        return _find_first_row_of_words(rows[:_MOST_TITLE_ROWS], full)
     body = numeric[len(numeric) // 2 :]
     columns = [j for j in range(width) if 2 * sum(is_number(row.cells[j]) for row in body) >= len(body)]
     header = _find_text_header(rows[:_MOST_TITLE_ROWS], width, columns, body, lines)
@@ -192,6 +189,22 @@ def _find_first_row(rows: list[Row], width: int, lines: list[str]) -> tuple[Row,
         if not row.cells[0].startswith("#") and _is_fraction(row.cells[0]):
             return row, "no"  # A broken first row, which must be reported and not skipped.
     return numeric[0], "no"
+
+
+def _find_first_row_of_words(rows: list[Row], full: list[Row]) -> tuple[Row, Verdict]:
+    """The same for a table without numbers: labels, or only a header."""
+    # A trailing separator leaves a column that no row fills.
+    last = max(j for row in full for j, cell in enumerate(row.cells) if cell)
+    for position, row in enumerate(rows):
+        if len(row.cells) <= last or not all(row.cells[1 : last + 1]) or any(row.cells[last + 1 :]):
+            continue
+        if any(other.cells[last] == row.cells[last] for other in full if other is not row):
+            return row, "no"
+        if any(name_suggests(cell) for cell in row.cells if cell):
+            return row, "words"
+        if not (row.cells[0].startswith(("# ", "```")) or _stands_alone(rows, position)):
+            return row, "unsure"
+    return full[0], "unsure"
 
 
 def _marks_missing(row: Row, width: int, columns: list[int]) -> bool:

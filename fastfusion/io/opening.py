@@ -44,13 +44,21 @@ def settle_headers(sources: Sequence[Source], header: bool | None, known: Sequen
     settled = [*known, *(source for source in sources if source not in doubtful)]
     for source in sorted(doubtful, key=lambda source: source.layout.header != "likely"):
         first_row = sorted(map(key, source.layout.rows[0].cells))
-        if not known and any(other.names and sorted(map(key, other.names)) == first_row for other in settled):
+        like_another = any(other.names and sorted(map(key, other.names)) == first_row for other in settled)
+        if _stands_above_classes(source, known) if known else like_another:
             source.set_header(True)
         elif not _settle_by_length(source, settled) and source.layout.header == "unsure":
             if header is None and (known or any(map(is_number, first_row))):
                 raise _in_doubt(source)
             source.set_header(header is not False)
         settled.append(source)
+
+
+def _stands_above_classes(labels: TextSource, members: Sequence[Source]) -> bool:
+    """Whether a file's first row ends in a word that is no class, above labels that all are."""
+    names = {key(name) for member in members for name in member.names or ()}
+    first, *below = (key(row.cells[-1]) for row in labels.layout.rows if not row.blank)
+    return bool(below) and names.issuperset(below) and first not in names
 
 
 def _settle_by_length(source: TextSource, settled: Sequence[Source]) -> bool:

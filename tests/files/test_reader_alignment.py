@@ -274,3 +274,24 @@ def test_members_are_named_by_as_much_of_their_path_as_differs(read):
         os.mkdir(folder)
         np.save(f"{folder}/test.npy", [[0.5, 0.5]])
     assert read(["svm/test.npy", "knn/test.npy"])[0].members == ["svm/test", "knn/test"]
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        "id,label,\nx,cat,\ny,dog,\nz,cat,\n",
+        "id,label\nx,cat,\ny,dog,\nz,cat,\n",
+        "id,species,,\nx,cat,,\ny,dog,,\nz,cat,,\n",
+        "x,cat,\ny,dog,\nz,cat,\n",
+        "label,\ncat,\ndog,\ncat,\n",
+        "My notes\n\nlabel\ncat\ndog\ncat\n",
+        "My notes\n\nspecies\ncat\ndog\ncat\n",
+        "My notes\n\ncat\ndog\ncat\n",
+        "# Exported on Monday\nspecies\ncat\ndog\ncat\n",
+        "```csv\nspecies\ncat\ndog\ncat\n```\n",
+        "species\ncat\n\ndog\ncat\n",
+    ],
+)
+def test_labels_in_words_may_have_a_title_or_trailing_separators(truth, save, read):
+    member, labels = save("id,cat,dog\nx,0.75,0.25\ny,0.25,0.75\nz,0.5,0.5\n", truth)
+    assert read(member, truth=labels)[1].labels.tolist() == [0, 1, 0]
