@@ -13,7 +13,7 @@ from fastfusion.cli.console import Console
 from fastfusion.cli.reading import class_labels
 from fastfusion.io import Reader
 from fastfusion.io.cells import bare_keys, key, listed
-from fastfusion.io.classes import class_called
+from fastfusion.io.classes import class_called, digit_keys, is_positive
 
 
 def load_model(arguments: Namespace) -> Any:
@@ -79,9 +79,10 @@ def _match_classes(classes: np.ndarray, reader: Reader, console: Console) -> np.
             f"The model has {len(known)} classes ({listed(known)}), but the files have {len(given)} ({listed(given)})."
         )
     if len(reader.score_columns) == 1:
-        return np.array([1, 0] if class_called(reader.score_columns[0], known) == 0 else [0, 1])
+        called = class_called(reader.score_columns[0], known)
+        return np.array([1, 0] if called == 0 or (called is None and is_positive(known, 0)) else [0, 1])
     if reader._names_classes:
-        for spell in (list, lambda names: [key(name) for name in names], bare_keys):
+        for spell in (list, lambda names: [key(name) for name in names], digit_keys):
             theirs, ours = spell(known), spell(given)
             if sorted(theirs) == sorted(ours) and len(set(ours)) == len(ours):
                 return np.array([ours.index(name) for name in theirs])

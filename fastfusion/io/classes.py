@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from fastfusion.inputs.arrays import warn
@@ -10,6 +11,9 @@ from fastfusion.io.cells import bare_keys, key, listed
 from fastfusion.io.source import Options, Roles, Source
 
 _BY_POSITION = "Rename the columns, or pass --by-position if they are in the same order in every file."
+_ANSWERS = ({"false": "0", "true": "1"}, {"no": "0", "yes": "1"})
+_POSITIVE = ("1", "true", "yes", "pos", "positive")
+_OF_CLASS_0 = re.compile(r"(p|pr|probs?|proba|probability|class|.*_class)[\W_]*0\W?")
 
 
 @dataclass
@@ -28,6 +32,8 @@ def match_classes(sources: Sequence[Source], roles: Sequence[Roles], by_position
     columns = [_column_names(source, role) for source, role in zip(sources, roles, strict=True)]
     counts = [len(role.scores) for role in roles]
     if max(counts) == 1:
+        for source, own in zip(sources, columns, strict=True):
+            _warn_if_of_class_0(source, own, options)
         single = next((names[0] for names in columns if names), "score")
         return Classes(["0", "1"], False, [[1]] * len(sources), single)
     named = [(s, names) for s, names in zip(sources, columns, strict=True) if names and len(names) > 1]
@@ -39,7 +45,7 @@ def match_classes(sources: Sequence[Source], roles: Sequence[Roles], by_position
         if source in matched:
             places.append(matched[source])
         elif count == 1:
-            places.append([_class_of_single(source, own, names, bool(named))])
+            places.append([_class_of_single(source, own, names, bool(named), options)])
         elif count != len(names):
             other = named[0][0] if named else sources[counts.index(len(names))]
             raise ValueError(
@@ -89,7 +95,7 @@ def _union(named: list[tuple[Source, list[str]]]) -> tuple[list[str], dict[Sourc
     bare_index = {name: j for j, name in enumerate(bare_keys(classes))}
     matched = {}
     for source, names in named:
-        keys = names if exact else [key(name) for name in names]
+        keys = _respelt(names if exact else [key(name) for name in names], index)
         if not index.keys() & set(keys):
             # prob_cat and p_cat are one class. V1 and 1 need not be: V1 is R's name for a first column.
             bare = bare_keys(names)
@@ -113,6 +119,20 @@ def _union(named: list[tuple[Source, list[str]]]) -> tuple[list[str], dict[Sourc
     return classes, matched
 
 
+def _respelt(keys: list[str], known: Collection[str]) -> list[str]:
+    """The keys, spelt as the known ones where R has put dots for spaces and signs in either, as in `red.fox`."""
+    alike: dict[str, tuple[list[str], list[str]]] = {}
+    for side, names in enumerate((set(keys).difference(known), set(known).difference(keys))):
+        for name in names:
+            alike.setdefault(re.sub(r"[\W_]", ".", name), ([], []))[side].append(name)
+    spelling = {
+        ours[0]: theirs[0]
+        for dotted, (ours, theirs) in alike.items()
+        if len(ours) == len(theirs) == 1 and dotted[0].isalpha() and ours[0].count(".") != theirs[0].count(".")
+    }
+    return [spelling.get(name, name) for name in keys]
+
+
 def _are_shifted(these: list[str], those: list[str]) -> bool:
     """Whether one file counts the same classes from 0 and the other from 1."""
     from_0, from_1 = ([str(j + start) for j in range(len(these))] for start in (0, 1))
@@ -132,6 +152,18 @@ def class_called(name: str, classes: Sequence[str]) -> int | None:
     return None
 
 
+def is_positive(classes: Sequence[str], position: int) -> bool:
+    """Whether one of two classes is the positive one by its name."""
+    return len(classes) == 2 and bare_keys(classes)[position] in _POSITIVE
+
+
+def digit_keys(classes: Sequence[str]) -> list[str]:
+    """`bare_keys`, with True and False, or yes and no, as 1 and 0."""
+    bare = bare_keys(classes)
+    digits = next((digits for digits in _ANSWERS if digits.keys() == set(bare)), {})
+    return [digits.get(name, name) for name in bare]
+
+
 def sorted_labels(labels: Sequence[str]) -> list[str]:
     """Labels in the order of scikit-learn's columns: by value if they are numbers."""
     try:
@@ -140,7 +172,7 @@ def sorted_labels(labels: Sequence[str]) -> list[str]:
         return sorted(labels)
 
 
-def _class_of_single(source: Source, own: list[str] | None, names: list[str], named: bool) -> int:
+def _class_of_single(source: Source, own: list[str] | None, names: list[str], named: bool, options: Options) -> int:
     called = class_called(own[0], names) if own and named else None
     if called is not None:
         return called
@@ -151,9 +183,20 @@ def _class_of_single(source: Source, own: list[str] | None, names: list[str], na
         )
     bare = bare_keys(names)
     positive = bare.index(sorted_labels(bare)[1])
-    if bare[positive] not in ("1", "true", "yes", "pos", "positive"):
+    if is_positive(names, positive):
+        _warn_if_of_class_0(source, own, options)
+    else:
         warn(
             f"{source.path} has a single score column, which is taken as that of {names[positive]!r}. "
             f"If it is that of {names[1 - positive]!r}, give it that name."
         )
     return positive
+
+
+def _warn_if_of_class_0(source: Source, own: list[str] | None, options: Options) -> None:
+    """The 0 in a lone `prob_0` may number the class or the model, and only the caller knows which."""
+    if own and not options.scores and _OF_CLASS_0.fullmatch(key(own[0])):
+        warn(
+            f"{source.path}: the single score {own[0]!r} is taken as that of class 1. If it is that of class 0, "
+            f"save both classes' columns. If not, --scores {own[0]!r} ends this warning."
+        )

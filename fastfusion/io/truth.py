@@ -8,8 +8,9 @@ from contextlib import closing
 
 import numpy as np
 
+from fastfusion.inputs.arrays import warn
 from fastfusion.io.cells import bare_keys, key, listed, name_suggests
-from fastfusion.io.classes import Classes, class_called, sorted_labels
+from fastfusion.io.classes import Classes, class_called, digit_keys, is_positive, sorted_labels
 from fastfusion.io.source import Options, Pace, Piece, Roles, Source
 
 _NO_LABEL = ("", "na", "nan", "n/a", "#n/a", "<na>", "null")
@@ -85,12 +86,12 @@ class LabelMatcher:
             self._exact = {name: j for j, name in enumerate(classes.names)}
             self._places = self._match_names(seen, source, options)
         else:
-            self._places = self._match_order(seen, lambda: _scan(source, roles, len(classes.names)), options)
+            self._places = self._match_order(seen, source, roles, options)
 
     def _match_names(self, seen: dict[str, str], source: Source, options: Options) -> dict[str, int]:
         names = self._classes.names
         ways = [{name: j for j, name in enumerate(keys)} for keys in ([key(name) for name in names], bare_keys(names))]
-        for way in ways:
+        for way in [*ways, {name: j for j, name in enumerate(digit_keys(names))}]:
             if seen.keys() <= way.keys():
                 return way
         positions = {str(j): j for j in range(len(names))}
@@ -101,7 +102,11 @@ class LabelMatcher:
                     f"The labels in {source.path} are column positions, but the files order their columns "
                     f"differently. Give the labels as names, such as {names[0]!r}."
                 )
-            options.note(f"The labels are taken as column positions: 0 is {names[0]!r}, 1 is {names[1]!r}.")
+            reading = f"The labels are taken as column positions: 0 is {names[0]!r}, 1 is {names[1]!r}."
+            if is_positive(names, 0):
+                warn(f"{reading} If 1 means {names[0]!r}, give the labels as names.")
+            else:
+                options.note(reading)
             self._exact = {}
             return positions
         if not any(seen.keys() & way.keys() for way in ways) and ways[1].keys() == positions.keys():
@@ -113,19 +118,17 @@ class LabelMatcher:
                 return {key(label): ways[1][str(j)] for j, label in enumerate(ordered)}
         return max(ways, key=lambda way: len(seen.keys() & way.keys()))
 
-    def _match_order(
-        self, seen: dict[str, str], scan: Callable[[], dict[str, str]], options: Options
-    ) -> dict[str, int]:
+    def _match_order(self, seen: dict[str, str], source: Source, roles: Roles, options: Options) -> dict[str, int]:
         """With no names to go by, the columns are the labels in sorted order, as in scikit-learn."""
         classes = self._classes
         positions = {name: j for j, name in enumerate(classes.names)}
         if len(seen) < len(positions) and not ("0" in seen and seen.keys() <= positions.keys()):
-            seen = seen | scan()
+            seen = seen | _scan(source, roles, len(positions))
         if seen.keys() <= positions.keys():
             return positions
         if len(seen) != len(positions):
             raise ValueError(
-                f"There are {len(positions)} classes but {len(seen)} different labels "
+                f"There are {len(positions)} classes but {len(seen)} different labels in {source.path} "
                 f"({listed(sorted_labels(list(seen.values())))}). Name the score columns after their labels, "
                 "or give the labels as column positions from 0."
             )

@@ -262,3 +262,13 @@ def test_the_demo_reports_real_error_rates_for_every_rule(command, monkeypatch):
     assert {name for name, _, _ in table} == RULES.keys() - {"sugeno", "choquet", "logistic"} | combiners
     profiles, labels = ff.datasets.load_digits_ensemble()
     assert table[0][:2] == ("mean", f"{100 * np.mean(profiles.mean(axis=1).argmax(axis=1) != labels):.2f}")
+
+
+@pytest.mark.parametrize(
+    ("fitted_on", "given"), [("1,0", "p\n0.9\n"), ("yes,no", "p\n0.9\n"), ("1,0", "False,True\n0.1,0.9\n")]
+)
+def test_a_model_finds_its_positive_class_in_the_first_column(fitted_on, given, command, save):
+    files = save(*[f"{fitted_on},y\n" + "0.9,0.1,1\n0.2,0.8,0\n" * 3] * 2)
+    assert command("fit", *files, "--truth", "y", "--combiner", "decision_templates", "-o", "m.ffm").status == 0
+    outcome = command("fuse", *save(given, given), "--model", "m.ffm", "--predict")
+    assert float(outcome.rows[1][-2]) > 0.5 and outcome.rows[1][-1] == fitted_on.split(",")[0]

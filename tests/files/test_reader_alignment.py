@@ -295,3 +295,33 @@ def test_members_are_named_by_as_much_of_their_path_as_differs(read):
 def test_labels_in_words_may_have_a_title_or_trailing_separators(truth, save, read):
     member, labels = save("id,cat,dog\nx,0.75,0.25\ny,0.25,0.75\nz,0.5,0.5\n", truth)
     assert read(member, truth=labels)[1].labels.tolist() == [0, 1, 0]
+
+
+def test_a_name_in_which_r_has_put_dots_is_the_same_class(save, read):
+    reader, batch = read(save("red fox,sea-lion,cat\n0.5,0.3,0.2\n", "cat,sea.lion,red.fox\n0.1,0.2,0.7\n"))
+    assert reader.classes == ["red fox", "sea-lion", "cat"]
+    assert batch.profiles.tolist() == [[[0.5, 0.3, 0.2], [0.7, 0.2, 0.1]]]
+    for ours, theirs in (("A+", "A-"), ("-a", ".a")):
+        with pytest.warns(UserWarning, match="has no column"):
+            assert read(save(f"x,{ours}\n0.5,0.5\n", f"x,{theirs}\n0.5,0.5\n"))[0].classes == ["x", ours, theirs]
+
+
+@pytest.mark.parametrize("header", ["True,False", "yes,no", ".pred_Yes,.pred_No"])
+def test_the_label_1_means_yes_wherever_that_column_stands(header, save, read):
+    files = save(f"{header},y\n0.75,0.25,1\n0.25,0.75,0\n0.5,0.5,0\n")
+    assert read(files, truth="y")[1].labels.tolist() == [0, 1, 1]
+
+
+def test_labels_as_positions_warn_if_0_would_be_the_positive_class(save, read):
+    with pytest.warns(UserWarning, match="If 1 means 'pos'"):
+        assert read(save("pos,neg,y\n0.75,0.25,0\n0.25,0.75,1\n"), truth="y")[1].labels.tolist() == [0, 1]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_single_score_named_after_class_0_draws_a_warning(save, read):
+    lone, both, exact, model = save("prob_0\n0.75\n", "p0,p1\n0.75,0.25\n", "p0\n0.75\n", "model_0\n0.75\n")
+    for files in ([lone], [both, lone]):
+        with pytest.warns(UserWarning, match="'prob_0' is taken as that of class 1"):
+            read(files)
+    assert read([both, exact])[1].profiles.tolist() == [[[0.75, 0.25]] * 2]
+    assert read(model)[1].profiles.tolist() == read(lone, scores="prob_0")[1].profiles.tolist() == [[[0.25, 0.75]]]
