@@ -9,7 +9,7 @@ import numpy as np
 
 from fastfusion.inputs.arrays import warn
 from fastfusion.io.cells import bare_keys, key, listed, name_suggests
-from fastfusion.io.source import Options, Roles, Source
+from fastfusion.io.source import Options, Roles, Source, unused_columns
 
 
 class _Claim(IntEnum):
@@ -78,13 +78,62 @@ def find_truth_id(truth: Source, roles: Roles, member: Source, member_roles: Rol
             roles.id = best
 
 
+def warn_if_out_of_step(sources: Sequence[Source], roles: Sequence[Roles], options: Options) -> None:
+    """Where rows are matched by position, a column that is not fused may show that they should not be."""
+    first = _landmarks(sources[0], roles[0], options)
+    for source, role in zip(sources[1:], roles[1:], strict=True):
+        if all(own.id is not None and not own.id_is_counter for own in (roles[0], role)):
+            continue
+        for name, column in _landmarks(source, role, options).items():
+            if name not in first:
+                continue
+            ours, theirs = (
+                [key(cell) for cell in s.sample.cells(j)] for s, j in ((source, column), (sources[0], first[name]))
+            )
+            row = next((k for k, (x, y) in enumerate(zip(ours, theirs, strict=False)) if x != y), None)
+            if row is None or len(set(ours) & set(theirs)) < 2:
+                continue
+            if not (_follows_scores(source, role, column) and _follows_scores(sources[0], roles[0], first[name])):
+                flag = source.flag_name(column)
+                warn(
+                    f"{source.where(row)} differs from {sources[0].path} in column {flag}, yet rows are matched by "
+                    f"position. If they are in another order, match them with --id; if not, pass --ignore {flag}."
+                )
+                return
+
+
+def _landmarks(source: Source, roles: Roles, options: Options) -> dict[str, int]:
+    """The unused columns that may describe the sample, and not the model or its run."""
+    return {
+        _key(source, j): j
+        for j in unused_columns(source, roles, options)
+        if not np.any(source.sample.numbers[:, j] % 1 > 0)
+        and (
+            name_suggests(_key(source, j)) not in ("predicted", "index", "bookkeeping")
+            or _key(source, j).startswith("time")
+        )
+    }
+
+
+def _follows_scores(source: Source, roles: Roles, column: int) -> bool:
+    """Whether a column could be the model's own prediction: its top class, or its score cut at some threshold."""
+    scores, cells = source.sample.numbers[:, roles.scores], np.array(source.sample.cells(column))
+    # A tie or a missing score may be decided either way.
+    clear = np.count_nonzero(scores == scores.max(axis=1, keepdims=True), axis=1) == 1
+    scores, cells = scores[clear], cells[clear]
+    if len(roles.scores) > 2:
+        top = scores.argmax(axis=1)
+        return len(set(zip(top, cells, strict=True))) == len(set(top))
+    ordered = cells[np.argsort(scores[:, -1])]
+    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) <= 1
+
+
 def _key(source: Source, column: int) -> str:
     return key(source.names[column]) if source.names else f"#{column}"
 
 
 def _claims(source: Source, roles: Roles, options: Options) -> dict[int, _Claim]:
-    taken = {*roles.scores, roles.truth, *map(source.find, options.ignore)}
-    claims = {j: _claim(source, roles, j) for j in range(source.width) if j not in taken}
+    claims = {j: _claim(source, roles, j) for j in unused_columns(source, roles, options)}
     return {j: claim for j, claim in claims.items() if claim is not None}
 
 

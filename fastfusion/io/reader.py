@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from fastfusion.inputs.arrays import warn
-from fastfusion.io.cells import listed
+from fastfusion.io.cells import listed, name_suggests
 from fastfusion.io.classes import match_classes
-from fastfusion.io.id_columns import find_ids, find_truth_id
+from fastfusion.io.id_columns import find_ids, find_truth_id, warn_if_out_of_step
 from fastfusion.io.member import Table, warn_about_odd_scores
 from fastfusion.io.opening import open_source, settle_headers
 from fastfusion.io.pipeline import in_background, keep_freed_memory, worker_count
@@ -225,6 +225,7 @@ class Reader:
         for table in self._tables:
             note_unused(table.source, table.roles, options)
             warn_about_odd_scores(table, self._tables)
+        warn_if_out_of_step(sources, roles, options)
         self._plan_ids(labels, truth_column)
         if labelled := next((t for t in self._tables if t.roles.truth is not None or t.places is None), None):
             matcher = LabelMatcher(labelled.source, labelled.roles, classes, options)
@@ -243,6 +244,8 @@ class Reader:
             roles = roles_of_truth_file(labels, truth_column, id_names, options)
             if first is not None:
                 find_truth_id(labels, roles, first.source, first.roles, options)
+            elif "id" in map(name_suggests, labels.names or ()):
+                options.note(f"{labels.path} has ids but the members have none: the labels are matched by position.")
             self._tables.append(Table(labels, roles, options))
         types = {table.source.id_type(table.roles.id) for table in self._tables if table.roles.id is not None}
         self._id_type = "string" if len(types) != 1 else min(types)
@@ -322,6 +325,13 @@ def _roles_from_flags(
         for name in names:
             if all(source.find(name) is None for source in files):
                 raise ValueError(f"{flag} {name!r} is not a column: {sources[0].describe_columns()}.")
+    others = [name for name in (options.id, None if labels else truth_column, *options.ignore) if name]
+    for source in sources:
+        for name in options.scores:
+            if (column := source.find(name)) is not None and column in map(source.find, others):
+                raise ValueError(
+                    f"Column {name!r} is given to --scores and also to --id, --truth or --ignore. Choose one."
+                )
     return [
         Roles(
             id=source.find(options.id) if options.id else None,

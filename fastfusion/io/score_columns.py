@@ -13,7 +13,7 @@ from itertools import combinations
 import numpy as np
 
 from fastfusion.io.cells import key, listed, name_suggests
-from fastfusion.io.source import Options, Roles, Source
+from fastfusion.io.source import Options, Roles, Source, unused_columns
 
 
 def find_scores(sources: Sequence[Source], roles: Sequence[Roles], options: Options) -> None:
@@ -44,8 +44,7 @@ class _File:
         self.fractional = np.count_nonzero(known % 1, axis=0) > 0
         self.names = source.names or [""] * source.width
         self.hints = [name_suggests(name) for name in source.names] if source.names else [None] * source.width
-        taken = {roles.id, roles.truth, *map(source.find, options.ignore)}
-        self.free = [j for j in range(source.width) if j not in taken and not source.sample.is_text[j]]
+        self.free = [j for j in unused_columns(source, roles, options) if not source.sample.is_text[j]]
         self.total = 1.0
         if options.percent and not self._has_own_scale():
             self.total, roles.percent = 100.0, True
@@ -216,7 +215,6 @@ class _File:
 
 def note_unused(source: Source, roles: Roles, options: Options) -> None:
     """Say which columns are left out that the caller did not mention."""
-    used = {*roles.scores, roles.id, roles.truth, *map(source.find, options.ignore)}
-    names = [source.names[j] if source.names else f"#{j + 1}" for j in range(source.width) if j not in used]
+    names = [source.names[j] if source.names else f"#{j + 1}" for j in unused_columns(source, roles, options)]
     if any(names) and not options.scores:
         options.note(f"Not fused, since they hold no scores: column(s) {listed([x for x in names if x])}.")

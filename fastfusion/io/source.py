@@ -161,6 +161,12 @@ class Source:
         return None
 
 
+def unused_columns(source: Source, roles: Roles, options: Options) -> list[int]:
+    """The columns that have no role so far, and that the caller did not ask to ignore."""
+    taken = {*roles.scores, roles.id, roles.truth, *map(source.find, options.ignore)}
+    return [j for j in range(source.width) if j not in taken]
+
+
 def encode_labels(column: Any) -> tuple[np.ndarray, list[str]]:
     """An Arrow array as its distinct values in text, and each row's index among them."""
     encoded = contiguous(column).dictionary_encode(null_encoding="encode")

@@ -325,3 +325,46 @@ def test_a_single_score_named_after_class_0_draws_a_warning(save, read):
             read(files)
     assert read([both, exact])[1].profiles.tolist() == [[[0.75, 0.25]] * 2]
     assert read(model)[1].profiles.tolist() == read(lone, scores="prob_0")[1].profiles.tolist() == [[[0.25, 0.75]]]
+
+
+def by_row(header, rows, order):
+    return header + "\n" + "".join(rows[k] + "\n" for k in order)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ("timestamp,p", ["10:00,0.9", "10:05,0.2", "10:10,0.7", "10:15,0.4"]),
+        ("user,item,p", ["7,5,0.9", "8,6,0.2", "7,6,0.7", "8,5,0.8"]),
+        ("label,p", ["1,0.9", "0,0.2", "0,0.7", "1,0.4"]),
+        ("a,b,c,species", ["0.8,0.1,0.1,a", "0.1,0.8,0.1,b", "0.1,0.8,0.1,c", "0.1,0.1,0.8,c"]),
+    ],
+)
+def test_a_column_that_is_not_fused_shows_rows_out_of_step(header, rows, save, read):
+    first, same, other = save(*(by_row(header, rows, order) for order in ([0, 1, 2, 3], [0, 1, 2, 3], [1, 0, 3, 2])))
+    read([first, same])
+    with pytest.warns(UserWarning, match=r"c\.csv, row 1 differs from a\.csv.*--id"):
+        read([first, same, other])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("label,p\n1,0.9\n0,0.2\n1,0.3\n0,0.1\n", "label,p\n0,0.4\n1,0.6\n1,0.7\n0,0.1\n"),
+        (
+            "a,b,c,class\n0.8,0.1,0.1,a\n0.1,0.8,0.1,b\n0.4,0.4,0.2,b\n",
+            "a,b,c,class\n0.1,0.8,0.1,b\n0.8,0.1,0.1,a\n0.8,0.1,0.1,a\n",
+        ),
+        ("fold,p\n2,0.9\n3,0.2\n2,0.1\n", "fold,p\n3,0.9\n2,0.2\n3,0.1\n"),
+        ("model,p\nsvm,0.9\nsvm,0.2\n", "model,p\nknn,0.8\nknn,0.3\n"),
+    ],
+)
+def test_columns_about_the_model_may_differ_between_files(texts, save, read):
+    read(save(*texts))
+
+
+def test_labels_whose_ids_cannot_be_used_are_noted(save, read):
+    member, labels = save("cat,dog\n0.75,0.25\n0.25,0.75\n", "id,label\nx,cat\ny,dog\n")
+    assert "matched by position" in read(member, truth=labels)[0].notes[0]
