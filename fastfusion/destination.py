@@ -98,6 +98,8 @@ class _TextOutput:
 
 def check_writable(path: str) -> None:
     """Fail before the work is done, and not after."""
+    if not path:
+        raise ValueError("The output's name is empty. Name a file.")
     folder = os.path.dirname(os.path.realpath(path))
     if os.path.isdir(path) or path.endswith(os.sep):
         raise ValueError(f"{path} is a folder. Name a file in it.")

@@ -30,6 +30,8 @@ def known_name(name: str, names: Collection[str], kind: str) -> str:
     plain = re.sub(r"(?<=[a-z])([A-Z])", r"_\1", name).lower().replace("-", "_")
     if plain in names:
         return plain
+    if kind == "rule" and plain in combiners():
+        raise ValueError(f"{plain} is a combiner, not a rule: use `fit --combiner {plain}`, then `fuse --model`.")
     near = [other for other in names if other.startswith(plain)] or difflib.get_close_matches(plain, names, 1)
     hint = f"Did you mean {near[0]}? " if near else ""
     raise ValueError(f"There is no {kind} {name!r}. {hint}The choices are: {', '.join(sorted(names))}.")

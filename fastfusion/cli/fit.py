@@ -10,7 +10,15 @@ import numpy as np
 import fastfusion as ff
 from fastfusion.cli.catalogue import check_parameters, combiners, known_name, parse_parameters, rule_parameters
 from fastfusion.cli.console import Console
-from fastfusion.cli.reading import check_output, class_labels, draw_sample, open_reader, sample_size, watch_agreement
+from fastfusion.cli.reading import (
+    by_name,
+    check_output,
+    class_labels,
+    draw_sample,
+    open_reader,
+    sample_size,
+    watch_agreement,
+)
 from fastfusion.io import Reader
 from fastfusion.io.cells import listed
 from fastfusion.rules import RULES
@@ -37,20 +45,13 @@ def run(arguments: Namespace, console: Console) -> None:
     console.note(f"Fitted {model!r} on {rows:,} samples from {len(reader.members)} members; saved {arguments.output}.")
 
 
-def _by_name(profiles: Any, reader: Reader) -> Any:
-    """Profiles from which the model learns its members' names, if the files give them any."""
-    if reader._is_stacked:
-        return profiles
-    return dict(zip(reader.members, profiles if isinstance(profiles, list) else profiles.swapaxes(0, 1), strict=True))
-
-
 def _fit_from_sums(model: Any, reader: Reader, arguments: Namespace, console: Console) -> int:
     classes = class_labels(reader)
     counts = np.zeros(len(classes), np.int64)
     model.set_params(threads=1)  # The other cores are parsing.
     for batch in watch_agreement(console.follow(reader, "Fitting"), reader, console):
         assert batch.labels is not None
-        model.partial_fit(_by_name(batch._unstacked, reader), classes[batch.labels], classes=classes)
+        model.partial_fit(by_name(batch._unstacked, reader), classes[batch.labels], classes=classes)
         counts += np.bincount(batch.labels, minlength=len(classes))
     if not counts.any():
         raise ValueError("There are no rows to learn from.")
@@ -69,7 +70,7 @@ def _fit_on_a_sample(model: Any, reader: Reader, arguments: Namespace, console: 
     classes = class_labels(reader)
     if is_auto and arguments.quiet:
         model.set_params(progress=False)
-    model.set_params(threads=arguments.threads).fit(_by_name(profiles, reader), classes[labels], classes=classes)
+    model.set_params(threads=arguments.threads).fit(by_name(profiles, reader), classes[labels], classes=classes)
     if is_auto:
         console.note(f"{model.set_params(progress=None).comparison_}\n\nChosen: {model.choice_}.")
     return len(labels)

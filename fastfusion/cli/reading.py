@@ -6,6 +6,7 @@ import glob
 import os
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -62,6 +63,13 @@ def open_reader(arguments: Namespace, console: Console, nan_policy: str) -> Read
     return reader
 
 
+def by_name(profiles: Any, reader: Reader) -> Any:
+    """Profiles under their members' names, if the files give them any."""
+    if reader._is_stacked:
+        return profiles
+    return dict(zip(reader.members, profiles if isinstance(profiles, list) else profiles.swapaxes(0, 1), strict=True))
+
+
 def watch_agreement(batches: Iterable[Batch], reader: Reader, console: Console) -> Iterator[Batch]:
     """Pass the batches on, and warn at the end if the members agree only by chance.
 
@@ -83,7 +91,7 @@ def watch_agreement(batches: Iterable[Batch], reader: Reader, console: Console) 
     elif len(reader.members) > 1:
         from fastfusion.selection.agreement import chance_level_warning
 
-        if sentence := chance_level_warning(np.concatenate(kept)):
+        if sentence := chance_level_warning(by_name(np.concatenate(kept), reader)):
             console.warn(sentence)
 
 

@@ -48,7 +48,9 @@ class TextSource(Source):
             raise ValueError(f"{self.path} is not a table. Save it as CSV, TSV, Parquet or .npy.")
         layout = find_layout(lines, options.delimiter)
         if layout is None:
-            raise ValueError(f"{self.path} is empty.")
+            raise ValueError(
+                f"{self.path} is empty{' after the lines that --skip-lines skips' if options.skip_lines else ''}."
+            )
         if misfit := layout.misfit_header():
             raise ValueError(
                 f"{self.path}, line {misfit.end}: the names {listed(misfit.cells)} do not fit the {layout.width} "
@@ -189,9 +191,8 @@ class TextSource(Source):
         name = self.flag_name(bad.column)
         mend = f"Correct it, or pass --ignore {name} if that column holds no scores."
         if rows + bad.row == 0:
-            mend += (
-                f" If this row is the real header, pass --skip-lines {line + bad.line}; if it gives units, delete it."
-            )
+            flag = "--header" if self.names is None else f"--skip-lines {line + bad.line}"
+            mend += f" If this row is the real header, pass {flag}; if it gives units, delete it."
         return f"{place}, column {name}: {bad.problem} {mend}"
 
 

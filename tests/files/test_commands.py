@@ -272,3 +272,26 @@ def test_a_model_finds_its_positive_class_in_the_first_column(fitted_on, given, 
     assert command("fit", *files, "--truth", "y", "--combiner", "decision_templates", "-o", "m.ffm").status == 0
     outcome = command("fuse", *save(given, given), "--model", "m.ffm", "--predict")
     assert float(outcome.rows[1][-2]) > 0.5 and outcome.rows[1][-1] == fitted_on.split(",")[0]
+
+
+def test_the_chance_warning_names_the_stray_file(command, ensemble):
+    _, profiles, _ = ensemble
+    profiles[:, 1] = np.random.default_rng(0).permutation(profiles[:, 1])
+    for member, name in enumerate(MEMBERS):
+        np.save(name, profiles[:, member])
+    outcome = command("fuse", *(f"{name}.npy" for name in MEMBERS), "--rule", "mean", "-o", "out.npy")
+    assert "member 'knn' agrees" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--rule", "logistic_stacker"], "fit --combiner logistic_stacker"),
+        (["--rule", "mean", "-o", ""], "name is empty"),
+        (["--rule", "mean", "--skip-lines", "9"], "empty after the lines that --skip-lines skips"),
+        (["--rule", "mean", "--truth", "y", "--scores", "y"], "'y' is given to --scores and also"),
+    ],
+)
+def test_a_slip_in_the_flags_is_named(words, message, command, save):
+    outcome = command("fuse", *save(*["y,p\n1,0.75\n0,0.25\n"] * 2), *words)
+    assert outcome.status == 2 and message in outcome.err

@@ -219,6 +219,7 @@ def test_labels_sorted_by_class_are_not_fused_for_starting_with_zeros(save, read
         ("a,b,c\n70,30,0\n10,90,0\n", "--percent", {"percent": True}, [0.7, 0.3, 0]),
         ("a,b\n-1.5,-1.5\n0.25,2.5\n", "-1.5 is not between 0 and 1.*--logits", {"logits": True}, [0.5, 0.5]),
         ("u,v\na,b\n0.5,0.5\n", "--skip-lines 1", {"skip_lines": 1}, [0.5, 0.5]),
+        ("low,0.5\n0.25,0.75\n0.5,0.5\n", "real header, pass --header", {"header": True}, [0.25, 0.75]),
         ("a:b\n0.5:0.5\n", "no column of scores", {"delimiter": ":"}, [0.5, 0.5]),
         ("猫,、犬\n0.5,0.5\n".encode("shift_jis"), "--encoding", {"encoding": "shift_jis"}, [0.5, 0.5]),
         (
