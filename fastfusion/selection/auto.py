@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import os
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,21 @@ from fastfusion.combiners.fixed import FixedRule
 from fastfusion.rules.declaration import NanPolicy
 from fastfusion.rules.fusion import Fusion, fusion_of
 from fastfusion.rules.measure import FuzzyMeasure
-from fastfusion.selection.candidates import SET_FROM_SAMPLES
+from fastfusion.selection.candidates import SET_FROM_SAMPLES, by_name
 from fastfusion.selection.comparison import compare
 from fastfusion.selection.samples import load, read_labelled, usable_rows
 from fastfusion.selection.table import Comparison
 
 __all__ = ["AutoFusion"]
+
+
+def _without_functions(candidates: Any) -> Any:
+    """A model file holds no code, and a rule's name means the same candidate."""
+    if isinstance(candidates, Mapping):
+        return {key: by_name(entry) for key, entry in candidates.items()}
+    if isinstance(candidates, list | tuple):
+        return (list if isinstance(candidates, list) else tuple)(map(by_name, candidates))
+    return by_name(candidates)
 
 
 class AutoFusion(Combiner):
@@ -115,12 +126,13 @@ class AutoFusion(Combiner):
 
     def save(self, path: str | os.PathLike) -> None:
         """Write a model file, with the table, which `fastfusion.load` opens."""
-        if hasattr(self.cv, "split") or isinstance(self.random_state, np.random.Generator | np.random.RandomState):
+        is_splitter = hasattr(self.cv, "split") or isinstance(self.cv, Iterator)
+        if is_splitter or isinstance(self.random_state, np.random.Generator | np.random.RandomState):
             raise TypeError(
-                "a model file cannot hold a splitter or a random generator; set_params(cv=5, random_state=0) "
+                "a model file cannot hold a splitter or a generator; set_params(cv=5, random_state=0) "
                 "replaces them and keeps the fit"
             )
-        super().save(path)
+        Combiner.save(copy.copy(self).set_params(candidates=_without_functions(self.candidates)), path)
 
     @property
     def comparison_(self) -> Comparison:

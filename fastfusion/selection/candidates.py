@@ -15,7 +15,9 @@ from fastfusion.combiners.fuzzy import FuzzyIntegral
 from fastfusion.combiners.log_pool import LogPool
 from fastfusion.combiners.logistic import LogisticStacker
 from fastfusion.combiners.templates import DecisionTemplates, DempsterShafer
+from fastfusion.combiners.training import Training
 from fastfusion.combiners.weighted import WeightedAverage
+from fastfusion.inputs.frames import check_label_order
 from fastfusion.rules import RULES
 from fastfusion.selection.dependence import error_correlation, nested_groupings
 from fastfusion.selection.losses import METRICS, sample_losses
@@ -202,30 +204,37 @@ def default_candidates(samples: Samples, names: list[Any] | None, training_size:
     return [*_fixed_rules((members, classes)), *singles, *_fitted_rules(samples, training_size)]
 
 
+def by_name(entry: Any) -> Any:
+    """A rule function's name. Anything else comes back as it is."""
+    return next((name for name, rule in RULES.items() if rule.function is entry), entry)
+
+
 def _as_combiner(entry: Any) -> Combiner:
     if isinstance(entry, Combiner):
         return entry
-    name = entry if isinstance(entry, str) else next((n for n, rule in RULES.items() if rule.function is entry), None)
-    if name is None:
+    name = by_name(entry)
+    if not isinstance(name, str):
         raise TypeError(f"a candidate is a rule's name or a combiner, such as 'median' or ff.LogPool(); got {entry!r}")
     return FixedRule(name)
 
 
-def given_candidates(candidates: Any, shape: tuple[int, int]) -> list[Candidate]:
+def given_candidates(candidates: Any, training: Training) -> list[Candidate]:
     """From rule names, rule functions and combiners, in a list or in a dict that names them."""
     if isinstance(candidates, str) or not isinstance(candidates, Iterable):
         candidates = [candidates]
-    is_named = isinstance(candidates, Mapping)
+    is_named, batch = isinstance(candidates, Mapping), training.batch
     found: dict[str, Candidate] = {}
     for key, entry in candidates.items() if is_named else enumerate(candidates):
         combiner = _as_combiner(entry)
         if isinstance(combiner, FixedRule):
             combiner._rule()  # a misspelt name is a mistake, not a reason to skip
+            for what, value in combiner.get_params().items():  # the trials see bare arrays, so they cannot check this
+                check_label_order(value, what, batch.member_names, training.classes.tolist())
         plain = repr(combiner) if combiner is entry else combiner.get_params()["rule"]
         name = str(key) if is_named else " ".join(plain.split())
         if name in found:
             raise ValueError(f"two candidates are both called {name}; drop one, or name them in a dict")
-        found[name] = _candidate(name, combiner, shape)
+        found[name] = _candidate(name, combiner, (batch.members, batch.classes))
     if not found:
         raise ValueError("candidates is empty; list at least one, or pass None to try every sensible rule")
     return list(found.values())

@@ -150,7 +150,7 @@ def compare(
     rng, notes = _generator(random_state), list[str]()
     training = read_labelled(profiles, y, sample_weight, classes, nan_policy, member_axis, threads)
     shape, names = (training.batch.members, training.batch.classes), training.batch.member_names
-    listed = None if candidates is None else given_candidates(candidates, shape)
+    listed = None if candidates is None else given_candidates(candidates, training)
     rows, samples = _choose_samples(training, max_samples, threads, rng, notes)
     if misaligned := find_misalignment(samples.profiles, names, samples.columns):
         warn(misaligned)

@@ -73,9 +73,18 @@ def _checked_fold(fold: Any, count: int) -> Fold:
     return train, test
 
 
+def _split(splitter: Any, columns: np.ndarray) -> list[Any]:
+    try:
+        return list(splitter.split(np.empty((len(columns), 1), np.int8), columns))
+    except ValueError as error:
+        if "'groups'" not in str(error):
+            raise
+        raise ValueError(f"{splitter!r} needs the groups; pass cv=list(splitter.split(y, y, groups))") from None
+
+
 def given_folds(cv: Any, columns: np.ndarray, rows: np.ndarray) -> list[Fold]:
     """The caller's folds over all the samples, as positions among the `rows` that are compared."""
-    splits = cv.split(np.empty((len(columns), 1), np.int8), columns) if hasattr(cv, "split") else cv
+    splits = _split(cv, columns) if hasattr(cv, "split") else cv
     position = np.full(len(columns), -1)
     position[rows] = np.arange(len(rows))
     folds = []

@@ -152,3 +152,23 @@ def test_unfitted_and_failed_fits():
     np.testing.assert_array_equal(model.predict_proba(profiles), before)
     with pytest.raises(ValueError, match="fitted on 4 members"):
         model.predict(profiles[:, :3])
+
+
+@pytest.mark.parametrize(
+    ("given", "saved"),
+    [([ff.mean, "product"], ["mean", "product"]), ({"p": ff.product}, {"p": "product"}), (ff.product, "product")],
+)
+def test_rule_functions_as_candidates_are_saved_by_name(tmp_path, given, saved):
+    profiles, labels = independent(200)
+    model = ff.AutoFusion(candidates=given).fit(profiles, labels)
+    model.save(tmp_path / "auto.ffm")
+    loaded = ff.load(tmp_path / "auto.ffm")
+    assert loaded.candidates == saved
+    assert model.candidates is given
+    np.testing.assert_array_equal(loaded.predict_proba(profiles), ff.product(profiles))
+
+
+def test_spent_splits_cannot_be_saved_and_the_error_names_the_mend(tmp_path):
+    model = ff.AutoFusion(cv=iter([(range(30), range(30, 60))]), candidates=["mean"]).fit(*independent(60))
+    with pytest.raises(TypeError, match="set_params"):
+        model.save(tmp_path / "auto.ffm")

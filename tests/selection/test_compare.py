@@ -271,3 +271,23 @@ def test_progress_goes_to_standard_error_only_when_wanted(capsys):
 def test_refusals(arguments, kind, message):
     with pytest.raises(kind, match=message):
         ff.compare(*independent(100), **arguments)
+
+
+def test_a_labelled_parameter_in_another_order_is_refused():
+    pd = pytest.importorskip("pandas")
+    profiles, labels = independent(60, members=2)
+    named, weights = {"a": profiles[:, 0], "b": profiles[:, 1]}, pd.Series({"b": 1.0, "a": 0.0})
+    with pytest.raises(ValueError, match="weights is labelled"):
+        ff.compare(named, labels, [ff.FixedRule("weighted_average", weights=weights)])
+    with pytest.raises(ValueError, match="priors is labelled"):
+        ff.compare(named, labels, [ff.FixedRule("product", priors=pd.Series({2: 0.8, 0: 0.1, 1: 0.1}))])
+    result = ff.compare(named, labels, {"b": ff.FixedRule("weighted_average", weights=weights.sort_index())})
+    assert result["b"].error == pytest.approx(np.mean(named["b"].argmax(axis=1) != labels))
+
+
+def test_a_splitter_that_needs_groups_is_told_how_to_get_them():
+    splitter = pytest.importorskip("sklearn.model_selection").GroupKFold(3)
+    profiles, labels = independent(60)
+    with pytest.raises(ValueError, match=r"cv=list\(splitter.split\(y, y, groups"):
+        ff.compare(profiles, labels, ["mean"], cv=splitter)
+    assert ff.compare(profiles, labels, ["mean"], list(splitter.split(labels, labels, np.arange(60) // 5))).n_folds == 3
