@@ -7,19 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.inputs.arrays import copy_into, working_dtype
+from fastfusion.inputs.arrays import copy_into, library_of, working_dtype
 from fastfusion.inputs.forms import is_member_list
-from fastfusion.inputs.frames import in_one_row_order, is_frame, plain_array
+from fastfusion.inputs.frames import NameIndex, in_one_row_order, is_frame, plain_array
 from fastfusion.inputs.lazy import as_dask_array, is_lazy, read_lazy, require_known_sizes
+
+
+def _column_names(entry: Any) -> list[Any]:
+    if is_frame(entry):
+        return list(entry.columns)
+    name = getattr(entry, "name", None) if library_of(entry) in ("pandas", "polars") else None
+    return [] if name is None else [name]
 
 
 def _check_positive_class(entries: list[Any]) -> None:
     """The positive class goes by position, so names must not say otherwise."""
-    names = [list(map(str, entry.columns)) for entry in entries if is_frame(entry)]
-    pairs = [pair for pair in names if len(pair) == 2]
+    names = [own for own in map(_column_names, entries) if own]
+    negatives = NameIndex([own[0] for own in names if len(own) == 2])
     # A lone column called 0 is what pandas makes of an array, whatever it holds.
-    positives = {own[-1] for own in names if own != ["0"]}
-    if positives & {pair[0] for pair in pairs}:
+    if any(negatives.find(own[-1]) is not None for own in names if list(map(str, own)) != ["0"]):
         raise ValueError(f"the members' columns, {names}, disagree on the positive class; put it last in each")
 
 

@@ -299,3 +299,14 @@ def test_single_scores_are_aligned_by_index():
 def test_binary_refuses_names_that_disagree_on_the_positive_class(library, other):
     with pytest.raises(ValueError, match="disagree on the positive class"):
         ff.binary([frame(library, [[0.4, 0.6]], ["no", "yes"]), frame(library, [[0.5] * len(other)], other)])
+
+
+def test_binary_knows_the_negative_class_in_any_spelling_and_in_a_series(library):
+    first = pd.DataFrame([[0.4, 0.6]], columns=[0.0, 1.0])
+    with pytest.raises(ValueError, match="disagree on the positive class"):
+        ff.binary([first, frame(library, [[0.6, 0.4]], ["1", "0"])])
+    assert_array_equal(ff.binary([first, frame(library, [[0.4, 0.6]], ["0", "1"])]), [[[0.4, 0.6]] * 2])
+    named = frame(library, [[0.4, 0.6]], ["no", "yes"])
+    with pytest.raises(ValueError, match="disagree on the positive class"):
+        ff.binary([named, named["no"]])
+    assert_array_equal(ff.binary([named, named["yes"]]), [[[0.4, 0.6]] * 2])
