@@ -52,15 +52,20 @@ def _ticks(names: Sequence[Any], most: int) -> tuple[range, list[str]]:
     return places, [_plain(names[place]) for place in places]
 
 
+def _inner(model: Any) -> Any:
+    """The combiner in a FusionClassifier, or the choice of an AutoFusion."""
+    return getattr(model, "combiner_", model)
+
+
 def _learnt(model: Any, attribute: str, owners: str) -> Any:
-    rule = getattr(model, "combiner_", model)
+    rule = _inner(model)
     if not hasattr(rule, attribute):
         raise ValueError(f"{rule!r} has no {attribute}; pass a fitted {owners}")
     return getattr(rule, attribute)
 
 
 def _member_names(model: Any, given: Sequence[Any] | None, count: int) -> list[Any]:
-    names = getattr(model, "member_names_", None) if given is None else given
+    names = getattr(_inner(model), "member_names_", None) if given is None else given
     if names is not None and len(names) != count:
         raise ValueError(f"members has {len(names)} names, but there are {count} members")
     return list(range(count) if names is None else names)
@@ -83,7 +88,7 @@ def comparison(result: Comparison | AutoFusion, *, top: int | None = _MOST_ROWS,
     >>> [label.get_text() for label in ax.get_yticklabels()][0]
     'LogPool()'
     """
-    table = getattr(result, "comparison_", result)
+    table = getattr(result, "comparison_", getattr(_inner(result), "comparison_", result))
     if not isinstance(table, Comparison):
         raise TypeError(f"result must come from ff.compare, or be a fitted AutoFusion; got {result!r}")
     if top is not None and top < 1:
@@ -177,7 +182,7 @@ def alpha_curve(
 def _chosen_classes(names: list[Any], only: Sequence[Any] | None) -> list[int]:
     if only is None and len(names) > _MOST_TEMPLATES:
         raise ValueError(f"{len(names)} templates are too many to read; name the classes to draw with only=[...]")
-    wanted = names if only is None else list(only)
+    wanted = names if only is None else list(only) if np.iterable(only) and not isinstance(only, str) else [only]
     if not wanted or any(name not in names for name in wanted):
         raise ValueError(f"only must list some of the classes {names}; got {wanted}")
     return [names.index(name) for name in wanted]
@@ -227,7 +232,7 @@ def templates(
         if step == 0:
             panel.set_yticks(*_ticks(member_names, 10), fontsize="small")
             panel.set_ylabel("member")
-        if row == down - 1:
+        if place + across >= len(shown):  # the lowest of its column
             panel.set_xticks(*_ticks(class_names, 10), fontsize="small", rotation=slant)
             panel.set_xlabel("support for class")
     ax.figure.colorbar(image, cax=ax.inset_axes((0.96, 0, 0.02, 1 - 0.16 * height)), label="mean support")

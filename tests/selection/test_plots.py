@@ -91,3 +91,25 @@ def test_a_missing_matplotlib_names_the_extra():
         "ff.plot.shapley(ff.FuzzyMeasure.from_table([0, 1]))"
     )
     assert 'extra "plot"' in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+
+
+def test_a_fusion_classifier_is_drawn_with_its_members_names():
+    bayes = pytest.importorskip("sklearn.naive_bayes").GaussianNB()
+    from fastfusion.sklearn import FusionClassifier
+
+    combiner = ff.AutoFusion(candidates={"fuzzy": ff.FuzzyIntegral()})
+    model = FusionClassifier([("one", bayes), ("two", bayes)], combiner, cv=2).fit(PROFILES[:, 0], LABELS)
+    assert texts(ff.plot.shapley(model).get_yticklabels()) == ["one", "two"]
+    assert texts(ff.plot.comparison(model).get_yticklabels()) == ["fuzzy"]
+
+
+def test_the_lowest_template_of_each_column_names_the_classes():
+    panels = ff.plot.templates(np.zeros((7, 2, 7))).child_axes[:7]
+    assert [len(panel.get_xticks()) for panel in panels] == [0, 0, 7, 7, 7, 7, 7]
+
+
+@pytest.mark.parametrize("classes", [["a", "b", "ab"], [5, 6, 7]])
+def test_only_may_be_one_class(classes):
+    model = ff.DecisionTemplates().fit(PROFILES, np.array(classes)[LABELS], classes=classes)
+    panel, _ = ff.plot.templates(model, only=classes[2]).child_axes
+    np.testing.assert_array_equal(panel.images[0].get_array(), model.templates_[2])
