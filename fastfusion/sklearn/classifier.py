@@ -138,6 +138,11 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Ba
         self.estimators = parameters.pop("estimators", self.estimators)
         if any(name in parameters for name, _ in self._pairs()):
             self.estimators = [(name, parameters.pop(name, member)) for name, member in self._pairs()]
+        combiner = parameters.get("combiner", self.combiner)
+        if (combiner is None or isinstance(combiner, str)) and any(key.startswith("combiner__") for key in parameters):
+            raise ValueError(
+                f"combiner={combiner!r} has no nested parameters; pass ff.FixedRule({combiner or 'mean'!r}) instead"
+            )
         return super().set_params(**parameters)
 
     def _check_parameters(self) -> None:

@@ -348,3 +348,11 @@ def test_refusals_leave_it_unfitted(changes, keywords, error, message):
     with pytest.raises(error, match=message):
         model.fit(X, **{"y": Y, **keywords})
     assert not [name for name in vars(model) if name.endswith("_")]
+
+
+@pytest.mark.parametrize("combiner", [None, "generalized_mean"])
+def test_nested_parameters_of_a_named_rule_point_to_fixed_rule(combiner):
+    model = FusionClassifier(members(), combiner)
+    with pytest.raises(ValueError, match=f"FixedRule\\('{combiner or 'mean'}'\\)"):
+        model.set_params(combiner__alpha=2)
+    assert model.set_params(combiner=ff.FixedRule("generalized_mean"), combiner__alpha=2).combiner.alpha == 2
