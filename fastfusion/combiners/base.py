@@ -115,6 +115,10 @@ class Combiner(Estimator):
             return columns[()]
         return classes.take(columns)
 
+    def _for_a_worker(self: Self) -> Self:
+        """A copy that takes a chunk of a Dask array. Dask already keeps every core busy."""
+        return copy.deepcopy(self).set_params(member_axis=-2, threads=1)
+
     def predict(self, profiles: Any) -> Any:
         """The class with the largest `predict_proba`; the first in a tie."""
         fusion = self._fusion()
@@ -123,9 +127,8 @@ class Combiner(Estimator):
         batch = self._read_lazy(profiles)
         members, classes = batch.array.shape[-2:]
         fusion.recipe(members, classes, FLOAT64, LABELS)
-        in_worker = copy.deepcopy(self).set_params(member_axis=-2, threads=1)
         dtype = self.classes_.dtype if hasattr(self, "classes_") else np.dtype(np.int64)
-        return batch.map(functools.partial(type(self).predict, in_worker), dtype, per_class=False)
+        return batch.map(functools.partial(type(self).predict, self._for_a_worker()), dtype, per_class=False)
 
     def score(self, profiles: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """The share of samples that `predict` gets right."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -89,11 +88,6 @@ def _samples(profiles: Any, y: Any, sample_weight: Any) -> list[Any]:
     return [profiles, _per_sample(y, profiles, "y"), *weights]
 
 
-def _in_worker(model: Any) -> Any:
-    # Dask already keeps every core busy.
-    return copy.deepcopy(model).set_params(member_axis=-2, threads=1)
-
-
 def _sum_chunk(model: IncrementalCombiner, classes: np.ndarray, profiles: Any, y: Any, weights: Any = None) -> Sums:
     data = profiles, y[..., 0, 0], None if weights is None else weights[..., 0, 0], classes
     return model._gather(data, resume=False)[1]
@@ -112,7 +106,7 @@ def gather_lazily(
     model._check_parameters(members, columns)
     arrays = _samples(array, y, sample_weight)
     names = labels.choose_classes(classes, None, distinct_labels(y) if classes is None else None, columns)
-    blank = _in_worker(type(model)(**model.get_params()))
+    blank = type(model)(**model.get_params())._for_a_worker()
     sums = _reduce(functools.partial(_sum_chunk, blank, names), _add, arrays, array.ndim - 2)
     return {"classes_": names, "n_members_": members, "member_names_": member_names}, sums
 
@@ -134,7 +128,7 @@ def _merge_scores(some: tuple, others: tuple) -> tuple:
 
 def score_lazily(model: Combiner, profiles: Any, y: Any, sample_weight: Any) -> float:
     array = model._read_lazy(profiles).array
-    score_chunk, arrays = functools.partial(_score_chunk, _in_worker(model)), _samples(array, y, sample_weight)
+    score_chunk, arrays = functools.partial(_score_chunk, model._for_a_worker()), _samples(array, y, sample_weight)
     found, (right, total) = _reduce(score_chunk, _merge_scores, arrays, array.ndim - 2)
     classes = getattr(model, "classes_", np.arange(array.shape[-1]))
     # Refuses labels of another kind, and any stray one where the columns have no names.
