@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from typing import Any, Literal
 
@@ -114,10 +113,6 @@ class Combiner(Estimator):
         if classes.dtype == columns.dtype and (classes == np.arange(len(classes))).all():
             return columns[()]
         return classes.take(columns)
-
-    def _for_a_worker(self: Self) -> Self:
-        """A copy that takes a chunk of a Dask array. Dask already keeps every core busy."""
-        return copy.deepcopy(self).set_params(member_axis=-2, threads=1)
 
     def predict(self, profiles: Any) -> Any:
         """The class with the largest `predict_proba`; the first in a tie."""

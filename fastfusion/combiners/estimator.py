@@ -182,6 +182,10 @@ class Estimator:
         self._check_shape(batch.members, batch.classes)
         return batch
 
+    def _for_a_worker(self: Self) -> Self:
+        """A copy that takes a chunk of a Dask array. Dask already keeps every core busy."""
+        return copy.deepcopy(self).set_params(member_axis=-2, threads=1)
+
     def _read_lazy(self, profiles: Any) -> LazyBatch:
         names = getattr(self, "member_names_", None)
         batch = read_lazy(profiles, self.member_axis, self._omits(), names, doubt_axes=not hasattr(self, "classes_"))

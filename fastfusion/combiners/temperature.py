@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -140,7 +139,7 @@ class TemperatureScaling(Estimator):
         """Calibrated probabilities, in the form that the profiles came in."""
         self._require_fitted()
         if is_lazy(profiles):
-            lazy, in_worker = self._read_lazy(profiles), copy.deepcopy(self).set_params(member_axis=-2, threads=1)
+            lazy, in_worker = self._read_lazy(profiles), self._for_a_worker()
             result = lazy.array.map_blocks(in_worker.transform, meta=np.empty((0,) * lazy.array.ndim, lazy.dtype))
             names, wrap = lazy.member_names, lambda member: member
         else:

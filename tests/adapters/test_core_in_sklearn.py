@@ -111,6 +111,8 @@ def test_metadata_routing():
             ff.LogPool().set_fit_request(groups=True)
         model = ff.WeightedAverage().set_fit_request(sample_weight="trust").set_score_request(sample_weight=True)
         pipeline = make_pipeline(ff.TemperatureScaling().set_fit_request(sample_weight=False), model)
+        if sklearn.__version__.startswith(("1.6", "1.7")):  # there a pipeline does not pass on its last step's request
+            pipeline.set_score_request(sample_weight=True)
         metadata = {"trust": WEIGHTS, "sample_weight": WEIGHTS[::-1]}
         scores = cross_val_score(pickle.loads(pickle.dumps(pipeline)), PROFILES, Y, cv=3, params=metadata)
     for score, (train, test) in zip(scores, FOLDS, strict=True):
