@@ -23,6 +23,9 @@ try:
     from fastfusion.rules.votes import borda, majority_vote
 finally:
     if _was_collecting:
+        if not gc.get_freeze_count():  # this counts them as old, or the next collection would visit them all
+            gc.freeze()
+            gc.unfreeze()
         gc.enable()
 
 if TYPE_CHECKING:
