@@ -94,7 +94,7 @@ def forms() -> Iterator[Finding]:
     yield Finding("`np.sort` / order statistics, L = 200", ratios, least=2, note="median, trimmed mean, OWA")
 
     threaded = partial(call_of, "dempster_shafer")
-    ratios = [_ratios(threaded(x, threads=2), {"": threaded(x, threads=1)})[""] for x in inputs.values()]
+    ratios = [_ratios(threaded(x, threads=2), {"": threaded(x, threads=1)}, 40)[""] for x in inputs.values()]
     yield Finding("One thread / two, Dempster–Shafer", ratios, least=1.7, note="four shapes")
     small = [inputs["usual"][:count] for count in (10, 100, 1000, 10_000, 30_000)]
     ratios = [_ratios(threaded(x, threads=1), {"": threaded(x)}, 100)[""] for x in small]
@@ -170,9 +170,9 @@ def startup() -> Iterator[Finding]:
             "further": (further, None, None),
         }
         seconds = {name: [] for name in runs}
-        for round in range(9):
+        for round in range(15):
             for name, (code, cache, _) in runs.items():
-                if cache or round < 2:
+                if cache or round < 3:
                     seconds[name].append(_run(code, cache))
     for name, (_, _, most) in runs.items():
         if most:
