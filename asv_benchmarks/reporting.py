@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numba
 
-from fastfusion.engine.compiler import vector_bytes
+from fastfusion.engine.runtime.compiler import vector_bytes
 
 
 def describe_machine(*packages: str) -> str:

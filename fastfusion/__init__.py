@@ -30,18 +30,18 @@ finally:
 
 if TYPE_CHECKING:
     from fastfusion import convert, datasets, plot, reference
-    from fastfusion.combiners.files import load
     from fastfusion.combiners.fixed import FixedRule
     from fastfusion.combiners.fuzzy import FuzzyIntegral
     from fastfusion.combiners.log_pool import LogPool
     from fastfusion.combiners.logistic import LogisticStacker
     from fastfusion.combiners.temperature import TemperatureScaling
     from fastfusion.combiners.templates import DecisionTemplates, DempsterShafer
-    from fastfusion.combiners.warming import warmup
     from fastfusion.combiners.weighted import WeightedAverage
+    from fastfusion.formats.model_files import load
     from fastfusion.selection.auto import AutoFusion
     from fastfusion.selection.comparison import compare
     from fastfusion.selection.diagnosis import diagnose
+    from fastfusion.serving.warming import warmup
 
 # Imported on first use, which keeps `import fastfusion` close to `import numba`.
 _SUBMODULES = ("convert", "datasets", "io", "plot", "reference")
@@ -57,8 +57,8 @@ _HOMES = {
     "WeightedAverage": "combiners.weighted",
     "compare": "selection.comparison",
     "diagnose": "selection.diagnosis",
-    "load": "combiners.files",
-    "warmup": "combiners.warming",
+    "load": "formats.model_files",
+    "warmup": "serving.warming",
 }
 
 __all__ = [

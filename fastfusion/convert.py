@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.engine.compiler import JIT_DISABLED
+from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.inputs.arrays import real_array, working_dtype
-from fastfusion.inputs.batch import Batch
 from fastfusion.inputs.frames import in_one_row_order, is_frame, plain_array, read_frames
 from fastfusion.inputs.lazy import as_dask_array, is_lazy, map_samples
+from fastfusion.inputs.source import Batch
 from fastfusion.rules import converters
 from fastfusion.rules.parameters import choice, finite_array, number, one_each
 

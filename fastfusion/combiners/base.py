@@ -8,15 +8,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastfusion.combiners import labels
 from fastfusion.combiners.estimator import Estimator, Self
-from fastfusion.combiners.scorer import Scorer
-from fastfusion.combiners.training import Training, read_training
-from fastfusion.engine.plan import LABELS, NORMALISED
+from fastfusion.combiners.fitting import labels
+from fastfusion.combiners.fitting.training import Training, read_training
+from fastfusion.engine.stages.plan import LABELS, NORMALISED
 from fastfusion.inputs.arrays import FLOAT64
-from fastfusion.inputs.batch import Batch
 from fastfusion.inputs.lazy import is_lazy
+from fastfusion.inputs.source import Batch
 from fastfusion.rules.fusion import Fusion
+from fastfusion.serving.scorer import Scorer
 
 
 class Combiner(Estimator):
@@ -129,7 +129,7 @@ class Combiner(Estimator):
         """The share of samples that `predict` gets right."""
         fusion = self._fusion()
         if is_lazy(profiles):
-            from fastfusion.combiners.distributed import score_lazily
+            from fastfusion.combiners.fitting.distributed import score_lazily
 
             return score_lazily(self, profiles, y, sample_weight)
         batch = self._read(profiles)

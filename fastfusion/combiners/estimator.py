@@ -11,10 +11,10 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from fastfusion.engine.threads import check_threads
-from fastfusion.inputs.batch import Batch
+from fastfusion.engine.runtime.threads import check_threads
 from fastfusion.inputs.forms import read_profiles
 from fastfusion.inputs.lazy import LazyBatch, read_lazy
+from fastfusion.inputs.source import Batch
 from fastfusion.rules.declaration import NanPolicy
 from fastfusion.rules.fusion import omits
 
@@ -122,7 +122,7 @@ class Estimator:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write a model file, which `fastfusion.load` opens. A failure leaves an earlier file whole."""
-        from fastfusion.combiners.files import save
+        from fastfusion.formats.model_files import save
 
         save(self, path)
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.combiners import labels
 from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.fitting import labels
 from fastfusion.inputs.forms import list_members, read_profiles
 from fastfusion.inputs.lazy import is_lazy, read_lazy
 from fastfusion.rules import RULES
@@ -91,7 +91,7 @@ class FixedRule(Combiner):
         """Learn the names of the classes and members. `y` is optional, and the supports are not read."""
         found, batch = None, None
         if is_lazy(profiles):
-            from fastfusion.combiners.distributed import distinct_labels
+            from fastfusion.combiners.fitting.distributed import distinct_labels
 
             array, member_names = read_lazy(profiles, self.member_axis, self._omits())
             shape, found = array.shape[-2:], None if y is None else distinct_labels(y)

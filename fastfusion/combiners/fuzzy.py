@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.combiners import measure_fits
+from fastfusion.combiners.fitting import measure_fits
+from fastfusion.combiners.fitting.training import Training
 from fastfusion.combiners.incremental import IncrementalCombiner, Sums, TooFewSamples, member_accuracies
-from fastfusion.combiners.training import Training
 from fastfusion.rules.declaration import NanPolicy
 from fastfusion.rules.measure import MOST_TABLE_MEMBERS, FuzzyMeasure
 from fastfusion.rules.parameters import check_limit, choice, positive_number

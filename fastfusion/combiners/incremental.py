@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from fastfusion.combiners.base import Combiner
 from fastfusion.combiners.estimator import not_fitted
-from fastfusion.combiners.sums import SUMS
-from fastfusion.combiners.training import effective_count, read_training, require_every_class
+from fastfusion.combiners.fitting.sums import SUMS
+from fastfusion.combiners.fitting.training import effective_count, read_training, require_every_class
 from fastfusion.inputs.lazy import is_lazy
 
 Sums = dict[str, np.ndarray]
@@ -95,7 +95,7 @@ class IncrementalCombiner(Combiner):
         """The names and the sums of (profiles, y, sample_weight, classes)."""
         profiles, y, sample_weight, classes = data
         if is_lazy(profiles):
-            from fastfusion.combiners.distributed import gather_lazily
+            from fastfusion.combiners.fitting.distributed import gather_lazily
 
             return gather_lazily(self, profiles, y, sample_weight, classes, resume)
         training = read_training(self, profiles, y, sample_weight, classes, resume)

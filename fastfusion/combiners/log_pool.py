@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.solvers import minimise, softmax_loss
-from fastfusion.combiners.training import Training, effective_count
+from fastfusion.combiners.fitting.solvers import minimise, softmax_loss
+from fastfusion.combiners.fitting.training import Training, effective_count
 from fastfusion.rules.declaration import NanPolicy
 
 # Down to the edge of float32, since very overconfident members rank the classes among their tiniest supports.

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.solvers import minimise, softmax_loss
-from fastfusion.combiners.training import Training, effective_count
+from fastfusion.combiners.fitting.solvers import minimise, softmax_loss
+from fastfusion.combiners.fitting.training import Training, effective_count
 from fastfusion.rules.declaration import NanPolicy
 from fastfusion.rules.parameters import check_limit, check_template_size
 

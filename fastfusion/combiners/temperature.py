@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.combiners.estimator import Estimator
-from fastfusion.combiners.training import read_training
-from fastfusion.inputs.batch import Batch
+from fastfusion.combiners.fitting.training import read_training
 from fastfusion.inputs.forms import is_member_list
 from fastfusion.inputs.lazy import is_lazy
+from fastfusion.inputs.source import Batch
 from fastfusion.rules.converters import softmax
 from fastfusion.rules.declaration import NanPolicy
 from fastfusion.rules.parameters import choice, one_each

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.combiners import solvers
+from fastfusion.combiners.fitting import solvers
 from fastfusion.combiners.incremental import IncrementalCombiner, Sums, TooFewSamples, sample_count
 from fastfusion.rules.declaration import NanPolicy
 from fastfusion.rules.parameters import check_template_size, choice, positive_number

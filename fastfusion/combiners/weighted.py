@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.combiners import solvers
+from fastfusion.combiners.fitting import solvers
+from fastfusion.combiners.fitting.training import Training
 from fastfusion.combiners.incremental import IncrementalCombiner, Sums, TooFewSamples, member_accuracies, sample_count
-from fastfusion.combiners.training import Training
 from fastfusion.rules.declaration import NanPolicy
 from fastfusion.rules.parameters import check_limit, check_template_size, choice
 

@@ -5,24 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import os
-import sys
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-
-
-def warn(message: str) -> None:
-    """Warn at the line of the caller's own code."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
 
 
 @functools.lru_cache(maxsize=256)

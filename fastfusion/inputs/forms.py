@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.inputs.arrays import real_array, warn, working_dtype
-from fastfusion.inputs.batch import Batch
+from fastfusion.errors import warn
+from fastfusion.inputs.arrays import real_array, working_dtype
 from fastfusion.inputs.frames import is_frame, read_frames
+from fastfusion.inputs.source import Batch
 
 MANY_MEMBERS = 64
 

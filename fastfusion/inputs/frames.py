@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.inputs.arrays import FLOAT32, FLOAT64, library_of, real_array, warn, working_dtype
-from fastfusion.inputs.batch import Batch
+from fastfusion.errors import warn
+from fastfusion.inputs.arrays import FLOAT32, FLOAT64, library_of, real_array, working_dtype
+from fastfusion.inputs.source import Batch
 
 
 def is_frame(value: Any) -> bool:

@@ -7,7 +7,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from fastfusion.inputs.arrays import warn
+from fastfusion.errors import warn
 from fastfusion.io.cells import bare_keys, key, listed, name_suggests
 from fastfusion.io.source import Options, Roles, Source, unused_columns
 

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastfusion.inputs.arrays import warn
+from fastfusion.errors import warn
 from fastfusion.io.extras import contiguous, to_arrow, to_numpy
 from fastfusion.io.ledger import IdLedger
 from fastfusion.io.rows import Cursor, repeated_id

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastfusion.inputs.arrays import warn
+from fastfusion.errors import warn
 from fastfusion.io.cells import name_suggests
 from fastfusion.io.extras import to_mask
 from fastfusion.io.source import Options, Pace, Piece, Roles, Source

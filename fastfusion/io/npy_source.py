@@ -9,7 +9,7 @@ from tokenize import TokenError
 import numpy as np
 from numpy.lib import format as npy
 
-from fastfusion.inputs.arrays import warn
+from fastfusion.errors import warn
 from fastfusion.inputs.forms import MANY_MEMBERS
 from fastfusion.io.extras import require_arrow, text_to_arrow
 from fastfusion.io.source import Pace, Piece, Roles, Sample, Source, sample_rows

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.inputs.arrays import warn
+from fastfusion.errors import warn
 from fastfusion.io.cells import listed, name_suggests
 from fastfusion.io.classes import match_classes
 from fastfusion.io.id_columns import find_ids, find_truth_id, warn_if_out_of_step

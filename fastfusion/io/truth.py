@@ -8,7 +8,7 @@ from contextlib import closing
 
 import numpy as np
 
-from fastfusion.inputs.arrays import warn
+from fastfusion.errors import warn
 from fastfusion.io.cells import bare_keys, key, listed, name_suggests
 from fastfusion.io.classes import Classes, class_called, digit_keys, is_positive, sorted_labels
 from fastfusion.io.source import Options, Pace, Piece, Roles, Source

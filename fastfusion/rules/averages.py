@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.engine import blocks
-from fastfusion.engine.lanes import fma, narrow, widen
-from fastfusion.engine.memory import advance, as_wide, zeros_at
-from fastfusion.engine.plan import FILL_MEAN
-from fastfusion.engine.program import Recipe, Setting
-from fastfusion.engine.tile import Tile, kernel, total_weight
+from fastfusion.engine.simd.lanes import fma, narrow, widen
+from fastfusion.engine.simd.memory import advance, as_wide, zeros_at
+from fastfusion.engine.stages import blocks
+from fastfusion.engine.stages.plan import FILL_MEAN
+from fastfusion.engine.stages.tile import Tile, kernel, total_weight
+from fastfusion.execution.program import Recipe, Setting
 from fastfusion.rules.declaration import NanPolicy, declare
 from fastfusion.rules.fusion import fusion_of
 from fastfusion.rules.parameters import check_fits, check_template_size, finite_array, relative_weights

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.engine.compiler import JIT_DISABLED
-from fastfusion.engine.lanes import any_lane, full_like, max_across, narrow, vmax, where, widen
-from fastfusion.engine.maths import exp2
-from fastfusion.engine.memory import advance, as_doubles, as_scalars, as_words, zeros_at
-from fastfusion.engine.plan import CLEAN, NORMALISED, SOME_ABSENT
-from fastfusion.engine.program import Program, Recipe, Setting
-from fastfusion.engine.tasks import address_of, task
-from fastfusion.engine.threads import run_task
-from fastfusion.engine.tile import Tile, holds_a_class, kernel, stage
+from fastfusion.engine.runtime.compiler import JIT_DISABLED
+from fastfusion.engine.runtime.tasks import address_of, task
+from fastfusion.engine.runtime.threads import run_task
+from fastfusion.engine.simd.lanes import any_lane, full_like, max_across, narrow, vmax, where, widen
+from fastfusion.engine.simd.maths import exp2
+from fastfusion.engine.simd.memory import advance, as_doubles, as_scalars, as_words, zeros_at
+from fastfusion.engine.stages.plan import CLEAN, NORMALISED, SOME_ABSENT
+from fastfusion.engine.stages.tile import Tile, holds_a_class, kernel, stage
+from fastfusion.execution.program import Program, Recipe, Setting
 from fastfusion.inputs.arrays import copy_into, working_dtype
-from fastfusion.inputs.batch import Batch
+from fastfusion.inputs.source import Batch
 
 _MOST_PROGRAMS = 64  # each temperature has its own
 

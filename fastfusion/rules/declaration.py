@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastfusion.engine.program import Recipe
+from fastfusion.execution.program import Recipe
 
 NanPolicy = Literal["raise", "omit"]
 Example = Callable[[int, int, np.random.Generator], dict[str, Any]]

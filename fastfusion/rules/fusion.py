@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.engine import tasks
-from fastfusion.engine.compiler import JIT_DISABLED
-from fastfusion.engine.plan import LABELS, NORMALISED, SUPPORTS
-from fastfusion.engine.program import Program, Recipe, Setting
-from fastfusion.engine.threads import check_threads
-from fastfusion.inputs.arrays import FLOAT32, FLOAT64, block_indices, library_of, warn
-from fastfusion.inputs.batch import BLOCK_VALUES, Batch
+from fastfusion.engine.runtime import tasks
+from fastfusion.engine.runtime.compiler import JIT_DISABLED
+from fastfusion.engine.runtime.threads import check_threads
+from fastfusion.engine.stages.plan import LABELS, NORMALISED, SUPPORTS
+from fastfusion.errors import warn
+from fastfusion.execution.program import Program, Recipe, Setting
+from fastfusion.inputs.arrays import FLOAT32, FLOAT64, block_indices, library_of
 from fastfusion.inputs.forms import MANY_MEMBERS, read_profiles
 from fastfusion.inputs.frames import check_label_order
 from fastfusion.inputs.lazy import LazyBatch, is_lazy, read_lazy
+from fastfusion.inputs.source import BLOCK_VALUES, Batch
 from fastfusion.rules.declaration import RULES
 from fastfusion.rules.parameters import check_limit, choice
 

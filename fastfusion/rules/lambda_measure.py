@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.engine.compiler import JIT_DISABLED
-from fastfusion.engine.memory import advance, as_doubles
-from fastfusion.engine.tasks import address_of, task
-from fastfusion.engine.threads import run_task
+from fastfusion.engine.runtime.compiler import JIT_DISABLED
+from fastfusion.engine.runtime.tasks import address_of, task
+from fastfusion.engine.runtime.threads import run_task
+from fastfusion.engine.simd.memory import advance, as_doubles
 from fastfusion.inputs.arrays import FLOAT64
 
 _ROW_BITS = 10

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.engine import blocks
-from fastfusion.engine.compiler import inlined
-from fastfusion.engine.lanes import narrow, vmax, where, widen
-from fastfusion.engine.maths import exp2
-from fastfusion.engine.memory import advance, as_wide, zeros_at
-from fastfusion.engine.program import Recipe, Setting
-from fastfusion.engine.tile import Tile, count_present, kernel
+from fastfusion.engine.runtime.compiler import inlined
+from fastfusion.engine.simd.lanes import narrow, vmax, where, widen
+from fastfusion.engine.simd.maths import exp2
+from fastfusion.engine.simd.memory import advance, as_wide, zeros_at
+from fastfusion.engine.stages import blocks
+from fastfusion.engine.stages.tile import Tile, count_present, kernel
+from fastfusion.execution.program import Recipe, Setting
 from fastfusion.rules.averages import dot_products
 from fastfusion.rules.declaration import NanPolicy, declare
 from fastfusion.rules.fusion import fusion_of

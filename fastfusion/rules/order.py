@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.engine import networks
-from fastfusion.engine.compiler import inlined
-from fastfusion.engine.lanes import fma, full_like, vmax, vmin, where
-from fastfusion.engine.memory import advance, look_up, zeros_at
-from fastfusion.engine.networks import merges, sort_columns, sorting_cost
-from fastfusion.engine.program import Recipe, Setting
-from fastfusion.engine.tile import Tile, count_present, kernel
+from fastfusion.engine.runtime.compiler import inlined
+from fastfusion.engine.simd import networks
+from fastfusion.engine.simd.lanes import fma, full_like, vmax, vmin, where
+from fastfusion.engine.simd.memory import advance, look_up, zeros_at
+from fastfusion.engine.simd.networks import merges, sort_columns, sorting_cost
+from fastfusion.engine.stages.tile import Tile, count_present, kernel
+from fastfusion.execution.program import Recipe, Setting
 from fastfusion.rules.declaration import NanPolicy, declare
 from fastfusion.rules.fusion import fusion_of
 from fastfusion.rules.parameters import check_members, finite_array, number, relative_weights

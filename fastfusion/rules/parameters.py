@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.engine.program import Setting
+from fastfusion.execution.program import Setting
 from fastfusion.inputs.arrays import real_array
 
 _MOST_TEMPLATE_VALUES = 2**26

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.engine.compiler import inlined
-from fastfusion.engine.lanes import fma, narrow, single_precision, vmax, vmin, where, widen
-from fastfusion.engine.maths import exp2, exp2_at_most_1, exp2_m1, exp2_parts, log2, log2_1p, wide_log2
-from fastfusion.engine.memory import zeros_at
-from fastfusion.engine.program import Recipe, Setting
-from fastfusion.engine.tile import Tile, kernel, total_weight
+from fastfusion.engine.runtime.compiler import inlined
+from fastfusion.engine.simd.lanes import fma, narrow, single_precision, vmax, vmin, where, widen
+from fastfusion.engine.simd.maths import exp2, exp2_at_most_1, exp2_m1, exp2_parts, log2, log2_1p, wide_log2
+from fastfusion.engine.simd.memory import zeros_at
+from fastfusion.engine.stages.tile import Tile, kernel, total_weight
+from fastfusion.execution.program import Recipe, Setting
 from fastfusion.rules.averages import prepare_mean
 from fastfusion.rules.declaration import NanPolicy, declare
 from fastfusion.rules.fusion import fusion_of

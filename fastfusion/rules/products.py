@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.engine.compiler import inlined
-from fastfusion.engine.lanes import fma, full_like, narrow, single_precision, where, widen
-from fastfusion.engine.maths import exp2_parts, frexp, log2_parts, nearest
-from fastfusion.engine.memory import advance, zeros_at
-from fastfusion.engine.plan import FILL_ONE
-from fastfusion.engine.program import Recipe, Setting
-from fastfusion.engine.tile import Tile, count_present, kernel
+from fastfusion.engine.runtime.compiler import inlined
+from fastfusion.engine.simd.lanes import fma, full_like, narrow, single_precision, where, widen
+from fastfusion.engine.simd.maths import exp2_parts, frexp, log2_parts, nearest
+from fastfusion.engine.simd.memory import advance, zeros_at
+from fastfusion.engine.stages.plan import FILL_ONE
+from fastfusion.engine.stages.tile import Tile, count_present, kernel
+from fastfusion.execution.program import Recipe, Setting
 from fastfusion.rules.declaration import NanPolicy, declare
 from fastfusion.rules.fusion import fusion_of
 from fastfusion.rules.parameters import check_limit, check_members, non_negative_weights, number, one_each

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.engine import blocks
-from fastfusion.engine.compiler import Kernel, inlined
-from fastfusion.engine.lanes import fma, narrow, vabs, vmax, vmin, where, widen
-from fastfusion.engine.maths import exp2, frexp, log2
-from fastfusion.engine.memory import advance, as_wide, zeros_at
-from fastfusion.engine.plan import FILL_MEAN, SLACK
-from fastfusion.engine.program import Recipe, Setting
-from fastfusion.engine.tile import Tile, kernel, total_weight
-from fastfusion.engine.vector import Vector
+from fastfusion.engine.runtime.compiler import Kernel, inlined
+from fastfusion.engine.simd.lanes import fma, narrow, vabs, vmax, vmin, where, widen
+from fastfusion.engine.simd.maths import exp2, frexp, log2
+from fastfusion.engine.simd.memory import advance, as_wide, zeros_at
+from fastfusion.engine.simd.vector import Vector
+from fastfusion.engine.stages import blocks
+from fastfusion.engine.stages.plan import FILL_MEAN, SLACK
+from fastfusion.engine.stages.tile import Tile, kernel, total_weight
+from fastfusion.execution.program import Recipe, Setting
 from fastfusion.rules.averages import dot_products
 from fastfusion.rules.declaration import NanPolicy, declare
 from fastfusion.rules.fusion import fusion_of

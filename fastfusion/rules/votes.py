@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.engine.lanes import fma, max_across, sum_across, vmax, where
-from fastfusion.engine.memory import advance, zeros_at
-from fastfusion.engine.program import Recipe, Setting
-from fastfusion.engine.tile import Tile, kernel, total_weight
+from fastfusion.engine.simd.lanes import fma, max_across, sum_across, vmax, where
+from fastfusion.engine.simd.memory import advance, zeros_at
+from fastfusion.engine.stages.tile import Tile, kernel, total_weight
+from fastfusion.execution.program import Recipe, Setting
 from fastfusion.rules.declaration import NanPolicy, declare
 from fastfusion.rules.fusion import fusion_of
 from fastfusion.rules.parameters import check_limit, relative_weights

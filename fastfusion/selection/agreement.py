@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.inputs.batch import Batch
 from fastfusion.inputs.forms import read_profiles
+from fastfusion.inputs.source import Batch
 from fastfusion.selection.text import decimal
 
 __all__ = ["chance_level_warning"]

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.fitting.training import Training
 from fastfusion.combiners.fixed import FixedRule
 from fastfusion.combiners.fuzzy import FuzzyIntegral
 from fastfusion.combiners.log_pool import LogPool
 from fastfusion.combiners.logistic import LogisticStacker
 from fastfusion.combiners.templates import DecisionTemplates, DempsterShafer
-from fastfusion.combiners.training import Training
 from fastfusion.combiners.weighted import WeightedAverage
 from fastfusion.inputs.frames import check_label_order
 from fastfusion.rules import RULES

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.combiners.fitting.training import Training
 from fastfusion.combiners.templates import DecisionTemplates
-from fastfusion.combiners.training import Training
-from fastfusion.inputs.arrays import warn
+from fastfusion.errors import warn
 from fastfusion.rules.declaration import NanPolicy
 from fastfusion.rules.parameters import choice
 from fastfusion.selection import folds as splitting

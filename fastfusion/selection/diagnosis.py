@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.inputs.arrays import warn
+from fastfusion.errors import warn
 from fastfusion.inputs.forms import read_profiles
 from fastfusion.rules.declaration import NanPolicy
 from fastfusion.rules.fusion import omits

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastfusion.combiners.fitting.training import Training, read_training
 from fastfusion.combiners.fixed import FixedRule
-from fastfusion.combiners.training import Training, read_training
 from fastfusion.inputs.lazy import is_lazy
 from fastfusion.selection.agreement import take_rows
 

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from fastfusion.combiners.fitting.training import effective_count
 from fastfusion.combiners.fixed import FixedRule
-from fastfusion.combiners.training import effective_count
 from fastfusion.selection.samples import Samples
 
 _FLOORS = (1e-1, 1e-2, 1e-3, 1e-6, 1e-15)

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from fastfusion import convert
 from fastfusion.combiners.temperature import TemperatureScaling
-from fastfusion.inputs.arrays import warn
+from fastfusion.errors import warn
 from fastfusion.sklearn.combining import class_labels, fit_combiner, is_trainable, own_copy
 from fastfusion.sklearn.members import (
     Member,

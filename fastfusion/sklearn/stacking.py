@@ -11,8 +11,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from fastfusion import convert
-from fastfusion.engine.plan import SLACK
-from fastfusion.inputs.arrays import real_array, warn
+from fastfusion.engine.stages.plan import SLACK
+from fastfusion.errors import warn
+from fastfusion.inputs.arrays import real_array
 from fastfusion.inputs.binary import binary
 from fastfusion.sklearn.combining import class_labels, fit_combiner
 

@@ -54,7 +54,7 @@ def killing_the_last_reader(array, folder):
 
 def test_kernels_run_serially_in_workers(client):
     def watch():
-        from fastfusion.engine import threads
+        from fastfusion.engine.runtime import threads
 
         def on_threads(*job, run=threads._on_threads):
             threads.launches += 1
@@ -63,7 +63,7 @@ def test_kernels_run_serially_in_workers(client):
         threads.launches, threads._on_threads = 0, on_threads
 
     def launches():
-        from fastfusion.engine import threads
+        from fastfusion.engine.runtime import threads
 
         return threads.launches
 

@@ -6,8 +6,8 @@ import numpy as np
 from guarded_run import forms, guarded
 
 import fastfusion as ff
-from fastfusion.combiners.sums import SUMS
-from fastfusion.combiners.training import Training
+from fastfusion.combiners.fitting.sums import SUMS
+from fastfusion.combiners.fitting.training import Training
 from fastfusion.inputs.forms import read_profiles
 
 SHAPES = [(1, 1, 2), (3, 2, 3), (15, 3, 4), (16, 1, 7), (17, 2, 8), (5, 3, 9), (33, 2, 16), (2, 5, 17), (40, 2, 67)]

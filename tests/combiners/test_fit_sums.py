@@ -10,9 +10,9 @@ import pytest
 from awkward_arrays import DTYPES, awkward_profiles, layouts, with_absent_members
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastfusion.combiners import sums
-from fastfusion.combiners.training import Training
-from fastfusion.engine.compiler import lane_count
+from fastfusion.combiners.fitting import sums
+from fastfusion.combiners.fitting.training import Training
+from fastfusion.engine.runtime.compiler import lane_count
 from fastfusion.inputs.forms import read_profiles
 from fastfusion.reference import _sums as twins
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastfusion as ff
-from fastfusion.engine.networks import RUN, comparators, merges
+from fastfusion.engine.simd.networks import RUN, comparators, merges
 
 
 def every_input(size):

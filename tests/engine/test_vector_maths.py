@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from fastfusion.engine import maths
-from fastfusion.engine.memory import advance, as_scalars, load, store, width_of
-from fastfusion.engine.tasks import address_of, task
-from fastfusion.engine.threads import run_task
+from fastfusion.engine.runtime.tasks import address_of, task
+from fastfusion.engine.runtime.threads import run_task
+from fastfusion.engine.simd import maths
+from fastfusion.engine.simd.memory import advance, as_scalars, load, store, width_of
 
 pytestmark = pytest.mark.parametrize("dtype", [np.dtype("float32"), np.dtype("float64")], ids=str)
 

@@ -12,7 +12,7 @@ from serving_tools import DOCS, HERE
 
 import fastfusion as ff
 from fastfusion.combiners.estimator import Estimator
-from fastfusion.combiners.sums import SUMS
+from fastfusion.combiners.fitting.sums import SUMS
 
 FOLDER = HERE / "fixtures" / "v1"
 INPUTS, EXPECTED = (json.loads((FOLDER / name).read_text()) for name in ("inputs.json", "expected.json"))

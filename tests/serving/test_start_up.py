@@ -12,7 +12,7 @@ import pytest
 from serving_tools import finish, needs_fork, run, scenario
 
 import fastfusion as ff
-from fastfusion.engine import cache
+from fastfusion.engine.runtime import cache
 
 
 @pytest.fixture
@@ -134,13 +134,13 @@ def test_an_upgrade_never_runs_a_stale_kernel(install):
     assert run("starting", "print_a_mean", **install.environment()) == "0.5"
     (stale,) = install.kernels.glob("averages._mean.*")
     total = "return tile.weights[tile.members]"
-    replace_in(install.root / "fastfusion" / "engine" / "tile.py", total + "\n", total + " * 2\n")
+    replace_in(install.root / "fastfusion" / "engine" / "stages" / "tile.py", total + "\n", total + " * 2\n")
     assert run("starting", "print_a_mean", **install.environment()) == "0.25"
     assert not stale.exists()
 
 
 def test_an_upgrade_under_a_running_process_does_not_name_old_code_as_new(install):
-    file = install.root / "fastfusion" / "engine" / "lanes.py"
+    file = install.root / "fastfusion" / "engine" / "simd" / "lanes.py"
     old = run("starting", "upgraded_while_running", file, **install.environment())
     assert run("starting", "upgraded_while_running", "", **install.environment()) != old
 
@@ -152,7 +152,7 @@ def test_an_upgrade_inside_a_zip_archive_is_noticed(install, tmp_path):
             for file in install.root.rglob("*.py"):
                 archive.write(file, file.relative_to(install.root))
         names.append(run("starting", "print_a_name", **install.environment(PYTHONPATH=tmp_path / "app.zip")))
-        replace_in(install.root / "fastfusion" / "engine" / "driver.py", "_AHEAD = ", "_AHEAD = 2 * ")
+        replace_in(install.root / "fastfusion" / "engine" / "stages" / "driver.py", "_AHEAD = ", "_AHEAD = 2 * ")
     assert names[0] != names[1]
 
 

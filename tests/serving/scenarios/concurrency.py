@@ -237,7 +237,7 @@ def serial_use_starts_no_layer():
 
 
 def thread_limits():
-    from fastfusion.engine import threads
+    from fastfusion.engine.runtime import threads
 
     teams, helpers, load, start = [], [], threads.parallel_driver, threading.Thread.start
 
@@ -323,7 +323,7 @@ def long_batch(path, way):
 
 
 def interrupt_while_waiting_for_a_helper():
-    from fastfusion.engine import tasks, threads
+    from fastfusion.engine.runtime import tasks, threads
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     helping, finished = threading.Event(), threading.Event()

@@ -23,7 +23,7 @@ def killed(path, step):
 
 def out_of_space(path):
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    importlib.import_module("fastfusion.combiners.files")  # while Python may still write its bytecode
+    importlib.import_module("fastfusion.formats.model_files")  # while Python may still write its bytecode
     for limit in 10, 1000, 60_000:
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
         try:

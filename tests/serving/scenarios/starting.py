@@ -23,7 +23,7 @@ def compiled(recorder):
 def importing():
     with event.install_recorder("numba:compile") as recorder:
         import fastfusion  # noqa: F401
-    from fastfusion.engine.compiler import Entry, Kernel
+    from fastfusion.engine.runtime.compiler import Entry, Kernel
 
     assert not compiled(recorder)
     assert not any(item._loaded for item in gc.get_objects() if type(item) in (Entry, Kernel))
@@ -113,13 +113,13 @@ def upgraded_while_running(file):
     if file:
         with open(file, "a") as source:
             source.write("# a later release\n")
-    from fastfusion.combiners import sums
+    from fastfusion.combiners.fitting import sums
 
     print(*sums.KERNELS[0]._key("float32"))
 
 
 def print_a_name():
-    from fastfusion.engine import driver
+    from fastfusion.engine.stages import driver
 
     print(*driver.across_samples._key("float32"))
 
@@ -129,8 +129,8 @@ def everything_after_warmup():
     from serving_models import COMBINERS, ensemble
 
     import fastfusion as ff
-    from fastfusion.engine import cache, tasks
-    from fastfusion.engine.compiler import Entry, Kernel
+    from fastfusion.engine.runtime import cache, tasks
+    from fastfusion.engine.runtime.compiler import Entry, Kernel
 
     ff.warmup()
     # The cache on disk may have been filled by others, so look at what this process holds.

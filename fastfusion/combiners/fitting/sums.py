@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastfusion.combiners.training import Training, fill_absent
-from fastfusion.engine.compiler import JIT_DISABLED, Kernel, inlined, lane_count
-from fastfusion.engine.lanes import any_lane, any_suspect, fma, full_like, lane_numbers, where, widen, worse
-from fastfusion.engine.memory import (
+from fastfusion.combiners.fitting.training import Training, fill_absent
+from fastfusion.engine.runtime.compiler import JIT_DISABLED, Kernel, inlined, lane_count
+from fastfusion.engine.runtime.tasks import address_of, task
+from fastfusion.engine.runtime.threads import fixed_chunk, run_task
+from fastfusion.engine.simd.lanes import any_lane, any_suspect, fma, full_like, lane_numbers, where, widen, worse
+from fastfusion.engine.simd.memory import (
     advance,
     as_doubles,
     as_scalars,
@@ -27,9 +29,7 @@ from fastfusion.engine.memory import (
     width_of,
     zeros_at,
 )
-from fastfusion.engine.tasks import address_of, task
-from fastfusion.engine.threads import fixed_chunk, run_task
-from fastfusion.inputs.batch import source_table
+from fastfusion.inputs.source import source_table
 
 _AT_ONCE = 16  # samples whose errors are multiplied in registers before a sum in memory is updated
 _GRAM_AT_ONCE = 24

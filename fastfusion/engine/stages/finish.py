@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from fastfusion.engine.compiler import inlined
-from fastfusion.engine.lanes import (
+from fastfusion.engine.runtime.compiler import inlined
+from fastfusion.engine.simd.lanes import (
     any_lane,
     full_like,
     lane_numbers,
@@ -18,10 +18,10 @@ from fastfusion.engine.lanes import (
     where,
     widen,
 )
-from fastfusion.engine.maths import ldexp
-from fastfusion.engine.memory import as_scalars, read_record, width_of, zeros_at
-from fastfusion.engine.plan import LABELS, MANY_CLASSES, SUPPORTS, Plan
-from fastfusion.engine.tile import Tile, count_present, holds_a_class, stage
+from fastfusion.engine.simd.maths import ldexp
+from fastfusion.engine.simd.memory import as_scalars, read_record, width_of, zeros_at
+from fastfusion.engine.stages.plan import LABELS, MANY_CLASSES, SUPPORTS, Plan
+from fastfusion.engine.stages.tile import Tile, count_present, holds_a_class, stage
 
 
 @inlined

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.engine.plan import SLACK
-from fastfusion.engine.tasks import address_of
+from fastfusion.engine.runtime.tasks import address_of
+from fastfusion.engine.stages.plan import SLACK
 from fastfusion.inputs.arrays import block_indices, copy_into, sample_step
 
 BLOCK_VALUES = 2**20

@@ -9,8 +9,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from fastfusion.combiners import labels
 from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.fitting import labels
 from fastfusion.combiners.incremental import IncrementalCombiner, Sums
 from fastfusion.inputs.arrays import library_of
 from fastfusion.inputs.frames import NameIndex

@@ -16,9 +16,9 @@ from numba import prange, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastfusion.engine.compiler import Entry, Kernel, inlined
-from fastfusion.engine.memory import CACHE_LINE, WORD, allocate, as_words, call_at, read_record, release
-from fastfusion.engine.plan import LABELS, Plan
+from fastfusion.engine.runtime.compiler import Entry, Kernel, inlined
+from fastfusion.engine.simd.memory import CACHE_LINE, WORD, allocate, as_words, call_at, read_record, release
+from fastfusion.engine.stages.plan import LABELS, Plan
 
 NO_MEMORY, OVERLAP = -1, -2
 NO_FAILURE = 2**62

@@ -6,10 +6,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fastfusion.engine import driver, finish, repair, tasks
-from fastfusion.engine.compiler import Kernel, lane_count, vector_bytes
-from fastfusion.engine.plan import FILL_ZERO, MANY_CLASSES, SUPPORTS, Plan
-from fastfusion.engine.threads import run_task
+from fastfusion.engine.runtime import tasks
+from fastfusion.engine.runtime.compiler import Kernel, lane_count, vector_bytes
+from fastfusion.engine.runtime.threads import run_task
+from fastfusion.engine.stages import driver, finish, repair
+from fastfusion.engine.stages.plan import FILL_ZERO, MANY_CLASSES, SUPPORTS, Plan
 
 _PIECE_BYTES = 16384
 _BURST_BYTES, _BURSTS_BYTES = 4096, 2**17  # from one member, and from all

@@ -15,7 +15,7 @@ import numba
 import numpy as np
 from numba.np.ufunc import parallel as numba_threads
 
-from fastfusion.engine import tasks
+from fastfusion.engine.runtime import tasks
 
 # Costs are rough nanoseconds on one core.
 _WORTH_THREADS = 400_000  # waking idle threads takes up to 200 µs

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastfusion.inputs.arrays import library_of
-from fastfusion.inputs.batch import Batch
 from fastfusion.inputs.frames import NameIndex
+from fastfusion.inputs.source import Batch
 from fastfusion.rules.parameters import finite_array
 
 _SHOWN = 10

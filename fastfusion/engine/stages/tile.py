@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from numba import types
 
-from fastfusion.engine.compiler import Kernel, inlined
-from fastfusion.engine.lanes import lane_numbers, wide_of
-from fastfusion.engine.memory import LanesPointer, width_of, zeros_at
+from fastfusion.engine.runtime.compiler import Kernel, inlined
+from fastfusion.engine.simd.lanes import lane_numbers, wide_of
+from fastfusion.engine.simd.memory import LanesPointer, width_of, zeros_at
 
 
 class Tile(NamedTuple):

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from numba import types
 
-from fastfusion.engine.lanes import fma, lanewise, returning, vabs, vmax, vmin, where, wide_of, widen
-from fastfusion.engine.vector import Vector
+from fastfusion.engine.simd.lanes import fma, lanewise, returning, vabs, vmax, vmin, where, wide_of, widen
+from fastfusion.engine.simd.vector import Vector
 
 LN2 = math.log(2)
 _FRACTION_BITS = {32: 23, 64: 52}

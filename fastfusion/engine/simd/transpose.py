@@ -8,9 +8,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fastfusion.engine.lanes import worse
-from fastfusion.engine.memory import WORD
-from fastfusion.engine.vector import Vector
+from fastfusion.engine.simd.lanes import worse
+from fastfusion.engine.simd.memory import WORD
+from fastfusion.engine.simd.vector import Vector
 
 
 def _transpose_squares(rows: list[Vector]) -> list[Vector]:

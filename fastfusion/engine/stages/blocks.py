@@ -11,9 +11,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastfusion.engine.compiler import inlined, vector_bytes
-from fastfusion.engine.memory import WORD, advance
-from fastfusion.engine.vector import Vector
+from fastfusion.engine.runtime.compiler import inlined, vector_bytes
+from fastfusion.engine.simd.memory import WORD, advance
+from fastfusion.engine.simd.vector import Vector
 
 # Eight sums in flight keep two multiply-add units busy. What is left over goes in pairs.
 _LARGE, _SMALL = 8, 2

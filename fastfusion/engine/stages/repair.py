@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastfusion.engine.compiler import inlined
-from fastfusion.engine.lanes import any_lane, any_suspect, full_like, max_across, vmax, vmin, where, worse
-from fastfusion.engine.memory import advance, as_scalars, read_record, zeros_at
-from fastfusion.engine.plan import BAD_VALUE, CLEAN, FILL_MEAN, FILL_ONE, SLACK, SOME_ABSENT, Plan
-from fastfusion.engine.tile import Tile, stage
+from fastfusion.engine.runtime.compiler import inlined
+from fastfusion.engine.simd.lanes import any_lane, any_suspect, full_like, max_across, vmax, vmin, where, worse
+from fastfusion.engine.simd.memory import advance, as_scalars, read_record, zeros_at
+from fastfusion.engine.stages.plan import BAD_VALUE, CLEAN, FILL_MEAN, FILL_ONE, SLACK, SOME_ABSENT, Plan
+from fastfusion.engine.stages.tile import Tile, stage
 
 
 @inlined

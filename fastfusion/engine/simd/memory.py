@@ -10,8 +10,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from fastfusion.engine.lanes import Lanes, register, wide_of
-from fastfusion.engine.vector import I32, Vector, call
+from fastfusion.engine.simd.lanes import Lanes, register, wide_of
+from fastfusion.engine.simd.vector import I32, Vector, call
 
 WORD = ir.IntType(64)
 BYTES = ir.IntType(8).as_pointer()

@@ -20,9 +20,9 @@ from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from fastfusion.engine import cache
-from fastfusion.engine.lanes import Lanes
-from fastfusion.engine.memory import LanesPointer
+from fastfusion.engine.runtime import cache
+from fastfusion.engine.simd.lanes import Lanes
+from fastfusion.engine.simd.memory import LanesPointer
 
 JIT_DISABLED = bool(numba.config.DISABLE_JIT)
 

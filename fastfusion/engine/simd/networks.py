@@ -16,10 +16,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastfusion.engine.lanes import vmax, vmin, where
-from fastfusion.engine.memory import WORD, advance
-from fastfusion.engine.tile import Tile, kernel
-from fastfusion.engine.vector import Vector
+from fastfusion.engine.simd.lanes import vmax, vmin, where
+from fastfusion.engine.simd.memory import WORD, advance
+from fastfusion.engine.simd.vector import Vector
+from fastfusion.engine.stages.tile import Tile, kernel
 
 MOST_MEMBERS = 16384  # the network then has 760,000 comparators
 RUN = 16

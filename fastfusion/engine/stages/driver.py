@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastfusion.engine.compiler import inlined
-from fastfusion.engine.lanes import any_suspect, worse
-from fastfusion.engine.memory import (
+from fastfusion.engine.runtime.compiler import inlined
+from fastfusion.engine.runtime.tasks import task
+from fastfusion.engine.simd.lanes import any_suspect, worse
+from fastfusion.engine.simd.memory import (
     advance,
     as_doubles,
     as_scalars,
@@ -26,10 +27,9 @@ from fastfusion.engine.memory import (
     width_of,
     zeros_at,
 )
-from fastfusion.engine.plan import BAD_VALUE, CLEAN, LABELS, Plan
-from fastfusion.engine.tasks import task
-from fastfusion.engine.tile import Tile
-from fastfusion.engine.transpose import gather_2, gather_4, scatter_2, scatter_4
+from fastfusion.engine.simd.transpose import gather_2, gather_4, scatter_2, scatter_4
+from fastfusion.engine.stages.plan import BAD_VALUE, CLEAN, LABELS, Plan
+from fastfusion.engine.stages.tile import Tile
 
 _AHEAD = 1024  # floats between what is loaded and what is prefetched, at least
 _AHEAD_IN_EACH = 128  # for separate members, which share the first-level cache

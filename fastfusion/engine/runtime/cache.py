@@ -20,7 +20,7 @@ from numba import config
 
 from fastfusion._version import __version__
 
-_ENGINE = Path(__file__).parent
+_ENGINE = Path(__file__).parents[1]
 _IN_PACKAGE = _ENGINE.parent / "__pycache__" / "kernels"
 _CHECKSUM_BYTES = 32
 
@@ -31,10 +31,15 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
+def _modules_in(folder: Path) -> list[Path]:
+    """Bytecode counts only where it stands in for the source."""
+    return [file for kind in ("*.py", "*.pyc") for file in folder.rglob(kind) if file.parent.name != "__pycache__"]
+
+
 @functools.cache
 def _content_digest(path: Path) -> str:
-    """Of a module, or of a folder's modules, as they were when first asked for."""
-    files = sorted([*path.glob("*.py"), *path.glob("*.pyc")]) if path.is_dir() else [path]
+    """Of a module, or of all the modules below a folder, as they were when first asked for."""
+    files = sorted(_modules_in(path)) if path.is_dir() else [path]
     files = [file for file in files if file.is_file()]
     if not files:  # the code lies in a ZIP archive, or in a frozen program
         files = [file for file in (*path.parents, Path(sys.executable)) if file.is_file()][:1]

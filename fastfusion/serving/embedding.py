@@ -12,11 +12,11 @@ from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype
 
-from fastfusion.engine.compiler import JIT_DISABLED
-from fastfusion.engine.memory import WORD
-from fastfusion.engine.program import Program
-from fastfusion.engine.tasks import NO_MEMORY, OVERLAP, fuse_contiguous
-from fastfusion.inputs.batch import Batch
+from fastfusion.engine.runtime.compiler import JIT_DISABLED
+from fastfusion.engine.runtime.tasks import NO_MEMORY, OVERLAP, fuse_contiguous
+from fastfusion.engine.simd.memory import WORD
+from fastfusion.execution.program import Program
+from fastfusion.inputs.source import Batch
 from fastfusion.rules.fusion import Fusion
 
 _OK, _BAD_VALUE, _BAD_ARRAYS, _NO_MEMORY = range(4)

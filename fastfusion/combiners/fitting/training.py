@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastfusion.combiners import labels
 from fastfusion.combiners.estimator import Estimator
-from fastfusion.inputs.batch import Batch
+from fastfusion.combiners.fitting import labels
 from fastfusion.inputs.forms import read_profiles
 from fastfusion.inputs.lazy import is_lazy
+from fastfusion.inputs.source import Batch
 
 
 def fill_absent(block: np.ndarray) -> np.ndarray:

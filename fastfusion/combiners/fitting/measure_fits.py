@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastfusion.combiners import solvers
+from fastfusion.combiners.fitting import solvers
 
 _BLOCK_VALUES = 2**21
 # A pull towards the additive uniform measure, which settles the subsets that the data says nothing about.

@@ -16,7 +16,7 @@ from numba import types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from fastfusion.engine.vector import Vector
+from fastfusion.engine.simd.vector import Vector
 
 
 class Lanes(types.Type):

@@ -1,0 +1,1 @@
+"""What fits share: labels, sums and solvers."""

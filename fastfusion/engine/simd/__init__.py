@@ -1,0 +1,1 @@
+"""Vectors as Numba values: their arithmetic, memory, transposes and sorting networks."""

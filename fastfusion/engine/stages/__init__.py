@@ -1,0 +1,1 @@
+"""The steps that a tile goes through, from load to sink, and the driver that runs them."""

@@ -1,0 +1,1 @@
+"""Prepare a call, run it, and raise what it reports. Private."""

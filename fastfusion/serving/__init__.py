@@ -1,0 +1,1 @@
+"""Scorers, their use from compiled code, and warming up. Private."""

@@ -1,0 +1,100 @@
+"""Compiling ahead of time, so that an image can be built with its cache."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastfusion import convert
+from fastfusion.combiners.fitting import sums
+from fastfusion.combiners.fixed import FixedRule
+from fastfusion.engine.runtime import cache, tasks
+from fastfusion.engine.runtime.compiler import JIT_DISABLED
+from fastfusion.engine.stages.plan import NORMALISED
+from fastfusion.errors import warn
+from fastfusion.inputs.arrays import FLOAT64
+from fastfusion.rules import RULES, lambda_measure
+from fastfusion.rules.parameters import choice
+from fastfusion.serving.scorer import precisions
+
+_MANY_MEMBERS = 100  # long ensembles can take other kernels
+_PATIENCE = 600  # seconds
+# The path is replaced, since `-c` would look in the current folder first, and might find another fastfusion.
+_LOAD_PARALLEL_DRIVER = "import sys; sys.path[:] = sys.argv[1:]; from fastfusion.engine.runtime.threads import parallel_driver; parallel_driver()"
+
+
+def _is_parallel_driver_saved() -> bool:
+    return tasks.work_in_parallel.is_saved(tasks.work_in_parallel.variant)
+
+
+def _cache_parallel_driver() -> None:
+    """In another process, since merely loading it here would make later forks unsafe under OpenMP."""
+    tasks.worker.address(FLOAT64)
+    if _is_parallel_driver_saved():
+        return
+    cause: object = "it could not be saved"
+    if getattr(sys, "frozen", False) or not sys.executable:
+        cause = "there is no Python to start"
+    else:
+        command = [sys.executable, "-c", _LOAD_PARALLEL_DRIVER, *map(str, sys.path)]
+        environment = {**os.environ, "NUMBA_CACHE_DIR": str(numba.config.CACHE_DIR)}
+        try:
+            child = subprocess.run(command, env=environment, input=b"", capture_output=True, timeout=_PATIENCE)
+            cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2] or cause
+        except (OSError, subprocess.TimeoutExpired) as error:
+            cause = type(error).__name__
+    if not _is_parallel_driver_saved():
+        warn(f"the parallel driver will be compiled by the first large batch instead: {cause}")
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | type) else [value]
+
+
+def warmup(rules: Iterable[str] | str | None = None, dtypes: Iterable[DTypeLike] = ("float32", "float64")) -> None:
+    """Compile kernels now, and save them in the cache on disk, so that no later call waits for the compiler.
+
+    It starts no threads, so the process may still fork safely.
+
+    Parameters
+    ----------
+    rules : names of rule functions, optional
+        By default all, and the kernels of the fits and converters too.
+    dtypes : float32, float64 or both
+
+    Examples
+    --------
+    >>> ff.warmup(["median"], ["float32"])
+    """
+    names = RULES if rules is None else [choice(getattr(r, "__name__", r), "rule", RULES) for r in _listed(rules)]
+    chosen = [dtype for given in _listed(dtypes) for dtype in precisions(given)]
+    if JIT_DISABLED:
+        return
+    tasks.fuse_arrays.function()
+    tasks.work_serially.function()
+    for dtype in chosen:
+        for name in names:
+            for members, variant in [(_MANY_MEMBERS, {}), *((2, each) for each in ({}, *RULES[name].variants))]:
+                parameters = {**RULES[name].example(members, 2, np.random.default_rng(0)), **variant}
+                for nan_policy in ("raise", "omit"):
+                    fusion = FixedRule(name, nan_policy=nan_policy, **parameters)._fusion()
+                    fusion.program(members, 2, dtype, NORMALISED).compile()
+        if rules is None:
+            for kernel in sums.KERNELS:
+                kernel.address(dtype)
+            convert.softmax(np.zeros((1, 2), dtype))
+            convert.distance_weighted(np.ones(1, dtype), [0], 1)
+    if rules is None:
+        lambda_measure.fill_rows.address(FLOAT64)
+        convert.softmax(np.zeros((1, 2)))  # temperatures are fitted in float64
+    if not cache.unsaved:
+        _cache_parallel_driver()
+    else:
+        warn("no cache folder can be written, so the kernels are ready in this process only; set NUMBA_CACHE_DIR")
