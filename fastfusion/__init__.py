@@ -2,31 +2,20 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
-# Importing Numba makes so many lasting objects that looking for garbage among them is a good part of the time.
-_was_collecting = gc.isenabled()
-gc.disable()
-try:
-    from fastfusion._version import __version__
-    from fastfusion.inputs.binary import binary
-    from fastfusion.rules.averages import mean, weighted_average
-    from fastfusion.rules.fuzzy import choquet, sugeno
-    from fastfusion.rules.logistic import logistic
-    from fastfusion.rules.measure import FuzzyMeasure
-    from fastfusion.rules.order import maximum, median, minimum, owa, trimmed_mean
-    from fastfusion.rules.powers import generalized_mean, geometric_mean, harmonic_mean
-    from fastfusion.rules.products import grouped_product, log_pool, product
-    from fastfusion.rules.templates import decision_templates, dempster_shafer
-    from fastfusion.rules.votes import borda, majority_vote
-finally:
-    if _was_collecting:
-        if not gc.get_freeze_count():  # this counts them as old, or the next collection would visit them all
-            gc.freeze()
-            gc.unfreeze()
-        gc.enable()
+from fastfusion._version import __version__
+from fastfusion.inputs.binary import binary
+from fastfusion.rules.averages import mean, weighted_average
+from fastfusion.rules.fuzzy import choquet, sugeno
+from fastfusion.rules.logistic import logistic
+from fastfusion.rules.measure import FuzzyMeasure
+from fastfusion.rules.order import maximum, median, minimum, owa, trimmed_mean
+from fastfusion.rules.powers import generalized_mean, geometric_mean, harmonic_mean
+from fastfusion.rules.products import grouped_product, log_pool, product
+from fastfusion.rules.templates import decision_templates, dempster_shafer
+from fastfusion.rules.votes import borda, majority_vote
 
 if TYPE_CHECKING:
     from fastfusion import convert, datasets, plot, reference
@@ -37,7 +26,7 @@ if TYPE_CHECKING:
     from fastfusion.combiners.temperature import TemperatureScaling
     from fastfusion.combiners.templates import DecisionTemplates, DempsterShafer
     from fastfusion.combiners.weighted import WeightedAverage
-    from fastfusion.formats.model_files import load
+    from fastfusion.loading import load
     from fastfusion.selection.auto import AutoFusion
     from fastfusion.selection.comparison import compare
     from fastfusion.selection.diagnosis import diagnose
@@ -57,7 +46,7 @@ _HOMES = {
     "WeightedAverage": "combiners.weighted",
     "compare": "selection.comparison",
     "diagnose": "selection.diagnosis",
-    "load": "formats.model_files",
+    "load": "loading",
     "warmup": "serving.warming",
 }
 

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.inputs.arrays import real_array, working_dtype
+from fastfusion.inputs.checks import choice, finite_array, number, one_each
 from fastfusion.inputs.frames import in_one_row_order, is_frame, plain_array, read_frames
 from fastfusion.inputs.lazy import as_dask_array, is_lazy, map_samples
-from fastfusion.inputs.source import Batch
+from fastfusion.inputs.source import Source
 from fastfusion.rules import converters
-from fastfusion.rules.parameters import choice, finite_array, number, one_each
 
 __all__ = ["distance_weighted", "leaf_probabilities", "sigmoid", "softmax"]
 
@@ -49,8 +49,8 @@ def _each_member(convert: Callable[[Any, float], Any], members: Any, temperature
     return dict(zip(members, results, strict=True)) if isinstance(members, Mapping) else results
 
 
-def _frame_values(batch: Batch) -> np.ndarray:
-    return batch.data[0][slice(None),].astype(batch.dtype)
+def _frame_values(source: Source) -> np.ndarray:
+    return source.data[0][slice(None),].astype(source.dtype)
 
 
 def _temperatures(temperature: Any, leading: tuple[int, ...]) -> np.ndarray:
@@ -109,8 +109,8 @@ def softmax(scores: Any, temperature: ArrayLike = 1.0) -> Any:
     if _holds_members(scores, axes=2):
         return _each_member(softmax, scores, temperature)
     if is_frame(scores):
-        batch = read_frames([scores], ["scores"], False, None)
-        return batch.wrap(softmax(_frame_values(batch), temperature))
+        source = read_frames([scores], ["scores"], False, None)
+        return source.wrap(softmax(_frame_values(source), temperature))
     if is_lazy(scores) and not isinstance(scores, list | tuple):
         return _lazily(_softmax, as_dask_array(scores, "scores"), temperature, adds_classes=False)
     return _softmax(scores, temperature)
@@ -175,8 +175,8 @@ def leaf_probabilities(
     if _holds_members(counts, axes=2):
         return _each_member(lambda own, _: leaf_probabilities(own, method, priors=priors, m=m), counts, 1.0)
     if is_frame(counts):
-        batch = read_frames([counts], ["counts"], False, None)
-        return batch.wrap(leaf_probabilities(_frame_values(batch), method, priors=priors, m=m))
+        source = read_frames([counts], ["counts"], False, None)
+        return source.wrap(leaf_probabilities(_frame_values(source), method, priors=priors, m=m))
     if is_lazy(counts):
         counts, on_chunk = (
             as_dask_array(counts, "counts"),

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import sys
 import warnings
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+
+Sample = int | tuple[int, ...]
 
 
 def warn(message: str) -> None:
@@ -15,3 +18,31 @@ def warn(message: str) -> None:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UserWarning, stacklevel=level)
+
+
+class SampleError(ValueError):
+    """A fault in one sample. Whoever knows better where that came from restates it with `at`.
+
+    `sample` is a number, or a position where there are several axes of samples. The message is `before`, `place`
+    and `after`.
+    """
+
+    def __init__(self, sample: Sample, place: str, before: str, after: str) -> None:
+        self.sample, self.place, self.before, self.after = sample, place, before, after
+        self.args = (before + place + after,)
+
+    def at(self, sample: Sample, place: str = "") -> SampleError:
+        moved = copy.copy(self)
+        SampleError.__init__(moved, sample, place or f"sample {sample}", self.before, self.after)
+        return moved
+
+    def __reduce__(self) -> tuple:
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
+
+class BadValue(SampleError):
+    """A value that no rule can take. `member` and `column` are numbers, and `names` shows all three."""
+
+    def __init__(self, sample: Sample, member: int, column: int, problem: str, names: tuple[str, ...]) -> None:
+        super().__init__(sample, names[0], "", "".join(f", {name}" for name in names[1:]) + f" {problem}")
+        self.member, self.column, self.problem = member, column, problem

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.inputs.checks import choice, finite_array
 from fastfusion.rules.measure import FuzzyMeasure
-from fastfusion.rules.parameters import choice, finite_array
 from fastfusion.rules.powers import generalized_mean
 from fastfusion.selection.auto import AutoFusion
 from fastfusion.selection.losses import METRICS, TITLES, sample_losses, standard_error

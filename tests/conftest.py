@@ -1,6 +1,36 @@
+import os
+import re
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+
+IMPORTED_AS = {"scikit-learn": "sklearn", "xgboost-cpu": "xgboost"}
+
+
+def required_modules():
+    """Those of every extra that `test` takes in, which is all but two."""
+    wanted = [line for line in metadata.requires("fastfusion") if not re.search("extra == .(bench|lint).", line)]
+    names = {re.match(r"[\w-]+", line)[0].lower() for line in wanted}
+    return {IMPORTED_AS.get(name, name.replace("-", "_")) for name in names} | {"distributed"}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return failing_if_a_package_is_missing((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return failing_if_a_package_is_missing((yield))
+
+
+def failing_if_a_package_is_missing(report):
+    """In CI everything is installed, so such a skip would hide a broken import."""
+    missing = report.skipped and os.environ.get("CI") and re.search(r"could not import .(\w+)", str(report.longrepr))
+    if missing and missing[1] in required_modules():
+        report.outcome, report.longrepr = "failed", f"{report.longrepr[2]}, though the test extra installs it"
+    return report
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ import fastfusion as ff
 from fastfusion.cli.console import Console
 from fastfusion.cli.reading import check_output, class_labels, draw_sample, open_reader, sample_size
 from fastfusion.destination import Destination
-from fastfusion.rules.declaration import NanPolicy
+from fastfusion.inputs.types import NanPolicy
 
 _PICTURES = ("png", "svg", "pdf")
 

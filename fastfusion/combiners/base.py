@@ -3,35 +3,61 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Literal
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastfusion.combiners.estimator import Estimator, Self
+from fastfusion.combiners.estimator import Estimator, State
 from fastfusion.combiners.fitting import labels
 from fastfusion.combiners.fitting.training import Training, read_training
-from fastfusion.engine.stages.plan import LABELS, NORMALISED
-from fastfusion.inputs.arrays import FLOAT64
-from fastfusion.inputs.lazy import is_lazy
-from fastfusion.inputs.source import Batch
-from fastfusion.rules.fusion import Fusion
+from fastfusion.execution.call import Call, Output
+from fastfusion.execution.formula import Formula, fingerprint, is_mutable
+from fastfusion.execution.sinks import classes_of, labels_of, require_labels
+from fastfusion.inputs.arrays import LABEL
+from fastfusion.inputs.lazy import is_lazy, read_lazy
+from fastfusion.inputs.types import Fused, Labels, Name, Profiles
 from fastfusion.serving.scorer import Scorer
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
+
+Self = TypeVar("Self", bound="Combiner")
+
+
+class _Held(NamedTuple):
+    """A model's prepared calls. Setting an attribute drops them."""
+
+    calls: dict[Output, Call]
+    formula: Formula  # keeps alive the arrays that `key` knows by identity
+    key: Hashable  # None where nothing that the formula came from can change in place
+
+
+def _predict(call: Call, profiles: Profiles) -> Fused:
+    source = call.read(profiles)
+    return labels_of(call.run(source), call.form, lambda: source)
 
 
 class Combiner(Estimator):
-    """A subclass says what it learns in `_learn`, lists that in `_FITTED`, and names its rule in `_rule`."""
+    """A subclass is an `estimator` that learns in `_learn`, and says in `_formula` what it then computes."""
 
-    def _learn(self, training: Training) -> dict[str, Any]:
+    def _learn(self, training: Training) -> State:
         """The fitted attributes, beyond the names of classes and members."""
         raise NotImplementedError
 
-    def _rule(self) -> tuple[str, tuple]:
-        """The name of the fitted rule, and its parameters in the order of its function's signature."""
+    def _formula(self) -> Formula:
         raise NotImplementedError
 
     def fit(
-        self: Self, profiles: Any, y: Any, sample_weight: ArrayLike | None = None, classes: ArrayLike | None = None
+        self: Self,
+        profiles: Profiles,
+        y: Labels,
+        sample_weight: ArrayLike | None = None,
+        classes: Labels | None = None,
+        *,
+        groups: Labels | None = None,
+        ignore_label: Name = None,
     ) -> Self:
         """Learn from profiles whose true classes are known. They should be held out from the members' training.
 
@@ -43,103 +69,84 @@ class Combiner(Estimator):
         sample_weight : array (n,), optional
         classes : array (c,), optional
             The class of each column. By default the frames' columns, or else the sorted labels.
+        groups : array (n,), optional
+            For fits that make folds: no fold splits a group.
+        ignore_label : optional
+            Samples with this label are left out.
         """
-        training = read_training(self, profiles, y, sample_weight, classes)
-        return self._adopt({**training.names(), **self._learn(training)})  # type: ignore[attr-defined]
+        training = read_training(self, profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
+        return self._adopt({**training.names(), **self._learn(training)})
 
-    def _fusion(self) -> Fusion:
-        self._require_fitted()
-        name, parameters = self._rule()
-        key = name, self.nan_policy, *map(id, parameters)  # the fusion keeps the parameters alive
+    def _call(self, output: Output) -> Call:
+        """All that a prediction needs, from one state of the model."""
         held = vars(self).get("_held")
-        if held is None or held[0] != key:
-            held = self._held = key, Fusion(name, parameters, None, self.nan_policy)
-        return held[1]
+        if held is not None and held.key is None and output in held.calls:
+            return held.calls[output]
+        model = self._snapshot()
+        model._require_fitted()
+        formula, held = model._formula(), vars(model).get("_held")
+        try:
+            key = fingerprint(formula, is_fitted=True) if model._may_change_in_place(formula) else None
+        except TypeError:
+            return Call(formula, model._form(), output, model.threads)
+        if held is None or held.key != key:
+            held = vars(model)["_held"] = _Held({}, formula, key)
+        if output not in held.calls:
+            held.calls[output] = Call(formula.frozen(), model._form(), output, model.threads)
+        return held.calls[output]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_held"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._adopt(self._state())
+    def _may_change_in_place(self, formula: Formula) -> bool:
+        inner = (entry for value in self._state().values() for entry in (value if type(value) is list else [value]))
+        return any(map(is_mutable, formula.parameters.values())) or any(isinstance(own, Estimator) for own in inner)
 
     def _check_state(self) -> None:
         super()._check_state()
         if self.__sklearn_is_fitted__() and self._state():
-            self._fusion().check(self.n_members_, len(self.classes_))
+            self._call("supports").recipe(self.n_members_, len(self.classes_))
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         from sklearn.utils import ClassifierTags
 
         tags = super().__sklearn_tags__()
         tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         return tags
 
-    def supports(self, profiles: Any) -> Any:
+    def supports(self, profiles: Profiles) -> Fused:
         """The rule's own result, (..., c), which need not sum to 1."""
-        fusion = self._fusion()
-        if is_lazy(profiles):
-            return fusion.lazily(self._read_lazy(profiles), fusion.output)
-        return fusion.supports(self._read(profiles), None, self.threads)
+        return self._call("supports")(profiles)
 
-    def predict_proba(self, profiles: Any) -> Any:
+    def predict_proba(self, profiles: Profiles) -> Fused:
         """The supports, clipped at 0 and normalised: (..., c), with column j for `classes_[j]`."""
-        fusion = self._fusion()
-        small = fusion.run_small(profiles, NORMALISED, self.member_axis, None, self.threads)
-        if small is not None:
-            self._check_shape(*profiles.shape[-2:])  # fixed rules share their fusion
-            return small
-        if is_lazy(profiles):
-            return fusion.lazily(self._read_lazy(profiles), NORMALISED)
-        batch = self._read(profiles)
-        return batch.wrap(fusion.run(batch, NORMALISED, None, self.threads))
+        return self._call("proba")(profiles)
 
-    def _classes_of(self, batch: Batch) -> np.ndarray:
-        if hasattr(self, "classes_"):
-            return self.classes_
-        return labels.choose_classes(None, batch.class_names, None, batch.classes)
-
-    def _winners(self, fusion: Fusion, batch: Batch, threads: int | None) -> np.ndarray:
-        columns = fusion.run(batch, LABELS, None, threads)
-        if fusion.omit and batch.count and columns.min() < 0:
-            raise ValueError(
-                f"every member is absent for {batch.name_sample(int(columns.argmin()))}, so it has no class; "
-                "drop it, or use predict_proba, which gives NaN there"
-            )
-        return columns
-
-    def _predict(self, fusion: Fusion, batch: Batch, threads: int | None) -> Any:
-        columns, classes = self._winners(fusion, batch, threads), self._classes_of(batch)
-        if classes.dtype == columns.dtype and (classes == np.arange(len(classes))).all():
-            return columns[()]
-        return classes.take(columns)
-
-    def predict(self, profiles: Any) -> Any:
+    def predict(self, profiles: Profiles) -> Fused:
         """The class with the largest `predict_proba`; the first in a tie."""
-        fusion = self._fusion()
+        call = self._call("labels")
         if not is_lazy(profiles):
-            return self._predict(fusion, self._read(profiles), self.threads)
-        batch = self._read_lazy(profiles)
-        members, classes = batch.array.shape[-2:]
-        fusion.recipe(members, classes, FLOAT64, LABELS)
-        dtype = self.classes_.dtype if hasattr(self, "classes_") else np.dtype(np.int64)
-        return batch.map(functools.partial(type(self).predict, self._for_a_worker()), dtype, per_class=False)
+            return _predict(call, profiles)
+        lazy, classes = read_lazy(profiles, call.form), call.form.classes
+        call.recipe(*lazy.array.shape[-2:])
+        dtype = LABEL if classes is None else classes.dtype
+        return lazy.map(functools.partial(_predict, call.for_chunks()), dtype, per_class=False)
 
-    def score(self, profiles: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, profiles: Profiles, y: Labels, sample_weight: ArrayLike | None = None, *, ignore_label: Name = None
+    ) -> float:
         """The share of samples that `predict` gets right."""
-        fusion = self._fusion()
+        call = self._call("labels")
         if is_lazy(profiles):
             from fastfusion.combiners.fitting.distributed import score_lazily
 
-            return score_lazily(self, profiles, y, sample_weight)
-        batch = self._read(profiles)
+            return score_lazily(call, profiles, y, sample_weight)
+        source = call.read(profiles)
+        found, positions, weights = labels.weighted_labels(y, sample_weight, source, ignore_label)
         # Where the columns have no names, labels such as 1 to c would be scored against the wrong ones.
-        unnamed = not hasattr(self, "classes_") and batch.class_names is None
-        truth = labels.column_numbers(*labels.distinct_labels(y, batch), self._classes_of(batch), strict=unnamed)
-        weights = labels.sample_weights(sample_weight, batch)
+        unnamed = call.form.classes is None and source.class_names is None
         if not weights.any():
             raise ValueError("there is no sample (with any weight) to score")
-        return float(np.average(self._winners(fusion, batch, self.threads).reshape(-1) == truth, weights=weights))
+        truth = labels.column_numbers(found, positions, classes_of(call.form, source), strict=unnamed)
+        columns = require_labels(call.run(source), call.form, lambda: source)
+        return float(np.average(columns.reshape(-1) == truth, weights=weights))
 
     def scorer(
         self,

@@ -6,19 +6,34 @@ import copy
 import inspect
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
 from fastfusion.engine.runtime.threads import check_threads
-from fastfusion.inputs.forms import read_profiles
-from fastfusion.inputs.lazy import LazyBatch, read_lazy
-from fastfusion.inputs.source import Batch
-from fastfusion.rules.declaration import NanPolicy
-from fastfusion.rules.fusion import omits
+from fastfusion.execution.formula import Parameters
+from fastfusion.formats import model_files
+from fastfusion.inputs.forms import Form, omits
+from fastfusion.inputs.names import given_classes
+from fastfusion.inputs.types import Labels, Name, NanPolicy
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
+    from sklearn.utils.metadata_routing import MetadataRequest
+    from typing_extensions import dataclass_transform
+else:
+
+    def dataclass_transform(**_: object) -> Callable:
+        return lambda decorator: decorator
+
+
+# scikit-learn refuses metadata that a fit could take and has not declined, and groups are often for a splitter.
+_ONLY_ON_REQUEST = ("groups", "ignore_label")
 
 Self = TypeVar("Self", bound="Estimator")
+State = dict[str, Any]  # fitted attributes, by name
 
 
 class _NotFittedError(ValueError, AttributeError):
@@ -30,27 +45,45 @@ def not_fitted(message: str) -> Exception:
     return getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", _NotFittedError)(message)
 
 
+@dataclass_transform(eq_default=False, field_specifiers=(field,))
+def estimator(kind: type[Self]) -> type[Self]:
+    """A class's fields are its constructor's arguments. Those with `init=False` are what a fit sets."""
+    kind = dataclass(eq=False, repr=False)(kind)
+    kind._FITTED = tuple(own.name for own in fields(kind) if not own.init)
+    return kind
+
+
+@estimator
 class Estimator:
     """Constructor arguments are stored unchanged, and checked when they are used."""
 
-    nan_policy: NanPolicy
-    member_axis: int | None
-    threads: int | None
+    _: KW_ONLY
+    nan_policy: NanPolicy = "raise"
+    member_axis: int | None = None
+    threads: int | None = None
 
-    classes_: np.ndarray
-    n_members_: int
-    member_names_: list[Any] | None
-    _metadata_request: Any
+    classes_: np.ndarray = field(init=False)
+    n_members_: int = field(init=False)
+    member_names_: list[Name] | None = field(init=False)
+    _FITTED: ClassVar[tuple[str, ...]]
 
-    # What a fit sets, and so what a model file holds. A subclass adds its own attributes.
-    _FITTED: ClassVar[tuple[str, ...]] = ("classes_", "n_members_", "member_names_")
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        vars(self).pop("_held", None)  # calls that were prepared for the old value
+
+    def __getstate__(self) -> State:
+        return {name: value for name, value in vars(self).copy().items() if name != "_held"}
+
+    def __setstate__(self, state: State) -> None:
+        vars(self).update(state)
+        self._adopt(self._state())
 
     @classmethod
-    def _defaults(cls) -> dict[str, Any]:
+    def _defaults(cls) -> Parameters:
         parameters = inspect.signature(cls).parameters.values()
         return {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
+    def get_params(self, deep: bool = True) -> Parameters:
         """The constructor's arguments."""
         return {name: getattr(self, name) for name in self._defaults()}
 
@@ -59,7 +92,8 @@ class Estimator:
         unknown = [name for name in parameters if name not in self._defaults()]
         if unknown:
             raise ValueError(f"{type(self).__name__} has no parameter {unknown[0]!r}; it has {list(self._defaults())}")
-        vars(self).update(parameters)
+        for name, value in parameters.items():
+            setattr(self, name, value)
         return self
 
     def __repr__(self) -> str:
@@ -70,22 +104,22 @@ class Estimator:
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         from sklearn.utils import InputTags, Tags, TargetTags
 
         inputs = InputTags(two_d_array=False, three_d_array=True, allow_nan=self.nan_policy == "omit")
         return Tags(estimator_type=None, target_tags=TargetTags(required=True), input_tags=inputs)
 
-    def get_metadata_routing(self) -> Any:
+    def get_metadata_routing(self) -> MetadataRequest:
         """For scikit-learn's metadata routing: what `fit`, `partial_fit` and `score` have requested."""
         from sklearn.utils.metadata_routing import MetadataRequest
 
         if "_metadata_request" in vars(self):  # the name that `clone` carries over
-            return copy.deepcopy(self._metadata_request)
+            return copy.deepcopy(vars(self)["_metadata_request"])
         request = MetadataRequest(owner=type(self).__name__)
         for method in ("fit", "partial_fit", "score"):
             for name in self._metadata(method):
-                getattr(request, method).add_request(param=name, alias=None)
+                getattr(request, method).add_request(param=name, alias=False if name in _ONLY_ON_REQUEST else None)
         return request
 
     def _metadata(self, method: str) -> list[str]:
@@ -93,7 +127,7 @@ class Estimator:
         function = getattr(type(self), method, None)
         return list(inspect.signature(function).parameters)[3:] if function else []
 
-    def _request(self: Self, method: str, aliases: dict[str, Any]) -> Self:
+    def _request(self: Self, method: str, aliases: dict[str, bool | str | None]) -> Self:
         from sklearn import get_config
         from sklearn.utils.metadata_routing import UNCHANGED
 
@@ -122,9 +156,7 @@ class Estimator:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write a model file, which `fastfusion.load` opens. A failure leaves an earlier file whole."""
-        from fastfusion.formats.model_files import save
-
-        save(self, path)
+        model_files.write(self, path)
 
     def _omits(self) -> bool:
         check_threads(self.threads)
@@ -134,19 +166,28 @@ class Estimator:
         if not hasattr(self, "classes_"):
             raise not_fitted(f"this {type(self).__name__} is not fitted yet; call fit(profiles, y) first")
 
-    def _state(self) -> dict[str, Any]:
+    def _state(self) -> State:
         return {name: vars(self)[name] for name in self._FITTED if name in vars(self)}
 
-    def _adopt(self: Self, state: dict[str, Any]) -> Self:
-        """Replace all fitted state. Fits call this last, so one that fails changes nothing."""
-        for name in self._FITTED:
-            if name not in state:
-                vars(self).pop(name, None)
+    def _adopt(self: Self, state: State) -> Self:
+        """Replace all fitted state at once, so that no other thread sees a mixture. Fits call this last."""
         for value in state.values():
             if isinstance(value, np.ndarray):  # kernels keep copies, which a change in place would not reach
                 value.setflags(write=False)
-        vars(self).update(state)
+        kept = {name: value for name, value in self.__getstate__().items() if name not in self._FITTED}
+        object.__setattr__(self, "__dict__", {**kept, **state})
         return self
+
+    def _snapshot(self: Self) -> Self:
+        """This model as it is now, whatever a fit on another thread adopts."""
+        view = object.__new__(type(self))
+        object.__setattr__(view, "__dict__", vars(self))
+        return view
+
+    def _require_something_learned(self) -> None:
+        """A model that waits for more calls of `partial_fit` passes, and so does a rule that needs no fit."""
+        if not self.__sklearn_is_fitted__():
+            Estimator._require_fitted(self)
 
     def _check_state(self) -> None:
         """Raise if what was read from a file does not fit together."""
@@ -159,35 +200,18 @@ class Estimator:
         if type(members) is not int or members < 1 or (names is not None and len(set(names)) != members):
             raise ValueError("the members' count and names disagree")
 
-    def _check_shape(self, members: int, classes: int) -> None:
-        if hasattr(self, "classes_") and (members, classes) != (self.n_members_, len(self.classes_)):
-            raise ValueError(
-                f"this {type(self).__name__} was fitted on {self.n_members_} members and {len(self.classes_)} "
-                f"classes, but these profiles have {members} members and {classes} classes; check their shape "
-                "and member_axis, or fit again"
-            )
+    def _fresh_form(self, classes: Labels | None = None, doubt_axes: bool = False) -> Form:
+        """How a new fit reads its profiles."""
+        known = None if classes is None else given_classes(classes)
+        return Form(member_axis=self.member_axis, omit=self._omits(), classes=known, doubt_axes=doubt_axes)
 
-    def _read(self, profiles: Any, doubt_axes: bool = True) -> Batch:
-        """Profiles, aligned with and checked against what has been fitted, if anything has."""
-        known: Sequence[Any] | None = self.classes_.tolist() if hasattr(self, "classes_") else None
-        names = getattr(self, "member_names_", None)
-        batch = read_profiles(
-            profiles,
-            self.member_axis,
-            self._omits(),
-            classes=known,
-            members=names,
-            doubt_axes=doubt_axes and known is None,
-        )
-        self._check_shape(batch.members, batch.classes)
-        return batch
+    def _form(self) -> Form:
+        """Profiles are aligned with and checked against what has been fitted, if anything has."""
+        if not hasattr(self, "classes_"):
+            return self._fresh_form(doubt_axes=True)
+        shape, owner = (self.n_members_, len(self.classes_)), type(self).__name__
+        return self._fresh_form()._replace(classes=self.classes_, members=self.member_names_, shape=shape, owner=owner)
 
     def _for_a_worker(self: Self) -> Self:
         """A copy that takes a chunk of a Dask array. Dask already keeps every core busy."""
         return copy.deepcopy(self).set_params(member_axis=-2, threads=1)
-
-    def _read_lazy(self, profiles: Any) -> LazyBatch:
-        names = getattr(self, "member_names_", None)
-        batch = read_lazy(profiles, self.member_axis, self._omits(), names, doubt_axes=not hasattr(self, "classes_"))
-        self._check_shape(*batch.array.shape[-2:])
-        return batch

@@ -1,3 +1,3 @@
 """Where released pickles look for `load`."""
 
-from fastfusion.formats.model_files import load as load
+from fastfusion.loading import load as load

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,18 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.estimator import State
 from fastfusion.combiners.fitting import labels
+from fastfusion.combiners.fitting.training import Training
+from fastfusion.execution.call import Call
+from fastfusion.execution.formula import Formula, Parameters
+from fastfusion.inputs.checks import choice
 from fastfusion.inputs.forms import list_members, read_profiles
 from fastfusion.inputs.lazy import is_lazy, read_lazy
+from fastfusion.inputs.types import Labels, Name, NanPolicy, Profiles
 from fastfusion.rules import RULES
-from fastfusion.rules.declaration import NanPolicy
-from fastfusion.rules.fusion import Fusion, fusion_of
-from fastfusion.rules.parameters import choice
 
-_DEFAULTS = {
-    name: {key: value.default for key, value in inspect.signature(rule.function).parameters.items()}
-    for name, rule in RULES.items()
-}
 _RULE_PARAMETERS = ("normalize", *sorted({name for rule in RULES.values() for name in rule.parameters}))
 
 
@@ -56,59 +54,67 @@ class FixedRule(Combiner):
         self.rule, self.nan_policy, self.member_axis, self.threads = rule, nan_policy, member_axis, threads
         self.set_params(**parameters)
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
+    def get_params(self, deep: bool = True) -> Parameters:
         return {**super().get_params(), **self._given()}
 
     def set_params(self, **parameters: Any) -> FixedRule:
         for name in parameters.keys() - {*self._defaults(), *_RULE_PARAMETERS}:
             raise ValueError(f"no rule has a parameter {name!r}; they have {', '.join(_RULE_PARAMETERS)}")
-        vars(self).update(parameters)
+        for name, value in parameters.items():
+            setattr(self, name, value)
         return self
 
     def __repr__(self) -> str:
         rest = super().__repr__().partition("(")[2].removeprefix(f"rule={self.rule!r}").removeprefix(", ")
         return f"FixedRule({self.rule!r}{'' if rest == ')' else ', '}{rest}"
 
-    def _given(self) -> dict[str, Any]:
+    def _given(self) -> Parameters:
         return {name: vars(self)[name] for name in _RULE_PARAMETERS if name in vars(self)}
 
-    def _rule(self) -> tuple[str, tuple]:
-        rule, given = RULES[choice(self.rule, "rule", RULES)], self._given()
-        for name in given.keys() - {"normalize", *rule.parameters}:
-            raise ValueError(f"{rule.name} has no parameter {name!r}; it has {[*rule.parameters, 'normalize']}")
-        values = {name: given.get(name, _DEFAULTS[rule.name][name]) for name in rule.parameters}
-        for name, value in values.items():
-            if value is inspect.Parameter.empty:
-                raise ValueError(f"{rule.name} needs {name}: pass FixedRule({rule.name!r}, {name}=...)")
-        return rule.name, tuple(values.values())
+    def _formula(self) -> Formula:
+        return RULES[choice(self.rule, "rule", RULES)].formula(**self._given())
 
-    def _fusion(self) -> Fusion:
-        return fusion_of(*self._rule(), vars(self).get("normalize"), self.nan_policy)
+    def _learn(self, training: Training) -> State:
+        Call(self._formula(), self._fresh_form()).recipe(training.source.members, training.source.classes)
+        return {}
+
+    def _require_fitted(self) -> None:
+        pass
 
     def fit(
-        self, profiles: Any, y: Any = None, sample_weight: ArrayLike | None = None, classes: ArrayLike | None = None
+        self,
+        profiles: Profiles,
+        y: Labels | None = None,
+        sample_weight: ArrayLike | None = None,
+        classes: Labels | None = None,
+        *,
+        groups: Labels | None = None,
+        ignore_label: Name = None,
     ) -> FixedRule:
         """Learn the names of the classes and members. `y` is optional, and the supports are not read."""
-        found, batch = None, None
+        form, found, columns = self._fresh_form(classes, doubt_axes=y is None), None, None
         if is_lazy(profiles):
             from fastfusion.combiners.fitting.distributed import distinct_labels
 
-            array, member_names = read_lazy(profiles, self.member_axis, self._omits())
+            array, member_names = read_lazy(profiles, form)
             shape, found = array.shape[-2:], None if y is None else distinct_labels(y)
         else:
-            known = None if classes is None else labels.given_classes(classes).tolist()
-            batch = read_profiles(profiles, self.member_axis, self._omits(), classes=known, doubt_axes=y is None)
-            shape, member_names = (batch.members, batch.classes), batch.member_names
-            found = None if y is None else labels.distinct_labels(y, batch)[0]
-        self._fusion().check(*shape)
-        names = labels.choose_classes(classes, batch.class_names if batch else None, found, shape[1])
-        self._fusion().check_order(member_names, names.tolist())
+            source = read_profiles(profiles, form)
+            shape, member_names, columns = (source.members, source.classes), source.member_names, source.class_names
+            found = None if y is None else labels.weighted_labels(y, None, source, ignore_label)[0]
+        Call(self._formula(), form).recipe(*shape)
+        names = labels.choose_classes(classes, columns, found, shape[1])
+        self._formula().check_order(member_names, names.tolist())
         if found is not None:
             labels.column_numbers(found, np.arange(len(found)), names)
         return self._adopt({"classes_": names, "n_members_": shape[0], "member_names_": member_names})
 
     def partial_fit(
-        self, profiles: Any, y: Any = None, sample_weight: ArrayLike | None = None, classes: ArrayLike | None = None
+        self,
+        profiles: Profiles,
+        y: Labels | None = None,
+        sample_weight: ArrayLike | None = None,
+        classes: Labels | None = None,
     ) -> FixedRule:
         """`fit` the first time. Later chunks are only checked against it."""
         if not hasattr(self, "classes_"):
@@ -116,10 +122,10 @@ class FixedRule(Combiner):
         labels.check_same_classes(classes, self.classes_)
         return self.merge(FixedRule(**self.get_params()).fit(self._in_fitted_order(profiles), y, None, self.classes_))
 
-    def _in_fitted_order(self, profiles: Any) -> Any:
+    def _in_fitted_order(self, profiles: Profiles) -> Profiles:
         if not isinstance(profiles, Mapping) or self.member_names_ is None:
             return profiles
-        entries, names = list_members(profiles, self.member_axis, self._omits(), self.member_names_)
+        entries, names = list_members(profiles, self._form())
         return dict(zip(names or (), entries, strict=True))
 
     def merge(self, other: FixedRule) -> FixedRule:
@@ -131,7 +137,7 @@ class FixedRule(Combiner):
         if not hasattr(other, "classes_"):
             return self
         if hasattr(self, "classes_"):
-            self._check_shape(other.n_members_, len(other.classes_))
+            self._form().check_shape(other.n_members_, len(other.classes_))
             labels.check_same_classes(other.classes_, self.classes_)
             mine, theirs = self.member_names_, other.member_names_
             if mine is not None and theirs is not None and mine != theirs:
@@ -140,7 +146,7 @@ class FixedRule(Combiner):
         return self._adopt(other._state())
 
     def _check_state(self) -> None:
-        self._fusion()
+        self._formula()
         super()._check_state()
 
     def __sklearn_is_fitted__(self) -> bool:

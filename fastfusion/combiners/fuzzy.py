@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import field
 
 import numpy as np
 
+from fastfusion.combiners.estimator import State, estimator
 from fastfusion.combiners.fitting import measure_fits
+from fastfusion.combiners.fitting.sums import Sums
 from fastfusion.combiners.fitting.training import Training
-from fastfusion.combiners.incremental import IncrementalCombiner, Sums, TooFewSamples, member_accuracies
-from fastfusion.rules.declaration import NanPolicy
+from fastfusion.combiners.incremental import IncrementalCombiner, TooFewSamples, member_accuracies
+from fastfusion.execution.formula import Formula
+from fastfusion.inputs.checks import check_limit, choice, positive_number
+from fastfusion.rules import RULES
 from fastfusion.rules.measure import MOST_TABLE_MEMBERS, FuzzyMeasure
-from fastfusion.rules.parameters import check_limit, choice, positive_number
 
 _MOST_MEMBERS = {"lambda": 16384, "2-additive": MOST_TABLE_MEMBERS, "full": 10}
 
 
+@estimator
 class FuzzyIntegral(IncrementalCombiner):
     """The Sugeno or Choquet integral on a fitted fuzzy measure, `measure_`.
 
@@ -39,29 +43,19 @@ class FuzzyIntegral(IncrementalCombiner):
     True
     """
 
-    measure_: FuzzyMeasure
-    _FITTED = (*IncrementalCombiner._FITTED, "measure_")
+    integral: str | None = None
+    measure: str = "lambda"
+    density_sum: float | None = None
 
-    def __init__(
-        self,
-        integral: str | None = None,
-        measure: str = "lambda",
-        density_sum: float | None = None,
-        *,
-        nan_policy: NanPolicy = "raise",
-        member_axis: int | None = None,
-        threads: int | None = None,
-    ) -> None:
-        self.integral, self.measure, self.density_sum = integral, measure, density_sum
-        self.nan_policy, self.member_axis, self.threads = nan_policy, member_axis, threads
+    measure_: FuzzyMeasure = field(init=False)
 
     def _integral(self) -> str:
         if self.integral is None:
             return "sugeno" if self.measure == "lambda" else "choquet"
         return choice(self.integral, "integral", ("sugeno", "choquet"))
 
-    def _rule(self) -> tuple[str, tuple]:
-        return self._integral(), (self.measure_,)
+    def _formula(self) -> Formula:
+        return RULES[self._integral()].formula(measure=self.measure_)
 
     def _sum_names(self) -> tuple[str, ...]:
         return ("hits",) if self.measure == "lambda" else ()
@@ -75,13 +69,15 @@ class FuzzyIntegral(IncrementalCombiner):
             if self.measure != "lambda":
                 raise ValueError(f'density_sum applies only to measure="lambda", but the measure is {self.measure!r}')
 
-    def _learn(self, training: Training) -> dict[str, Any]:
-        self._check_parameters(training.batch.members, training.batch.classes)
+    def _learn(self, training: Training) -> State:
+        if self._sum_names():
+            return super()._learn(training)
+        self._check_parameters(training.source.members, training.source.classes)
         fit = measure_fits.fit_full if self.measure == "full" else measure_fits.fit_two_additive
         table = fit(*training.filled())
         return {"measure_": FuzzyMeasure.from_table(table)}
 
-    def _solve(self, sums: Sums, classes: np.ndarray) -> dict[str, Any]:
+    def _solve(self, sums: Sums, classes: np.ndarray) -> State:
         densities = member_accuracies(sums)
         if np.count_nonzero(densities) < 2:  # a lone member is worth everything, whatever its accuracy
             if len(densities) > 1 and not densities.any():

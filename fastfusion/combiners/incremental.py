@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
+from dataclasses import field
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.estimator import not_fitted
-from fastfusion.combiners.fitting.sums import SUMS
-from fastfusion.combiners.fitting.training import effective_count, read_training, require_every_class
-from fastfusion.inputs.lazy import is_lazy
+from fastfusion.combiners.estimator import State, estimator, not_fitted
+from fastfusion.combiners.fitting import labels
+from fastfusion.combiners.fitting.sums import SUMS, Sums
+from fastfusion.combiners.fitting.training import Training, effective_count, read_training, require_every_class
+from fastfusion.inputs.lazy import is_lazy, read_lazy
+from fastfusion.inputs.types import Labels, Name, Profiles
 
-Sums = dict[str, np.ndarray]
 Self = TypeVar("Self", bound="IncrementalCombiner")
 _NOT_LEARNED_FROM = ("member_axis", "threads")
 
@@ -55,11 +58,11 @@ class _WhereSumsSuffice:
         return self._method.__get__(model, owner)
 
 
+@estimator
 class IncrementalCombiner(Combiner):
-    """A subclass names its sums and solves them. With no sums to name, it fits through `_learn` instead."""
+    """A subclass names its sums and solves them. With no sums to name, it overrides `_learn`."""
 
-    _sums: Sums
-    _FITTED = (*Combiner._FITTED, "_sums")
+    _sums: Sums = field(init=False)
 
     def _sum_names(self) -> tuple[str, ...]:
         raise NotImplementedError
@@ -67,40 +70,66 @@ class IncrementalCombiner(Combiner):
     def _check_parameters(self, members: int, classes: int) -> None:
         """Refuse bad parameters, and sizes past the limits, before any data is read."""
 
-    def _solve(self, sums: Sums, classes: np.ndarray) -> dict[str, Any]:
+    def _solve(self, sums: Sums, classes: np.ndarray) -> State:
         raise NotImplementedError
 
-    def _solved(self, sums: Sums, classes: np.ndarray) -> dict[str, Any]:
+    def _learn(self, training: Training) -> State:
+        return self._learned(self._sums_of(training), training.classes, complete=True)
+
+    def _sums_of(self, training: Training) -> Sums:
+        self._check_parameters(training.source.members, training.source.classes)
+        return {name: SUMS[name].compute(training) for name in ("tally", *self._sum_names())}
+
+    def _solved(self, sums: Sums, classes: np.ndarray) -> State:
         try:
             require_every_class(sums["tally"][0], classes)
         except ValueError as error:
             raise TooFewSamples(str(error)) from None
         return self._solve(sums, classes)
 
-    def _adopt_sums(self: Self, names: dict[str, Any], sums: Sums, complete: bool) -> Self:
+    def _learned(self, sums: Sums, classes: np.ndarray, complete: bool) -> State:
         if not all(np.isfinite(values).all() for values in sums.values()):
             raise ValueError("the sums overflow; scale sample_weight down")
         try:
-            solved = self._solved(sums, names["classes_"])
+            solved = self._solved(sums, classes)
         except TooFewSamples as error:
             if complete:
                 raise ValueError(str(error)) from None
             solved = {}
-        return self._adopt({**names, "_sums": sums, **solved})
+        return {"_sums": sums, **solved}
 
-    def _names(self) -> dict[str, Any]:
+    def _adopt_sums(self: Self, names: State, sums: Sums, complete: bool) -> Self:
+        return self._adopt({**names, **self._learned(sums, names["classes_"], complete)})
+
+    def _names(self) -> State:
         return {name: vars(self)[name] for name in Combiner._FITTED}
 
-    def _gather(self, data: tuple, resume: bool) -> tuple[dict[str, Any], Sums]:
+    def _gather_lazily(self, data: tuple, resume: bool) -> tuple[State, Sums]:
+        """What `partial_fit` on each chunk and a tree of `merge` would hold, but with no solve on the way."""
+        from fastfusion.combiners.fitting.distributed import distinct_labels, sum_lazily
+
+        profiles, y, sample_weight, classes = data
+        array, member_names = read_lazy(profiles, self._form() if resume else self._fresh_form())
+        if resume:
+            labels.check_same_classes(classes, self.classes_)
+            member_names, classes = self.member_names_, self.classes_
+        members, columns = array.shape[-2:]
+        self._check_parameters(members, columns)
+        names = labels.choose_classes(classes, None, distinct_labels(y) if classes is None else None, columns)
+        blank = type(self)(**self.get_params())._for_a_worker()
+        sums = sum_lazily(functools.partial(blank._sum_chunk, names), array, y, sample_weight)
+        return {"classes_": names, "n_members_": members, "member_names_": member_names}, sums
+
+    def _sum_chunk(self, classes: np.ndarray, *data: np.ndarray | None) -> Sums:
+        return self._gather((*data, classes), resume=False)[1]
+
+    def _gather(self, data: tuple, resume: bool, ignore_label: Name = None) -> tuple[State, Sums]:
         """The names and the sums of (profiles, y, sample_weight, classes)."""
         profiles, y, sample_weight, classes = data
         if is_lazy(profiles):
-            from fastfusion.combiners.fitting.distributed import gather_lazily
-
-            return gather_lazily(self, profiles, y, sample_weight, classes, resume)
-        training = read_training(self, profiles, y, sample_weight, classes, resume)
-        self._check_parameters(training.batch.members, training.batch.classes)
-        return training.names(), {name: SUMS[name].compute(training) for name in ("tally", *self._sum_names())}
+            return self._gather_lazily(data, resume)
+        training = read_training(self, profiles, y, sample_weight, classes, resume, ignore_label=ignore_label)
+        return training.names(), self._sums_of(training)
 
     def _plus(self, sums: Sums) -> Sums:
         held = vars(self).get("_sums")
@@ -111,15 +140,24 @@ class IncrementalCombiner(Combiner):
         return {name: held[name] + sums[name] for name in sums}
 
     def fit(
-        self: Self, profiles: Any, y: Any, sample_weight: ArrayLike | None = None, classes: ArrayLike | None = None
+        self: Self,
+        profiles: Profiles,
+        y: Labels,
+        sample_weight: ArrayLike | None = None,
+        classes: Labels | None = None,
+        *,
+        groups: Labels | None = None,
+        ignore_label: Name = None,
     ) -> Self:
         if not self._sum_names():
-            return super().fit(profiles, y, sample_weight, classes)
-        return self._adopt_sums(*self._gather((profiles, y, sample_weight, classes), resume=False), complete=True)
+            return super().fit(profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
+        return self._adopt_sums(
+            *self._gather((profiles, y, sample_weight, classes), False, ignore_label), complete=True
+        )
 
     @_WhereSumsSuffice
     def partial_fit(
-        self: Self, profiles: Any, y: Any, sample_weight: ArrayLike | None = None, classes: ArrayLike | None = None
+        self: Self, profiles: Profiles, y: Labels, sample_weight: ArrayLike | None = None, classes: Labels | None = None
     ) -> Self:
         """Learn from one more chunk. The result is that of `fit` on all chunks so far.
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from dataclasses import field
 
 import numpy as np
 
 from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.estimator import State, estimator
 from fastfusion.combiners.fitting.solvers import minimise, softmax_loss
 from fastfusion.combiners.fitting.training import Training, effective_count
-from fastfusion.rules.declaration import NanPolicy
+from fastfusion.execution.formula import Formula
+from fastfusion.rules import RULES
 
 # Down to the edge of float32, since very overconfident members rank the classes among their tiniest supports.
 _FLOORS = np.log([1e-1, 1e-2, 1e-3, 1e-5, 1e-8, 1e-14, 1e-23, 1e-37])
@@ -64,6 +66,7 @@ def _fit(profiles: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[
     return powers, bias - bias.mean(), math.exp(log_floor)
 
 
+@estimator
 class LogPool(Combiner):
     """A product with a fitted power for each member. See `log_pool`.
 
@@ -83,22 +86,12 @@ class LogPool(Combiner):
     (7,)
     """
 
-    weights_: np.ndarray
-    bias_: np.ndarray
-    floor_: float
-    _FITTED = (*Combiner._FITTED, "weights_", "bias_", "floor_")
+    weights_: np.ndarray = field(init=False)
+    bias_: np.ndarray = field(init=False)
+    floor_: float = field(init=False)
 
-    def __init__(
-        self,
-        *,
-        nan_policy: NanPolicy = "raise",
-        member_axis: int | None = None,
-        threads: int | None = None,
-    ) -> None:
-        self.nan_policy, self.member_axis, self.threads = nan_policy, member_axis, threads
+    def _formula(self) -> Formula:
+        return RULES["log_pool"].formula(weights=self.weights_, bias=self.bias_, floor=self.floor_)
 
-    def _rule(self) -> tuple[str, tuple]:
-        return "log_pool", (self.weights_, self.bias_, self.floor_)
-
-    def _learn(self, training: Training) -> dict[str, Any]:
+    def _learn(self, training: Training) -> State:
         return dict(zip(("weights_", "bias_", "floor_"), _fit(*training.filled()), strict=True))

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import field
 
 import numpy as np
 
 from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.estimator import State, estimator
 from fastfusion.combiners.fitting.solvers import minimise, softmax_loss
 from fastfusion.combiners.fitting.training import Training, effective_count
-from fastfusion.rules.declaration import NanPolicy
-from fastfusion.rules.parameters import check_limit, check_template_size
+from fastfusion.execution.formula import Formula
+from fastfusion.inputs.checks import check_limit
+from fastfusion.rules import RULES
+from fastfusion.rules.parameters import check_template_size
 
 # Each coefficient has a unit Gaussian prior. Those from a member's support for a class to that same class share
 # a centre, so few samples give one weight per member, not the uniform guess that plain shrinkage tends to.
@@ -46,6 +49,7 @@ def _fit(profiles: np.ndarray, columns: np.ndarray, sample_weights: np.ndarray) 
     return weights.reshape(members, classes, classes), bias - centre @ weights
 
 
+@estimator
 class LogisticStacker(Combiner):
     """A logistic regression on the whole profile, shrunk towards one weight per member. See `logistic`.
 
@@ -63,20 +67,14 @@ class LogisticStacker(Combiner):
     (7, 10, 10)
     """
 
-    weights_: np.ndarray
-    bias_: np.ndarray
-    _FITTED = (*Combiner._FITTED, "weights_", "bias_")
+    weights_: np.ndarray = field(init=False)
+    bias_: np.ndarray = field(init=False)
 
-    def __init__(
-        self, *, nan_policy: NanPolicy = "raise", member_axis: int | None = None, threads: int | None = None
-    ) -> None:
-        self.nan_policy, self.member_axis, self.threads = nan_policy, member_axis, threads
+    def _formula(self) -> Formula:
+        return RULES["logistic"].formula(weights=self.weights_, bias=self.bias_)
 
-    def _rule(self) -> tuple[str, tuple]:
-        return "logistic", (self.weights_, self.bias_)
-
-    def _learn(self, training: Training) -> dict[str, Any]:
-        members, classes = training.batch.members, training.batch.classes
+    def _learn(self, training: Training) -> State:
+        members, classes = training.source.members, training.source.classes
         check_limit("members × classes for a logistic stacker", members * classes, _MOST_VALUES, "use LogPool")
         check_template_size(members, classes)
         return dict(zip(("weights_", "bias_"), _fit(*training.filled()), strict=True))

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.combiners.estimator import Estimator
+from fastfusion.combiners.estimator import Estimator, estimator
 from fastfusion.combiners.fitting.training import read_training
-from fastfusion.inputs.forms import is_member_list
-from fastfusion.inputs.lazy import is_lazy
-from fastfusion.inputs.source import Batch
+from fastfusion.errors import BadValue
+from fastfusion.inputs.checks import choice, one_each
+from fastfusion.inputs.forms import is_member_list, read_profiles
+from fastfusion.inputs.lazy import is_lazy, read_lazy
+from fastfusion.inputs.source import Source
 from fastfusion.rules.converters import softmax
-from fastfusion.rules.declaration import NanPolicy
-from fastfusion.rules.parameters import choice, one_each
 
 # Limits for members that are never wrong or never right, widened where the scores are on another scale.
 _COLDEST, _HOTTEST = 0.05, 1000.0
@@ -49,6 +50,7 @@ def _fit_temperature(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray)
     return math.exp(high if slope(high) >= 0 else brentq(slope, low, high, xtol=1e-10))
 
 
+@estimator
 class TemperatureScaling(Estimator):
     """Softens or sharpens each member by the temperature that minimises its log loss.
 
@@ -69,51 +71,35 @@ class TemperatureScaling(Estimator):
     ((7,), (1797, 7, 10))
     """
 
-    temperatures_: np.ndarray
-    _FITTED = (*Estimator._FITTED, "temperatures_")
+    input: str = "probabilities"
 
-    def __init__(
-        self,
-        input: str = "probabilities",
-        *,
-        nan_policy: NanPolicy = "raise",
-        member_axis: int | None = None,
-        threads: int | None = None,
-    ) -> None:
-        self.input = input
-        self.nan_policy, self.member_axis, self.threads = nan_policy, member_axis, threads
+    temperatures_: np.ndarray = field(init=False)
 
-    def _refuse_lacking_logits(self, profiles: Any, batch: Batch) -> None:
+    def _refuse_lacking_logits(self, profiles: Any, source: Source) -> None:
         """A class that a frame lacks counts as 0, which as a logit is no veto but a middling score."""
-        if self.input != "logits" or batch.class_names is None:
+        if self.input != "logits" or source.class_names is None:
             return
         frames = profiles.values() if isinstance(profiles, Mapping) else profiles
-        if any(frame is not None and frame.shape[1] < batch.classes for frame in frames):
+        if any(frame is not None and frame.shape[1] < source.classes for frame in frames):
             raise ValueError("every member needs a logit for every class; add the columns that it lacks, as -inf")
 
-    def _logits(self, batch: Batch) -> Iterator[tuple[int, np.ndarray]]:
+    def _logits(self, source: Source) -> Iterator[tuple[int, np.ndarray]]:
         """Blocks in float64, with absent members' rows all NaN."""
         if choice(self.input, "input", ("probabilities", "logits")) == "probabilities":
-            try:
-                for start, block in batch.checked_blocks(self._omits()):
-                    with np.errstate(divide="ignore"):
-                        logits = np.log(block, dtype=float)
-                    yield start, logits
-            except ValueError as error:
-                raise ValueError(
-                    str(error).replace(
-                        "convert logits or scores with ff.convert.softmax", 'for logits set input="logits"'
-                    )
-                ) from None
+            source.logits_mend = 'for logits set input="logits"'
+            for start, block in source.checked_blocks(self._omits()):
+                with np.errstate(divide="ignore"):
+                    logits = np.log(block, dtype=float)
+                yield start, logits
             return
-        for start, block in batch.blocks():
+        for start, block in source.blocks():
             absent = np.isnan(block).any(axis=2)
             if absent.any() and not self._omits():
                 sample, member = np.argwhere(absent)[0]
-                raise ValueError(
-                    f'{batch.name_sample(start + sample)}, member {member} holds NaN; pass nan_policy="omit" to '
-                    "treat that member as absent there"
-                )
+                names = source.name_sample(start + sample), f"member {member}"
+                problem = 'holds NaN; pass nan_policy="omit" to treat that member as absent there'
+                column = int(np.isnan(block[sample, member]).argmax())
+                raise BadValue(source.position(int(start + sample)), int(member), column, problem, names)
             block[absent] = np.nan
             yield start, block.astype(float, copy=False)
 
@@ -122,10 +108,10 @@ class TemperatureScaling(Estimator):
     ) -> TemperatureScaling:
         """Fit `temperatures_`, one per member. The arguments are those of a combiner's `fit`."""
         training = read_training(self, profiles, y, sample_weight, classes)
-        self._refuse_lacking_logits(profiles, training.batch)
+        self._refuse_lacking_logits(profiles, training.source)
         if not training.weights.any():
             raise ValueError("there is no training sample (with any weight)")
-        logits = np.concatenate([block for _, block in self._logits(training.batch)])
+        logits = np.concatenate([block for _, block in self._logits(training.source)])
         is_seen = ~np.isnan(logits[training.weights > 0, :, 0]).all(axis=0)
         if not is_seen.all():
             raise ValueError(
@@ -139,17 +125,17 @@ class TemperatureScaling(Estimator):
         """Calibrated probabilities, in the form that the profiles came in."""
         self._require_fitted()
         if is_lazy(profiles):
-            lazy, in_worker = self._read_lazy(profiles), self._for_a_worker()
+            lazy, in_worker = read_lazy(profiles, self._form()), self._for_a_worker()
             result = lazy.array.map_blocks(in_worker.transform, meta=np.empty((0,) * lazy.array.ndim, lazy.dtype))
             names, wrap = lazy.member_names, lambda member: member
         else:
-            batch = self._read(profiles)
-            self._refuse_lacking_logits(profiles, batch)
-            result = np.empty((batch.count, batch.members, batch.classes), batch.dtype)
-            for start, logits in self._logits(batch):
+            source = read_profiles(profiles, self._form())
+            self._refuse_lacking_logits(profiles, source)
+            result = np.empty((source.count, source.members, source.classes), source.dtype)
+            for start, logits in self._logits(source):
                 result[start : start + len(logits)] = softmax(logits, self.temperatures_, self.threads)
-            result = result.reshape(*batch.leading, batch.members, batch.classes)
-            names, wrap = batch.member_names, batch.wrap
+            result = result.reshape(*source.leading, source.members, source.classes)
+            names, wrap = source.member_names, source.wrap
         if not is_member_list(profiles):
             return result if self.member_axis is None else np.moveaxis(result, -2, self.member_axis)
         members = [wrap(result[..., i, :]) for i in range(self.n_members_)]

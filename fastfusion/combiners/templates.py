@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import field
 
 import numpy as np
 
+from fastfusion.combiners.estimator import State, estimator
 from fastfusion.combiners.fitting import solvers
-from fastfusion.combiners.incremental import IncrementalCombiner, Sums, TooFewSamples, sample_count
-from fastfusion.rules.declaration import NanPolicy
-from fastfusion.rules.parameters import check_template_size, choice, positive_number
+from fastfusion.combiners.fitting.sums import Sums
+from fastfusion.combiners.incremental import IncrementalCombiner, TooFewSamples, sample_count
+from fastfusion.execution.formula import Formula
+from fastfusion.inputs.checks import choice, positive_number
+from fastfusion.rules import RULES
+from fastfusion.rules.parameters import check_template_size
 from fastfusion.rules.templates import METRICS, check_mahalanobis_size
 
 
@@ -24,6 +28,7 @@ def _mean_profiles(class_sums: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return class_sums[:, :, :-1] / counts
 
 
+@estimator
 class DecisionTemplates(IncrementalCombiner):
     """Compares each profile with the mean profile of every class.
 
@@ -48,27 +53,19 @@ class DecisionTemplates(IncrementalCombiner):
     (10, 7, 10)
     """
 
-    templates_: np.ndarray
-    covariance_: np.ndarray
-    _FITTED = (*IncrementalCombiner._FITTED, "templates_", "covariance_")
+    metric: str = "euclidean"
+    p: float = 1.0
+    shrinkage: float | str = "auto"
 
-    def __init__(
-        self,
-        metric: str = "euclidean",
-        p: float = 1.0,
-        shrinkage: float | str = "auto",
-        *,
-        nan_policy: NanPolicy = "raise",
-        member_axis: int | None = None,
-        threads: int | None = None,
-    ) -> None:
-        self.metric, self.p, self.shrinkage = metric, p, shrinkage
-        self.nan_policy, self.member_axis, self.threads = nan_policy, member_axis, threads
+    templates_: np.ndarray = field(init=False)
+    covariance_: np.ndarray = field(init=False)
 
-    def _rule(self) -> tuple[str, tuple]:
+    def _formula(self) -> Formula:
         p = self.p if self.metric == "minkowski" else 1.0
         covariance = vars(self).get("covariance_") if self.metric == "mahalanobis" else None
-        return "decision_templates", (self.templates_, self.metric, p, covariance)
+        return RULES["decision_templates"].formula(
+            templates=self.templates_, metric=self.metric, p=p, covariance=covariance
+        )
 
     def _sum_names(self) -> tuple[str, ...]:
         return ("class_sums", "filled_class_sums", "gram") if self.metric == "mahalanobis" else ("class_sums",)
@@ -80,7 +77,7 @@ class DecisionTemplates(IncrementalCombiner):
         if choice(self.metric, "metric", METRICS) == "mahalanobis":
             check_mahalanobis_size(members, classes)
 
-    def _solve(self, sums: Sums, classes: np.ndarray) -> dict[str, Any]:
+    def _solve(self, sums: Sums, classes: np.ndarray) -> State:
         solved = {"templates_": _mean_profiles(sums["class_sums"], classes)}
         if self.metric == "mahalanobis":
             filled, gram = sums["filled_class_sums"], sums["gram"]
@@ -94,6 +91,7 @@ class DecisionTemplates(IncrementalCombiner):
         return solved
 
 
+@estimator
 class DempsterShafer(IncrementalCombiner):
     """Rogova's Dempster–Shafer rule on fitted decision templates. See `dempster_shafer`.
 
@@ -109,20 +107,10 @@ class DempsterShafer(IncrementalCombiner):
     array([0, 1])
     """
 
-    templates_: np.ndarray
-    _FITTED = (*IncrementalCombiner._FITTED, "templates_")
+    templates_: np.ndarray = field(init=False)
 
-    def __init__(
-        self,
-        *,
-        nan_policy: NanPolicy = "raise",
-        member_axis: int | None = None,
-        threads: int | None = None,
-    ) -> None:
-        self.nan_policy, self.member_axis, self.threads = nan_policy, member_axis, threads
-
-    def _rule(self) -> tuple[str, tuple]:
-        return "dempster_shafer", (self.templates_,)
+    def _formula(self) -> Formula:
+        return RULES["dempster_shafer"].formula(templates=self.templates_)
 
     def _sum_names(self) -> tuple[str, ...]:
         return ("class_sums",)
@@ -130,5 +118,5 @@ class DempsterShafer(IncrementalCombiner):
     def _check_parameters(self, members: int, classes: int) -> None:
         check_template_size(members, classes)
 
-    def _solve(self, sums: Sums, classes: np.ndarray) -> dict[str, Any]:
+    def _solve(self, sums: Sums, classes: np.ndarray) -> State:
         return {"templates_": _mean_profiles(sums["class_sums"], classes)}

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from dataclasses import field
 
 import numpy as np
 
+from fastfusion.combiners.estimator import State, estimator
 from fastfusion.combiners.fitting import solvers
+from fastfusion.combiners.fitting.sums import Sums
 from fastfusion.combiners.fitting.training import Training
-from fastfusion.combiners.incremental import IncrementalCombiner, Sums, TooFewSamples, member_accuracies, sample_count
-from fastfusion.rules.declaration import NanPolicy
-from fastfusion.rules.parameters import check_limit, check_template_size, choice
+from fastfusion.combiners.incremental import IncrementalCombiner, TooFewSamples, member_accuracies, sample_count
+from fastfusion.execution.formula import Formula
+from fastfusion.inputs.checks import check_limit, choice
+from fastfusion.rules import RULES
+from fastfusion.rules.parameters import check_template_size
 
 _METHODS = ("min_variance", "inverse_variance", "accuracy", "greedy")
 _GREEDY_ROUNDS = 100
@@ -56,6 +60,7 @@ def _select_greedily(profiles: np.ndarray, columns: np.ndarray, weights: np.ndar
     return best
 
 
+@estimator
 class WeightedAverage(IncrementalCombiner):
     """A weighted average with fitted weights.
 
@@ -83,25 +88,15 @@ class WeightedAverage(IncrementalCombiner):
     (7, 10)
     """
 
-    weights_: np.ndarray
-    _FITTED = (*IncrementalCombiner._FITTED, "weights_")
+    per: str = "member"
+    method: str = "min_variance"
+    nonnegative: bool = False
+    shrinkage: float | str = 0.0
 
-    def __init__(
-        self,
-        per: str = "member",
-        method: str = "min_variance",
-        nonnegative: bool = False,
-        shrinkage: float | str = 0.0,
-        *,
-        nan_policy: NanPolicy = "raise",
-        member_axis: int | None = None,
-        threads: int | None = None,
-    ) -> None:
-        self.per, self.method, self.nonnegative, self.shrinkage = per, method, nonnegative, shrinkage
-        self.nan_policy, self.member_axis, self.threads = nan_policy, member_axis, threads
+    weights_: np.ndarray = field(init=False)
 
-    def _rule(self) -> tuple[str, tuple]:
-        return "weighted_average", (self.weights_,)
+    def _formula(self) -> Formula:
+        return RULES["weighted_average"].formula(weights=self.weights_)
 
     def _sum_names(self) -> tuple[str, ...]:
         if self.method == "greedy":
@@ -127,11 +122,13 @@ class WeightedAverage(IncrementalCombiner):
         elif method.endswith("variance"):
             check_limit("members² × classes", members**2 * classes, _MOST_MOMENTS, 'use method="accuracy"')
 
-    def _learn(self, training: Training) -> dict[str, Any]:
-        self._check_parameters(training.batch.members, training.batch.classes)
+    def _learn(self, training: Training) -> State:
+        if self._sum_names():
+            return super()._learn(training)
+        self._check_parameters(training.source.members, training.source.classes)
         return {"weights_": _select_greedily(*training.filled())}
 
-    def _solve(self, sums: Sums, classes: np.ndarray) -> dict[str, Any]:
+    def _solve(self, sums: Sums, classes: np.ndarray) -> State:
         per_class = self.per == "class"
         if self.per == "profile":
             return {"weights_": self._regress(sums, len(classes))}

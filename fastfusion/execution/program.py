@@ -2,51 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
-
 import numpy as np
 
 from fastfusion.engine.runtime import tasks
-from fastfusion.engine.runtime.compiler import Kernel, lane_count, vector_bytes
+from fastfusion.engine.runtime.compiler import lane_count, vector_bytes
 from fastfusion.engine.runtime.threads import run_task
 from fastfusion.engine.stages import driver, finish, repair
-from fastfusion.engine.stages.plan import FILL_ZERO, MANY_CLASSES, SUPPORTS, Plan
+from fastfusion.engine.stages.plan import MANY_CLASSES, SUPPORTS, Plan
+from fastfusion.execution.recipe import NOTHING, Recipe, Setting
 
 _PIECE_BYTES = 16384
 _BURST_BYTES, _BURSTS_BYTES = 4096, 2**17  # from one member, and from all
 _BRIEF = 20_000  # nanoseconds for which the GIL may be kept
-_NOTHING = np.zeros(1)
-
-
-class Setting(NamedTuple):
-    """What a recipe is made for."""
-
-    members: int
-    classes: int
-    dtype: np.dtype
-    omit: bool
-
-
-class Recipe(NamedTuple):
-    """A kernel, and everything that the driver must hand to it. `Tile` describes the parameters."""
-
-    kernel: Kernel
-    cost: float = 1  # roughly, cycles for each vector of supports
-    # "column": classes are independent. "row": they meet, in either layout. "profile": lanes across samples.
-    reach: Literal["column", "row", "profile"] = "column"
-    sort: Kernel | None = None  # runs before the kernel
-    weights: np.ndarray | None = None  # where `rescale` holds, the largest must be 1
-    numbers: np.ndarray = _NOTHING
-    doubles: np.ndarray = _NOTHING
-    indices: np.ndarray = _NOTHING
-    by_class: np.ndarray | None = None  # (rows, c)
-    spare: int = 0  # vectors
-    spare_like_supports: bool = False
-    scaled: bool = False
-    fill: int = FILL_ZERO
-    rescale: bool = True
-    repair: Kernel | None = None  # for input that is not supports
-    warning: str | None = None
 
 
 class Program:
@@ -100,7 +67,7 @@ class Program:
         stride = piece | 1 if across_classes else classes  # an odd stride spreads rows over the cache's sets
         spare = recipe.spare + recipe.spare_like_supports * members * stride
 
-        by_class: np.ndarray = _NOTHING
+        by_class: np.ndarray = NOTHING
         if recipe.by_class is not None and across_classes:
             padded = np.pad(recipe.by_class, [(0, 0), (0, columns * lanes - classes)])
             by_class = padded.reshape(-1, columns, lanes).transpose(1, 0, 2)

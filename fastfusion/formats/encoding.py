@@ -6,30 +6,18 @@ import datetime
 import decimal
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
-import fastfusion
-from fastfusion.combiners.estimator import Estimator
+from fastfusion.execution.formula import Parameters
 from fastfusion.inputs.arrays import library_of
+from fastfusion.inputs.checks import check_limit
 from fastfusion.rules.measure import FuzzyMeasure
-from fastfusion.rules.parameters import check_limit
 
 ARRAY_KINDS = "biufUSMm"
 # A file need not hold a value for each member, so its size does not bound what checking it would allocate.
 _MOST_MEMBERS = 2**20
-_MODELS = (
-    "AutoFusion",
-    "DecisionTemplates",
-    "DempsterShafer",
-    "FixedRule",
-    "FuzzyIntegral",
-    "LogPool",
-    "LogisticStacker",
-    "TemperatureScaling",
-    "WeightedAverage",
-)
 # Types that are kept as text: how to write and how to read each.
 _AS_TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
     float: (repr, float),
@@ -41,11 +29,34 @@ _AS_TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
 _READERS = {kind.__name__.lower(): read for kind, (_, read) in _AS_TEXT.items()}
 
 
+@runtime_checkable
+class Model(Protocol):
+    """What a file needs of an estimator."""
+
+    member_axis: int | None
+    _FITTED: ClassVar[tuple[str, ...]]
+
+    def get_params(self, deep: bool = True) -> Parameters: ...
+    def set_params(self, **parameters: Any) -> Model: ...
+    def _state(self) -> Parameters: ...
+    def _adopt(self, state: Parameters) -> Model: ...
+    def _check_state(self) -> None: ...
+    def _require_something_learned(self) -> None: ...
+
+
+FindModel: TypeAlias = Callable[[str], "type[Model] | None"]
+
+
+class _Reading(NamedTuple):
+    unused: dict[int, np.ndarray]
+    find_model: FindModel
+
+
 class UnknownName(ValueError):
     """A class, parameter, attribute or tag that a later release may have added."""
 
 
-def _check_member_count(count: Any) -> None:
+def _check_member_count(count: int) -> None:
     check_limit("the number of members in a model file", count, _MOST_MEMBERS, "check the order of the axes")
 
 
@@ -73,7 +84,7 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"objects": encode(value.tolist(), arrays)}
     if kind is FuzzyMeasure:
         return {"measure": {"values": encode(value._values, arrays), "lambda": value.lam}}
-    if kind.__name__ in _MODELS and kind is getattr(fastfusion, kind.__name__):
+    if isinstance(value, Model) and kind.__module__.startswith("fastfusion."):
         _check_member_count(getattr(value, "n_members_", 0))
         parameters = {name: encode(entry, arrays) for name, entry in value.get_params(deep=False).items()}
         state = {name.strip("_"): encode(entry, arrays) for name, entry in value._state().items()}
@@ -90,20 +101,20 @@ def _expect(value: Any, kind: type, what: str) -> Any:
     return value
 
 
-def _decode_model(fields: dict[str, Any], unused: dict[int, np.ndarray]) -> Estimator:
-    if fields["class"] not in _MODELS:
+def _decode_model(fields: dict[str, Any], reading: _Reading) -> Model:
+    kind = reading.find_model(fields["class"])
+    if kind is None:
         raise UnknownName(f"the model {fields['class']!r}")
-    kind = getattr(fastfusion, fields["class"])
     model, attributes = kind(), {name.strip("_"): name for name in kind._FITTED}
     for name, entry in fields["parameters"].items():
-        value = _decode(entry, unused)
+        value = _decode(entry, reading)
         try:
             model.set_params(**{name: value})
         except ValueError:
             raise UnknownName(f"the parameter {name!r}") from None
     for name in fields["fitted"].keys() - attributes.keys():
         raise UnknownName(f"the fitted attribute {name!r}")
-    state = {attributes[name]: _decode(entry, unused) for name, entry in fields["fitted"].items()}
+    state = {attributes[name]: _decode(entry, reading) for name, entry in fields["fitted"].items()}
     if state:
         _check_member_count(_expect(state["n_members_"], int, "n_members"))
         names = state["member_names_"]
@@ -124,35 +135,35 @@ def _decode_array(tag: str, number: Any, unused: dict[int, np.ndarray]) -> Any:
     return array if tag == "array" else array.reshape(())[()]
 
 
-def _decode(value: Any, unused: dict[int, np.ndarray]) -> Any:
+def _decode(value: Any, reading: _Reading) -> Any:
     if isinstance(value, list):
-        return [_decode(entry, unused) for entry in value]
+        return [_decode(entry, reading) for entry in value]
     if not isinstance(value, dict):
         return value
     if len(value) != 1:
         raise ValueError(f"a value should have one tag, but has {list(value)}")
     ((tag, content),) = value.items()
     if tag in ("array", "scalar"):
-        return _decode_array(tag, content, unused)
+        return _decode_array(tag, content, reading.unused)
     if tag == "model":
-        return _decode_model(content, unused)
+        return _decode_model(content, reading)
     if tag == "measure":
-        values, lam = _decode(content["values"], unused), content["lambda"]
+        values, lam = _decode(content["values"], reading), content["lambda"]
         return FuzzyMeasure.from_table(values) if lam is None else FuzzyMeasure._from_solved(values, float(lam))
     if tag in _READERS:
         return _READERS[tag](_expect(content, str, f"a {tag}"))
     if tag not in ("tuple", "dict", "objects"):
         raise UnknownName(f"a value of the kind {tag!r}")
-    entries = _decode(_expect(content, list, f"the content of {tag!r}"), unused)
+    entries = _decode(_expect(content, list, f"the content of {tag!r}"), reading)
     if tag == "dict":
         return dict(_expect(pair, list, "a key and its value") for pair in entries)
     return tuple(entries) if tag == "tuple" else np.fromiter(entries, object, len(entries))
 
 
-def decode_all(value: Any, arrays: list[np.ndarray]) -> Any:
+def decode_all(value: Any, arrays: list[np.ndarray], find_model: FindModel) -> Model:
     """The inverse of `encode`."""
     unused = dict(enumerate(arrays))
-    decoded = _decode(value, unused)
+    decoded = _decode(value, _Reading(unused, find_model))
     if unused:
         raise ValueError(f"nothing uses array {min(unused)}")
     return decoded

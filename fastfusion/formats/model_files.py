@@ -6,15 +6,14 @@ import json
 import math
 import os
 import zipfile
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
 
 from fastfusion._version import __version__
-from fastfusion.combiners.estimator import Estimator
 from fastfusion.destination import Destination
-from fastfusion.formats.encoding import ARRAY_KINDS, UnknownName, decode_all, encode
+from fastfusion.formats.encoding import ARRAY_KINDS, FindModel, Model, UnknownName, decode_all, encode
 
 FORMAT, VERSION = "fastfusion-model", 1
 _DOCUMENT = "model.json"
@@ -22,12 +21,6 @@ _DOCUMENT = "model.json"
 
 class _Refusal(ValueError):
     """The file may be whole, but is not for this release to open."""
-
-
-def _require_something_learned(model: Estimator) -> None:
-    """A model that waits for more calls of `partial_fit` passes, and so does a rule that needs no fit."""
-    if not model.__sklearn_is_fitted__():
-        Estimator._require_fitted(model)
 
 
 def _describe(error: Exception) -> str:
@@ -38,8 +31,8 @@ def _describe(error: Exception) -> str:
     return str(error) or type(error).__name__
 
 
-def save(model: Estimator, path: str | os.PathLike) -> None:
-    _require_something_learned(model)
+def write(model: Model, path: str | os.PathLike) -> None:
+    model._require_something_learned()
     model._check_state()  # what cannot be loaded must not replace a good file
     arrays: list[np.ndarray] = []
     document = {"format": FORMAT, "version": VERSION, "written_by": __version__, **encode(model, arrays)}
@@ -67,7 +60,7 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     return values.astype(dtype.newbyteorder("="))
 
 
-def _check_version(version: Any) -> None:
+def _check_version(version: int) -> None:
     if type(version) is not int or version < 1:
         raise ValueError(f"there is no format version {version!r}")
     if version > VERSION:
@@ -76,7 +69,7 @@ def _check_version(version: Any) -> None:
         )
 
 
-def _read(file: IO[bytes]) -> Any:
+def _read(file: IO[bytes], find_model: FindModel) -> Model:
     if not b"PK".startswith(file.read(2)):
         raise _Refusal("is not a fastfusion model file; those are written by a model's save method")
     with zipfile.ZipFile(file) as archive:
@@ -96,33 +89,20 @@ def _read(file: IO[bytes]) -> Any:
             raise ValueError(f"it declares {count!r} arrays, but holds {len(names) - 1}")
         arrays = [_read_array(archive, f"{number}.npy") for number in range(count)]
     try:
-        model = decode_all({"model": document["model"]}, arrays)
+        model = decode_all({"model": document["model"]}, arrays, find_model)
     except UnknownName as error:
         raise _Refusal(
             f"holds {error}, which this release ({__version__}) does not know; it was written by "
             f"{document.get('written_by')}, so upgrade fastfusion, or save it again"
         ) from None
-    _require_something_learned(model)
+    model._require_something_learned()
     return model
 
 
-def load(path: str | os.PathLike) -> Any:
-    """Open a file that a model's `save` wrote. No code in the file is ever run.
-
-    Raises
-    ------
-    ValueError
-        If the file is damaged, inconsistent, of another kind, or from a newer release.
-
-    Examples
-    --------
-    >>> ff.FixedRule("trimmed_mean", trim=2).save("model.ffm")
-    >>> ff.load("model.ffm")
-    FixedRule('trimmed_mean', trim=2)
-    """
+def read(path: str | os.PathLike, find_model: FindModel) -> Model:
     with open(os.fspath(path), "rb") as file:
         try:
-            return _read(file)
+            return _read(file, find_model)
         except _Refusal as error:
             raise ValueError(f"{os.fsdecode(path)} {error}") from None
         except (MemoryError, ImportError):

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT32, FLOAT64, LABEL = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 
 
 @functools.lru_cache(maxsize=256)
-def _library_of_type(kind: Any) -> str:
+def _library_of_type(kind: type) -> str:
     found = {base.__module__.partition(".")[0] for base in kind.__mro__}
     return next((name for name in ("pandas", "polars", "dask", "torch") if name in found), "")
 
 
-def library_of(value: Any) -> str:
+def library_of(value: object) -> str:
     """Which known package defines the value's class or one of its bases, if any does. Imports none."""
     return _library_of_type(type(value))  # type: ignore[arg-type]
 
@@ -41,7 +41,7 @@ def real_array(value: Any, what: str) -> np.ndarray:
     return array
 
 
-def working_dtype(*dtypes: Any) -> np.dtype:
+def working_dtype(*dtypes: np.dtype) -> np.dtype:
     is_single = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in dtypes)
     return FLOAT32 if is_single else FLOAT64
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fastfusion.inputs.arrays import copy_into, library_of, working_dtype
-from fastfusion.inputs.forms import is_member_list
-from fastfusion.inputs.frames import NameIndex, in_one_row_order, is_frame, plain_array
+from fastfusion.inputs.forms import Form, is_member_list
+from fastfusion.inputs.frames import in_one_row_order, is_frame, plain_array
 from fastfusion.inputs.lazy import as_dask_array, is_lazy, read_lazy, require_known_sizes
+from fastfusion.inputs.names import NameIndex
+from fastfusion.inputs.types import Fused
 
 
 def _column_names(entry: Any) -> list[Any]:
@@ -41,7 +43,7 @@ def _from_lazy_scores(scores: Any, dtype: np.dtype) -> Any:
     return scores.map_blocks(_from_scores, wanted=dtype, new_axis=scores.ndim, chunks=chunks, meta=meta)
 
 
-def binary(scores: Any) -> Any:
+def binary(scores: Any) -> Fused:
     """Turn positive-class scores into two-class profiles.
 
     Parameters
@@ -61,7 +63,8 @@ def binary(scores: Any) -> Any:
     array([[0.3, 0.7]])
     """
     lazy = is_lazy(scores)
-    read, pair_up = (as_dask_array, _from_lazy_scores) if lazy else (plain_array, _from_scores)
+    read: Callable = as_dask_array if lazy else plain_array
+    pair_up: Callable = _from_lazy_scores if lazy else _from_scores
     if not is_member_list(scores):
         table = read(scores, "scores")
         if table.ndim == 0:
@@ -85,7 +88,7 @@ def binary(scores: Any) -> Any:
     dtype = working_dtype(*(member.dtype for member in members))
     pairs = (member if member.shape[1:] == (2,) else pair_up(member.reshape(-1), dtype) for member in members)
     if lazy:
-        return read_lazy(list(pairs), None, False).array
+        return read_lazy(list(pairs), Form()).array
     profiles = np.empty((len(members[0]), len(members), 2), dtype)
     for i, pair in enumerate(pairs):
         copy_into(profiles[:, i], pair)

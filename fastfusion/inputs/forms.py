@@ -4,16 +4,47 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastfusion.errors import warn
 from fastfusion.inputs.arrays import real_array, working_dtype
+from fastfusion.inputs.checks import choice
 from fastfusion.inputs.frames import is_frame, read_frames
-from fastfusion.inputs.source import Batch
+from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Input, Member, Name, NanPolicy, Profiles
 
 MANY_MEMBERS = 64
+
+
+class Form(NamedTuple):
+    """How profiles are to be read."""
+
+    input: Input = "probabilities"
+    member_axis: int | None = None
+    class_axis: int | None = None
+    omit: bool = False
+    classes: np.ndarray | None = None  # frames are aligned to these,
+    members: list[Name] | None = None  # and dicts to these
+    shape: tuple[int, int] | None = None  # the members and classes that `owner` was fitted on
+    owner: str = ""
+    doubt_axes: bool = True
+
+    def check_shape(self, members: int, classes: int) -> None:
+        if self.shape is not None and (members, classes) != self.shape:
+            raise ValueError(
+                f"this {self.owner} was fitted on {self.shape[0]} members and {self.shape[1]} classes, but these "
+                f"profiles have {members} members and {classes} classes; check their shape and member_axis, or fit "
+                "again"
+            )
+
+
+PLAIN = Form()
+
+
+def omits(nan_policy: NanPolicy) -> bool:
+    return choice(nan_policy, "nan_policy", ("raise", "omit")) == "omit"
 
 
 def _is_nested_list(profiles: Any) -> bool:
@@ -25,13 +56,13 @@ def _is_nested_list(profiles: Any) -> bool:
     return not is_frame(profiles) and not isinstance(profiles, Mapping) and np.ndim(profiles) == 0
 
 
-def is_member_list(profiles: Any) -> bool:
+def is_member_list(profiles: object) -> bool:
     if isinstance(profiles, list | tuple):
         return bool(profiles) and not all(map(_is_nested_list, profiles))
     return isinstance(profiles, Mapping)
 
 
-def move_member_axis(array: Any, member_axis: Any) -> Any:
+def move_member_axis(array: Any, member_axis: int | None) -> Any:
     """A NumPy or Dask array as (..., L, c)."""
     if array.ndim < 2:
         raise ValueError(
@@ -57,7 +88,7 @@ def check_member_count(members: int, samples: float) -> None:
         )
 
 
-def _read_array(profiles: Any, member_axis: Any, doubt_axes: bool) -> Batch:
+def _read_array(profiles: Profiles, member_axis: int | None, doubt_axes: bool) -> Source:
     if is_frame(profiles):
         raise TypeError(
             "a single frame is ambiguous: pass a list with one frame per member, ff.binary(frame) for a table "
@@ -70,16 +101,15 @@ def _read_array(profiles: Any, member_axis: Any, doubt_axes: bool) -> Batch:
             "a list of arrays, [np.array(p) for p in profiles], if members do"
         )
     array = move_member_axis(array, member_axis)
-    batch = Batch(array, array.shape, working_dtype(array.dtype))
-    if member_axis is None and doubt_axes and batch.count:
-        check_member_count(batch.members, batch.count)
-    return batch
+    source = Source(array, array.shape, working_dtype(array.dtype))
+    if member_axis is None and doubt_axes and source.count:
+        check_member_count(source.members, source.count)
+    return source
 
 
-def list_members(
-    profiles: Any, member_axis: Any, omit: bool, known: Sequence[Any] | None
-) -> tuple[list[Any], list[Any] | None]:
+def list_members(profiles: Any, form: Form) -> tuple[list[Member], list[Name] | None]:
     """The members' entries, None for one that is wholly absent, and their names if they have any."""
+    member_axis, omit, known = form.member_axis, form.omit, form.members
     if member_axis not in (None, 0):
         raise ValueError(
             f"a list or dict holds one entry per member, so member_axis={member_axis} cannot apply; leave it "
@@ -116,7 +146,7 @@ def check_member_shapes(shapes: list[tuple], described: list[str]) -> None:
             )
 
 
-def _read_members(entries: list[Any], names: list[Any] | None, omit: bool, classes: Sequence[Any] | None) -> Batch:
+def _read_members(entries: list[Any], names: list[Name] | None, omit: bool, classes: Sequence[Name] | None) -> Source:
     described = [f"member {name!r}" for name in names or range(len(entries))]
     absent = [i for i, entry in enumerate(entries) if entry is None]
     if absent and (not omit or len(absent) == len(entries)):
@@ -125,9 +155,9 @@ def _read_members(entries: list[Any], names: list[Any] | None, omit: bool, class
     given = [(entry, member) for entry, member in zip(entries, described, strict=True) if entry is not None]
     entries, described = map(list, zip(*given, strict=True))
 
-    batch: Batch
+    source: Source
     if all(map(is_frame, entries)):
-        batch = read_frames(entries, described, omit, classes)
+        source = read_frames(entries, described, omit, classes)
     elif any(map(is_frame, entries)):
         raise TypeError(
             "frames are aligned by name and arrays by position, so they cannot be mixed; make every member a "
@@ -137,25 +167,23 @@ def _read_members(entries: list[Any], names: list[Any] | None, omit: bool, class
         parts = [real_array(entry, member) for entry, member in zip(entries, described, strict=True)]
         check_member_shapes([part.shape for part in parts], described)
         *leading, count = parts[0].shape
-        batch = Batch(parts, (*leading, len(parts), count), working_dtype(*(part.dtype for part in parts)))
+        source = Source(parts, (*leading, len(parts), count), working_dtype(*(part.dtype for part in parts)))
 
     for position in absent:
-        nothing = np.broadcast_to(np.full(batch.classes, np.nan, batch.dtype), (*batch.leading, batch.classes))
-        batch.data.insert(position, nothing)  # type: ignore[union-attr]
-    batch.members, batch.member_names = batch.members + len(absent), names
-    return batch
+        nothing = np.broadcast_to(np.full(source.classes, np.nan, source.dtype), (*source.leading, source.classes))
+        source.data = [*source.data[:position], nothing, *source.data[position:]]
+    source.members, source.member_names = source.members + len(absent), names
+    return source
 
 
-def read_profiles(
-    profiles: Any,
-    member_axis: int | None = None,
-    omit: bool = False,
-    *,
-    classes: Sequence[Any] | None = None,
-    members: Sequence[Any] | None = None,
-    doubt_axes: bool = True,
-) -> Batch:
-    """Read any form but a lazy one. Frames are aligned to `classes` and dicts to `members`, where given."""
-    if not is_member_list(profiles):
-        return _read_array(profiles, member_axis, doubt_axes)
-    return _read_members(*list_members(profiles, member_axis, omit, members), omit, classes)
+def read_profiles(profiles: Profiles | Source, form: Form = PLAIN) -> Source:
+    """Read any form but a lazy one."""
+    if isinstance(profiles, Source):
+        source = profiles
+    elif is_member_list(profiles):
+        classes = None if form.classes is None else form.classes.tolist()
+        source = _read_members(*list_members(profiles, form), form.omit, classes)
+    else:
+        source = _read_array(profiles, form.member_axis, form.doubt_axes)
+    form.check_shape(source.members, source.classes)
+    return source

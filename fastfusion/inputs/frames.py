@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,44 +10,15 @@ import numpy as np
 
 from fastfusion.errors import warn
 from fastfusion.inputs.arrays import FLOAT32, FLOAT64, library_of, real_array, working_dtype
-from fastfusion.inputs.source import Batch
+from fastfusion.inputs.names import NameIndex
+from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Name
 
 
-def is_frame(value: Any) -> bool:
+def is_frame(value: object) -> bool:
     """Whether its columns have names. Other libraries' frames count too, so that none is read by position."""
     kind = type(value)
     return kind is not np.ndarray and hasattr(kind, "columns") and library_of(value) != "dask"
-
-
-def _spellings(number: Any) -> list[str]:
-    """How a file or a frame may write a name that is not text."""
-    is_whole = isinstance(number, numbers.Real) and not isinstance(number, bool) and float(number).is_integer()
-    return [str(number), str(int(number)), f"{int(number)}.0"] if is_whole else [str(number)]
-
-
-class NameIndex:
-    """Positions of names. 7 also answers to "7", since files and Polars turn every column name into text."""
-
-    def __init__(self, names: Sequence[Any]) -> None:
-        self.names: list[Any] = []
-        self._by_value: dict[Any, int] = {}
-        self._by_spelling: dict[str, int] | None = None  # made when first needed
-        for name in names:
-            self.add(name)
-
-    def add(self, name: Any) -> None:
-        self._by_value[name], self._by_spelling = len(self.names), None
-        self.names.append(name)
-
-    def find(self, name: Any) -> int | None:
-        if name in self._by_value:
-            return self._by_value[name]
-        if not isinstance(name, str):
-            return next((self._by_value[text] for text in _spellings(name) if text in self._by_value), None)
-        if self._by_spelling is None:
-            others = [(j, own) for j, own in enumerate(self.names) if not isinstance(own, str)]
-            self._by_spelling = {text: j for j, own in others for text in _spellings(own)}
-        return self._by_spelling.get(name)
 
 
 class _FramePart:
@@ -89,7 +59,7 @@ class _FramePart:
         return [own.to_numpy() for _, own in self.frame.items() if isinstance(own.dtype, np.dtype)]
 
 
-class FrameBatch(Batch):
+class FrameSource(Source):
     library: str
     index: Any
 
@@ -130,7 +100,7 @@ def _dtypes(frame: Any, member: str) -> list[np.dtype]:
     return found
 
 
-def _align_classes(frames: list[Any], members: list[str], known: Sequence[Any] | None) -> tuple[list, list]:
+def _align_classes(frames: list[Any], members: list[str], known: Sequence[Name] | None) -> tuple[list, list]:
     classes = NameIndex([] if known is None else known)
     columns: list[list[Any]] = []
     for frame, member in zip(frames, members, strict=True):
@@ -225,16 +195,16 @@ def in_one_row_order(members: Any) -> Any:
     return named if isinstance(members, Mapping) else list(named.values())
 
 
-def read_frames(frames: list[Any], members: list[str], omit: bool, known: Sequence[Any] | None) -> FrameBatch:
+def read_frames(frames: list[Any], members: list[str], omit: bool, known: Sequence[Name] | None) -> FrameSource:
     """`members` describes each frame for messages. `known` fixes the classes and their order."""
     dtype = working_dtype(*(own for pair in zip(frames, members, strict=True) for own in _dtypes(*pair)))
     classes, columns = _align_classes(frames, members, known)
     index, rows = _align_rows(frames, members, omit)
     layouts = zip(frames, columns, rows, strict=True)
     parts = [_FramePart(frame, places, len(classes), order, dtype) for frame, places, order in layouts]
-    batch = FrameBatch(parts, (len(frames[0] if index is None else index), len(parts), len(classes)), dtype)
-    batch.class_names, batch.index, batch.library = classes, index, library_of(frames[0])
-    return batch
+    source = FrameSource(parts, (len(frames[0] if index is None else index), len(parts), len(classes)), dtype)
+    source.class_names, source.index, source.library = classes, index, library_of(frames[0])
+    return source
 
 
 def plain_array(value: Any, what: str) -> np.ndarray:
@@ -247,15 +217,15 @@ def plain_array(value: Any, what: str) -> np.ndarray:
     return real_array(value, what)
 
 
-def check_label_order(parameter: Any, what: str, *orders: list[Any] | None) -> None:
+def check_label_order(parameter: Any, what: str, *orders: Sequence[Name] | None) -> None:
     """Parameters go by position, so refuse a pandas one whose labels are the members or classes in another order."""
     if library_of(parameter) != "pandas":
         return
     for labels in getattr(parameter, "axes", ()):
-        found = {tuple(map(NameIndex(names).find, labels)): names for names in orders if names}
+        found = {tuple(map(NameIndex(names).find, labels)): names for names in orders if names is not None}
         permuted = [names for places, names in found.items() if set(places) == set(range(len(names)))]
         if permuted and tuple(range(len(labels))) not in found:
             raise ValueError(
-                f"{what} is labelled {list(labels)}, but is read by position, in the order {permuted[0]}; reorder it "
-                "with reindex, or pass a list"
+                f"{what} is labelled {list(labels)}, but is read by position, in the order {list(permuted[0])}; "
+                "reorder it with reindex, or pass a list"
             )

@@ -4,40 +4,44 @@ from __future__ import annotations
 
 import copy
 import math
-import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastfusion.errors import SampleError
 from fastfusion.inputs.arrays import copy_into, library_of, real_array, working_dtype
-from fastfusion.inputs.forms import check_member_count, check_member_shapes, list_members, move_member_axis
+from fastfusion.inputs.forms import Form, check_member_count, check_member_shapes, list_members, move_member_axis
 from fastfusion.inputs.frames import is_frame
+from fastfusion.inputs.types import Member, Name, Profiles
 
-_SAMPLE = re.compile(r"sample (\d+|\([\d, ]+\))")
+if TYPE_CHECKING:
+    from dask.array import Array
 
 
-def is_lazy(profiles: Any) -> bool:
+def is_lazy(profiles: object) -> bool:
     if isinstance(profiles, Mapping):
         profiles = list(profiles.values())
     entries = profiles if isinstance(profiles, list | tuple) else [profiles]
     return any(library_of(entry) == "dask" for entry in entries)
 
 
-class LazyBatch(NamedTuple):
-    array: Any  # (..., L, c), with whole profiles in every chunk
-    member_names: list[Any] | None
+class LazySource(NamedTuple):
+    array: Array  # (..., L, c), with whole profiles in every chunk
+    member_names: list[Name] | None
 
     @property
     def dtype(self) -> np.dtype:
         return working_dtype(self.array.dtype)
 
-    def map(self, function: Callable[[np.ndarray], np.ndarray], dtype: np.dtype, per_class: bool) -> Any:
+    def map(self, function: Callable[[np.ndarray], np.ndarray], dtype: np.dtype, per_class: bool) -> Array:
         """Lazily turn each chunk into (..., c) values, or into one value per sample."""
         return map_samples(function, [self.array], 2, self.array.shape[-1:] if per_class else (), dtype)
 
 
-def map_samples(function: Callable[..., Any], arrays: list[Any], axes: int, shape: tuple, dtype: Any) -> Any:
+def map_samples(
+    function: Callable[..., np.ndarray], arrays: list[Array], axes: int, shape: tuple, dtype: np.dtype
+) -> Array:
     """Lazily turn each sample, which is the last `axes` axes of every array, into a result of `shape`."""
     leading = arrays[0].ndim - axes
     first = arrays[0].rechunk(dict.fromkeys(range(leading, leading + axes), -1))
@@ -47,7 +51,9 @@ def map_samples(function: Callable[..., Any], arrays: list[Any], axes: int, shap
     )
 
 
-def map_chunks(function: Callable[..., Any], arrays: list[Any], leading: int, chunks: tuple, dtype: Any) -> Any:
+def map_chunks(
+    function: Callable[..., np.ndarray], arrays: list[Array], leading: int, chunks: tuple, dtype: np.dtype
+) -> Array:
     """Call `function` on matching chunks. The first `leading` axes hold samples; the others are whole."""
     import dask.array as da
 
@@ -64,22 +70,24 @@ def map_chunks(function: Callable[..., Any], arrays: list[Any], leading: int, ch
     )
 
 
-def _on_chunk(*chunks: np.ndarray, function: Callable[..., Any], leading: int, block_info: Any = None) -> Any:
+def _on_chunk(
+    *chunks: np.ndarray, function: Callable[..., np.ndarray], leading: int, block_info: Any = None
+) -> np.ndarray:
     try:
         return function(*chunks)
-    except ValueError as error:
+    except SampleError as error:
         starts, place = [span[0] for span in block_info[0]["array-location"][:leading]], block_info[0]["chunk-location"]
-        found = _SAMPLE.search(str(error))
-        within = [int(number) for number in re.findall(r"\d+", found[1])] if found else []
-        if not found or not starts:
+        within = np.atleast_1d(error.sample).tolist()
+        if not starts:
             raise
         if len(within) != len(starts) or any(map(math.isnan, starts)):
-            raise ValueError(f"in the chunk {place[:leading]}, counting from its start: {error}") from None
+            within_chunk = f"in the chunk {place[:leading]}, counting from its start: {error.place}"
+            raise error.at(error.sample, within_chunk) from None
         sample = tuple(int(start) + offset for start, offset in zip(starts, within, strict=True))
-        raise ValueError(_SAMPLE.sub(f"sample {sample if leading > 1 else sample[0]}", str(error), 1)) from None
+        raise error.at(sample if leading > 1 else sample[0]) from None
 
 
-def as_dask_array(value: Any, what: str = "profiles") -> Any:
+def as_dask_array(value: Any, what: str = "profiles") -> Array:
     """A Dask array of real numbers, from one or from an array in memory."""
     import dask.array as da
 
@@ -97,7 +105,7 @@ def as_dask_array(value: Any, what: str = "profiles") -> Any:
     return value
 
 
-def require_known_sizes(arrays: list[Any]) -> None:
+def require_known_sizes(arrays: list[Array]) -> None:
     if any(math.isnan(size) for array in arrays for size in array.shape):
         raise ValueError(
             "arrays with unknown chunk sizes cannot be aligned; call compute_chunk_sizes() on each, or make "
@@ -113,7 +121,7 @@ def _stack_chunks(*chunks: np.ndarray, present: list[int], members: int, wanted:
     return np.moveaxis(stacked, 0, -2)
 
 
-def _stack(entries: list[Any], names: list[Any] | None, omit: bool) -> Any:
+def _stack(entries: list[Member], names: list[Name] | None, omit: bool) -> Array:
     import dask.array as da
 
     described = [f"member {name!r}" for name in names or range(len(entries))]
@@ -139,21 +147,20 @@ def _stack(entries: list[Any], names: list[Any] | None, omit: bool) -> Any:
     )
 
 
-def read_lazy(
-    profiles: Any, member_axis: Any, omit: bool, members: Sequence[Any] | None = None, doubt_axes: bool = True
-) -> LazyBatch:
+def read_lazy(profiles: Profiles, form: Form) -> LazySource:
     """Like `read_profiles`, and computes nothing."""
     names = None
     if library_of(profiles) == "dask":
-        array = move_member_axis(as_dask_array(profiles), member_axis)
-        if member_axis is None and doubt_axes and array.size:
+        array = move_member_axis(as_dask_array(profiles), form.member_axis)
+        if form.member_axis is None and form.doubt_axes and array.size:
             check_member_count(array.shape[-2], math.prod(array.shape[:-2]))
     else:
-        entries, names = list_members(profiles, member_axis, omit, members)
-        array = _stack(entries, names, omit)
+        entries, names = list_members(profiles, form)
+        array = _stack(entries, names, form.omit)
     if not all(size >= 1 for size in array.shape[-2:]):
         raise ValueError(
             f"the members and classes must be known and not empty, but the shape is {array.shape}; call "
             "compute_chunk_sizes() if they are unknown"
         )
-    return LazyBatch(array.rechunk({array.ndim - 2: -1, array.ndim - 1: -1}), names)
+    form.check_shape(*array.shape[-2:])
+    return LazySource(array.rechunk({array.ndim - 2: -1, array.ndim - 1: -1}), names)

@@ -1,25 +1,33 @@
-"""Profiles in the one form that the rest of the package reads."""
+"""One description of any input, which rules, scorers and fits all read."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from fastfusion.engine.runtime.tasks import address_of
 from fastfusion.engine.stages.plan import SLACK
+from fastfusion.errors import BadValue, Sample
 from fastfusion.inputs.arrays import block_indices, copy_into, sample_step
+from fastfusion.inputs.types import Fused, Input, Name
 
 BLOCK_VALUES = 2**20
 
 
-def source_table(data: np.ndarray | Sequence[Any], dtype: np.dtype) -> np.ndarray | None:
+class Part(Protocol):
+    """One member's values: an array, or anything that gives one for a slice of samples."""
+
+    def __getitem__(self, index: tuple, /) -> np.ndarray: ...
+
+
+def source_table(data: np.ndarray | Sequence[Part], dtype: np.dtype) -> np.ndarray | None:
     """The driver's table of addresses and steps, or None where the data must be converted first."""
     if not isinstance(data, np.ndarray):
-        steps = [sample_step(part, 1, dtype) if isinstance(part, np.ndarray) else None for part in data]
-        return None if None in steps else np.array([*zip(map(address_of, data), steps, strict=True)], np.int64)
+        rows = [(address_of(part), sample_step(part, 1, dtype)) for part in data if isinstance(part, np.ndarray)]
+        return None if len(rows) < len(data) or any(row[1] is None for row in rows) else np.array(rows, np.int64)
     step = sample_step(data, 2, dtype)
     if step is None:
         return None
@@ -28,25 +36,27 @@ def source_table(data: np.ndarray | Sequence[Any], dtype: np.dtype) -> np.ndarra
     return np.array([(address_of(data) + part * data.strides[-2], step) for part in range(parts)], np.int64)
 
 
-class Batch:
-    """Profiles of shape (*leading, members, classes): one such array, or one part for each member.
+class Source:
+    """Profiles of shape (*leading, members, classes): one such array, or one part for each member."""
 
-    A part is an array (*leading, classes), or anything that gives one for a slice of samples.
-    """
+    input: Input = "probabilities"  # what the values mean
+    class_axis: int | None = None  # where the result's classes go
+    temperatures: np.ndarray | None = None
+    logits_mend = "convert logits or scores with ff.convert.softmax"
 
-    def __init__(self, data: np.ndarray | list[Any], shape: tuple[int, ...], dtype: np.dtype) -> None:
+    def __init__(self, data: np.ndarray | Sequence[Part], shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.data, self.dtype = data, dtype
         self.leading, (self.members, self.classes) = shape[:-2], shape[-2:]
         self.count = math.prod(self.leading)
-        self.member_names: list[Any] | None = None
-        self.class_names: list[Any] | None = None
+        self.member_names: list[Name] | None = None
+        self.class_names: list[Name] | None = None
         if not (self.members and self.classes):
             raise ValueError(
                 f"profiles need at least one member and one class, but there are {self.members} members and "
                 f"{self.classes} classes; the shape should be (samples, members, classes)"
             )
 
-    def wrap(self, supports: np.ndarray) -> Any:
+    def wrap(self, supports: np.ndarray) -> Fused:
         """Supports in the kind of container that the profiles came in."""
         return supports
 
@@ -54,12 +64,12 @@ class Batch:
         parts = [self.data] if isinstance(self.data, np.ndarray) else self.data
         return [part for part in parts if isinstance(part, np.ndarray)]
 
-    def select(self, index: tuple) -> Batch:
+    def select(self, index: tuple) -> Source:
         """The samples at one of `block_indices`."""
         if isinstance(self.data, np.ndarray):
-            return Batch(self.data[index], self.data[index].shape, self.dtype)
+            return Source(self.data[index], self.data[index].shape, self.dtype)
         parts = [part[index] for part in self.data]
-        return Batch(parts, (*parts[0].shape[:-1], self.members, self.classes), self.dtype)
+        return Source(parts, (*parts[0].shape[:-1], self.members, self.classes), self.dtype)
 
     def blocks(self, most_values: int = BLOCK_VALUES) -> Iterator[tuple[int, np.ndarray]]:
         """Each block's first sample, and a copy (samples, members, classes) that is the caller's to change."""
@@ -111,13 +121,15 @@ class Batch:
         try:
             for _ in self.checked_blocks(omit):
                 pass
-        except ValueError as error:
+        except BadValue as error:
             return error
         return ValueError("the profiles changed while they were being read; do not write to them during a call")
 
+    def position(self, number: int) -> Sample:
+        return tuple(map(int, np.unravel_index(number, self.leading))) if len(self.leading) > 1 else number
+
     def name_sample(self, number: int) -> str:
-        position = tuple(map(int, np.unravel_index(number, self.leading))) if len(self.leading) > 1 else number
-        return f"sample {position}"
+        return f"sample {self.position(number)}"
 
     def _refuse_bad_values(self, start: int, block: np.ndarray, omit: bool) -> None:
         bad = (block < self.dtype.type(-SLACK)) | (block > self.dtype.type(1 + SLACK))
@@ -127,14 +139,12 @@ class Batch:
             return
         sample, member, column = map(int, np.unravel_index(bad.argmax(), bad.shape))
         value = block[sample, member, column]
-        place = (
-            f"{self.name_sample(start + sample)}, "
-            f"member {repr(self.member_names[member]) if self.member_names else member}, "
-            f"class {repr(self.class_names[column]) if self.class_names else column}"
+        names = (
+            self.name_sample(start + sample),
+            f"member {repr(self.member_names[member]) if self.member_names else member}",
+            f"class {repr(self.class_names[column]) if self.class_names else column}",
         )
+        problem = f"is {value!s}, but supports must lie in [0, 1]; {self.logits_mend}, or divide percentages by 100"
         if np.isnan(value):
-            raise ValueError(f'{place} is NaN; pass nan_policy="omit" to treat that member as absent there')
-        raise ValueError(
-            f"{place} is {value!s}, but supports must lie in [0, 1]; convert logits or scores with "
-            "ff.convert.softmax, or divide percentages by 100"
-        )
+            problem = 'is NaN; pass nan_policy="omit" to treat that member as absent there'
+        raise BadValue(self.position(start + sample), member, column, problem, names)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -29,6 +29,12 @@ Path = str | os.PathLike[str]
 _LARGEST_BLOCK = 1 << 21
 _ALL_BLOCKS = 1 << 24
 _SMALLEST_BLOCK = 1 << 16
+
+
+def _joined_rows(*arguments: Any) -> Iterator[list[Piece]]:
+    from fastfusion.io.join import joined_rows  # it needs PyArrow
+
+    return joined_rows(*arguments)
 
 
 class Batch:
@@ -273,7 +279,7 @@ class Reader:
             for table in self._tables:
                 pieces = table.pieces(pace) if pool is None else in_background(table.pieces(pace))
                 cursors.append(Cursor(table, stack.enter_context(closing(pieces))))
-            for run in stack.enter_context(closing(aligned_rows(cursors, self._batch_size))):
+            for run in stack.enter_context(closing(aligned_rows(cursors, self._batch_size, _joined_rows))):
                 ids = next((piece.ids for piece in run if piece.ids is not None), None)
                 yield Batch(
                     [piece.scores for piece, table in zip(run, self._tables, strict=True) if table.places],

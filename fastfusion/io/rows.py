@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
@@ -55,7 +55,7 @@ def concatenate(parts: Sequence[Piece]) -> Piece:
     return whole
 
 
-def aligned_rows(cursors: Sequence[Cursor], count: int) -> Generator[list[Piece], None, None]:
+def aligned_rows(cursors: Sequence[Cursor], count: int, joined_rows: Callable) -> Generator[list[Piece], None, None]:
     """Runs of `count` samples, as one piece from each file.
 
     Files are streamed for as long as their ids agree, and the remainder is joined. The checks that need a
@@ -71,8 +71,6 @@ def aligned_rows(cursors: Sequence[Cursor], count: int) -> Generator[list[Piece]
         while True:
             taken = [cursor.take(count) for cursor in cursors]
             if ledger is not None and not _same_ids([taken[position] for position in keyed]):
-                from fastfusion.io.join import joined_rows
-
                 yield from joined_rows(cursors, taken, ledger, count)
                 return
             pieces = of_equal_length(cursors, taken)

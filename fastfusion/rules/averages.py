@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,10 +12,10 @@ from fastfusion.engine.simd.memory import advance, as_wide, zeros_at
 from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.plan import FILL_MEAN
 from fastfusion.engine.stages.tile import Tile, kernel, total_weight
-from fastfusion.execution.program import Recipe, Setting
-from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fusion_of
-from fastfusion.rules.parameters import check_fits, check_template_size, finite_array, relative_weights
+from fastfusion.execution.recipe import Recipe, Setting
+from fastfusion.inputs.checks import finite_array
+from fastfusion.rules.declaration import PER_MEMBER, declare
+from fastfusion.rules.parameters import check_fits, check_template_size, relative_weights
 
 
 @kernel
@@ -58,7 +57,38 @@ def prepare_mean(setting: Setting, weights: np.ndarray | None = None) -> Recipe:
     return Recipe(_mean, weights=weights)
 
 
-def _prepare_weighted(setting: Setting, weights: Any) -> Recipe:
+@declare()
+def mean(setting: Setting) -> Recipe:
+    """The mean of the members' supports for each class.
+
+    Examples
+    --------
+    >>> ff.mean([[0.2, 0.8], [0.6, 0.4]])
+    array([0.4, 0.6])
+    """
+    return prepare_mean(setting)
+
+
+@declare(
+    lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)},
+    variants=({"weights": np.ones((2, 2))}, {"weights": np.ones((2, 2, 2))}),
+    weights=PER_MEMBER,
+)
+def weighted_average(setting: Setting, weights: ArrayLike) -> Recipe:
+    """A weighted sum of the supports, with a weight per member, per member and class, or per pair of classes.
+
+    Parameters
+    ----------
+    weights : array (L,), (L, c) or (L, c, c)
+        (L,) gives Σ_i w[i] d[i, j], with w rescaled to sum to 1. (L, c) gives Σ_i w[i, j] d[i, j] and
+        (L, c, c) gives Σ_i Σ_k w[i, k, j] d[i, k]; both are used as given. Weights may be negative.
+        (L, c, c) needs L·c² ≤ 2^26.
+
+    Examples
+    --------
+    >>> ff.weighted_average([[0.2, 0.8], [0.6, 0.4]], [3, 1])
+    array([0.3, 0.7])
+    """
     members, classes = setting.members, setting.classes
     weights = finite_array(weights, "weights")
     if weights.shape == (members,):
@@ -83,55 +113,3 @@ def _prepare_weighted(setting: Setting, weights: Any) -> Recipe:
         f"for {members} members and {classes} classes, weights need the shape ({members},), "
         f"({members}, {classes}) or ({members}, {classes}, {classes}); got {weights.shape}"
     )
-
-
-@declare(prepare_mean)
-def mean(
-    profiles: Any,
-    *,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
-    """The mean of the members' supports for each class.
-
-    Examples
-    --------
-    >>> ff.mean([[0.2, 0.8], [0.6, 0.4]])
-    array([0.4, 0.6])
-    """
-    return fusion_of("mean", (), normalize, nan_policy).apply(profiles, member_axis, out, threads)
-
-
-@declare(
-    _prepare_weighted,
-    lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)},
-    variants=({"weights": np.ones((2, 2))}, {"weights": np.ones((2, 2, 2))}),
-)
-def weighted_average(
-    profiles: Any,
-    weights: ArrayLike,
-    *,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
-    """A weighted sum of the supports, with a weight per member, per member and class, or per pair of classes.
-
-    Parameters
-    ----------
-    weights : array (L,), (L, c) or (L, c, c)
-        (L,) gives Σ_i w[i] d[i, j], with w rescaled to sum to 1. (L, c) gives Σ_i w[i, j] d[i, j] and
-        (L, c, c) gives Σ_i Σ_k w[i, k, j] d[i, k]; both are used as given. Weights may be negative.
-        (L, c, c) needs L·c² ≤ 2^26.
-
-    Examples
-    --------
-    >>> ff.weighted_average([[0.2, 0.8], [0.6, 0.4]], [3, 1])
-    array([0.3, 0.7])
-    """
-    return fusion_of("weighted_average", (weights,), normalize, nan_policy).apply(profiles, member_axis, out, threads)

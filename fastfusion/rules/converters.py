@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +12,13 @@ from fastfusion.engine.runtime.tasks import address_of, task
 from fastfusion.engine.runtime.threads import run_task
 from fastfusion.engine.simd.lanes import any_lane, full_like, max_across, narrow, vmax, where, widen
 from fastfusion.engine.simd.maths import exp2
-from fastfusion.engine.simd.memory import advance, as_doubles, as_scalars, as_words, zeros_at
+from fastfusion.engine.simd.memory import LanesPointer, advance, as_doubles, as_scalars, as_words, zeros_at
 from fastfusion.engine.stages.plan import CLEAN, NORMALISED, SOME_ABSENT
 from fastfusion.engine.stages.tile import Tile, holds_a_class, kernel, stage
-from fastfusion.execution.program import Program, Recipe, Setting
+from fastfusion.execution.program import Program
+from fastfusion.execution.recipe import Recipe, Setting
 from fastfusion.inputs.arrays import copy_into, working_dtype
-from fastfusion.inputs.source import Batch
+from fastfusion.inputs.source import Source
 
 _MOST_PROGRAMS = 64  # each temperature has its own
 
@@ -80,13 +80,13 @@ def softmax(scores: np.ndarray, temperature: np.ndarray, threads: int | None = N
             out[rows] = softmax(scores[rows], temperature[index], threads)
     elif out.size:
         program, profiles = _softmax_program(classes, dtype, float(temperature)), scores[..., None, :]
-        for start, stop, sources in Batch(profiles, profiles.shape, dtype).pieces():
+        for start, stop, sources in Source(profiles, profiles.shape, dtype).pieces():
             program.run(sources, out.reshape(-1, classes)[start:stop], threads)
     return out
 
 
 @task
-def _weigh(scratch: Any, start: int, stop: int, distances: int, labels: int, sizes: int, out: int) -> int:
+def _weigh(scratch: LanesPointer, start: int, stop: int, distances: int, labels: int, sizes: int, out: int) -> int:
     neighbours, classes, sums = as_words(sizes)[0], as_words(sizes)[1], as_doubles(scratch)
     for sample in range(start, stop):
         row, codes = advance(as_scalars(distances, scratch), sample * neighbours), as_words(labels)

@@ -1,20 +1,26 @@
-"""The table of rules, from which tests, benchmarks, `FixedRule` and the command line learn of each."""
+"""Declaring a rule makes its public function, and enters it in the table that everything else reads."""
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable
+from inspect import Parameter
+from typing import Any, Protocol
 
 import numpy as np
 
-from fastfusion.execution.program import Recipe
+from fastfusion.execution.call import Call
+from fastfusion.execution.formula import Example, Kind, Parameters, Rule, fingerprint
+from fastfusion.execution.recipe import Recipe
+from fastfusion.inputs.forms import Form, omits
+from fastfusion.inputs.types import Fused, NanPolicy, Profiles
 
-NanPolicy = Literal["raise", "omit"]
-Example = Callable[[int, int, np.random.Generator], dict[str, Any]]
-Function = TypeVar("Function", bound=Callable[..., Any])
+PER_MEMBER, PER_CLASS = Kind("member"), Kind("class")
+RULES: dict[str, Rule] = {}
+PRIVATE_RULES: dict[str, Rule] = {}  # those that only combiners use
 
-COMMON_KEYWORDS = ("normalize", "nan_policy", "member_axis", "out", "threads")
+_REMEMBERED = 64
 _COMMON_DOCS = """Other Parameters
 ----------------
 profiles : array (..., L, c), or a list or dict with one array or frame (n, ..., c) per member
@@ -38,33 +44,81 @@ array (..., c), or a frame for frames
 """
 
 
-class Rule(NamedTuple):
-    name: str
-    function: Callable[..., Any]
-    prepare: Callable[..., Recipe]  # takes a Setting, then the rule's own parameters
-    parameters: tuple[str, ...]  # their names, in order
-    example: Example  # valid keyword arguments for L members and c classes
-    variants: tuple[dict[str, Any], ...]  # changes to the example that call for other kernels
-    always_normalised: bool
+class RuleFunction(Protocol):
+    """Every rule takes these keywords, after its own parameters."""
+
+    def __call__(
+        self,
+        profiles: Profiles,
+        *parameters: Any,
+        normalize: bool | None = None,
+        nan_policy: NanPolicy = "raise",
+        member_axis: int | None = None,
+        out: np.ndarray | None = None,
+        threads: int | None = None,
+        **named: Any,
+    ) -> Fused: ...
 
 
-RULES: dict[str, Rule] = {}
+_, _PROFILES, _, _NORMALIZE, *_KEYWORDS, _ = inspect.signature(RuleFunction.__call__).parameters.values()
+_calls: dict[Hashable, Call] = {}
+
+
+def _prepare(rule: Rule, arguments: tuple, keywords: Parameters) -> Call:
+    try:
+        bound = inspect.signature(rule.function).bind(None, *arguments, **keywords)
+    except TypeError as error:
+        raise TypeError(f"{rule.name}() {error}") from None
+    bound.apply_defaults()
+    given = bound.arguments
+    formula = rule.formula(given["normalize"], **{name: given[name] for name in rule.parameters})
+    return Call(
+        formula, Form(member_axis=given["member_axis"], omit=omits(given["nan_policy"])), threads=given["threads"]
+    )
+
+
+def _prepared(rule: Rule, arguments: tuple, keywords: Parameters) -> Call:
+    """Recent small arguments are recognised by value, so that a repeated call prepares nothing."""
+    try:
+        key = (rule, *map(fingerprint, arguments), *keywords, *map(fingerprint, keywords.values()))
+    except TypeError:
+        return _prepare(rule, arguments, keywords)
+    call = _calls.get(key)
+    if call is None:
+        if len(_calls) >= _REMEMBERED:
+            _calls.clear()
+        call = _calls[key] = _prepare(rule, arguments, keywords)
+        call.formula = call.formula.frozen()
+    return call
 
 
 def declare(
-    prepare: Callable[..., Recipe],
     example: Example = lambda members, classes, rng: {},
-    variants: tuple[dict[str, Any], ...] = (),
-) -> Callable[[Function], Function]:
-    """Enter a public function in `RULES`, and add the common keywords to its docstring."""
+    variants: tuple[Parameters, ...] = (),
+    *,
+    normalize: bool | None = False,
+    public: bool = True,
+    **kinds: Kind,
+) -> Callable[[Callable[..., Recipe]], RuleFunction]:
+    """Turn `name(setting, its parameters) -> Recipe` into `name(profiles, its parameters, the common keywords)`.
 
-    def enter(function: Function) -> Function:
-        signature = inspect.signature(function).parameters
-        own = tuple(name for name in list(signature)[1:] if name not in COMMON_KEYWORDS)
-        always = signature["normalize"].default is True
-        RULES[function.__name__] = Rule(function.__name__, function, prepare, own, example, variants, always)
-        if function.__doc__:
-            function.__doc__ = inspect.cleandoc(function.__doc__).replace("Examples\n", _COMMON_DOCS + "Examples\n")
+    `Rule` describes the arguments.
+    """
+
+    def enter(prepare: Callable[..., Recipe]) -> RuleFunction:
+        @functools.wraps(prepare)
+        def function(profiles: Profiles, *arguments: Any, out: np.ndarray | None = None, **keywords: Any) -> Fused:
+            return _prepared(rule, arguments, keywords)(profiles, out)
+
+        _, *own = inspect.signature(prepare).parameters.values()
+        common: list[Parameter] = [_NORMALIZE.replace(default=normalize), *_KEYWORDS]
+        defaults = {parameter.name: parameter.default for parameter in own}
+        rule = Rule(prepare.__name__, function, prepare, defaults, kinds, normalize, example, variants)
+        (RULES if public else PRIVATE_RULES)[rule.name] = rule
+        signature = inspect.Signature([_PROFILES, *own, *common], return_annotation="Fused")
+        vars(function).update(rule=rule, __signature__=signature)
+        if prepare.__doc__:
+            function.__doc__ = inspect.cleandoc(prepare.__doc__).replace("Examples\n", _COMMON_DOCS + "Examples\n")
         return function
 
     return enter

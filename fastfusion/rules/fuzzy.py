@@ -2,48 +2,48 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fastfusion.engine.runtime.compiler import Kernel, inlined
 from fastfusion.engine.simd import networks
-from fastfusion.engine.simd.lanes import any_lane, fma, vmax, vmin, where
+from fastfusion.engine.simd.lanes import Inline, Lanes, any_lane, fma, vmax, vmin, where
 from fastfusion.engine.simd.memory import look_up, zeros_at
-from fastfusion.engine.simd.networks import merges, sort_columns_with_weights, sorting_cost
+from fastfusion.engine.simd.networks import merges, sorting_cost
+from fastfusion.engine.stages.sort import sort_columns_with_weights
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
-from fastfusion.execution.program import Recipe, Setting
-from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fusion_of
+from fastfusion.execution.formula import Parameters
+from fastfusion.execution.recipe import Recipe, Setting
+from fastfusion.inputs.checks import finite_array
+from fastfusion.rules.declaration import declare
 from fastfusion.rules.measure import FuzzyMeasure
-from fastfusion.rules.parameters import check_fits, check_members, finite_array
+from fastfusion.rules.parameters import check_fits, check_members
 
 # Each member's weight is its density, or for a table its bit. Going down a sorted column, a running state gathers
 # those weights, and gives the worth of the members so far.
 
 
 @inlined
-def _by_densities(tile: Tile, state: Any, density: Any) -> tuple[Any, Any]:
+def _by_densities(tile: Tile, state: Lanes, density: Lanes) -> tuple[Lanes, Lanes]:
     worth = fma(state, fma(density, tile.numbers[0], 1), density)
     return worth, worth
 
 
 @inlined
-def _by_table(tile: Tile, subset: Any, bit: Any) -> tuple[Any, Any]:
+def _by_table(tile: Tile, subset: Lanes, bit: Lanes) -> tuple[Lanes, Lanes]:
     return subset + bit, look_up(tile.numbers, subset + bit)
 
 
 @inlined
-def _sugeno(result: Any, support: Any, next_support: Any, worth: Any) -> Any:
+def _sugeno(result: Lanes, support: Lanes, next_support: Lanes, worth: Lanes) -> Lanes:
     return vmax(result, vmin(support, worth))
 
 
 @inlined
-def _choquet(result: Any, support: Any, next_support: Any, worth: Any) -> Any:
+def _choquet(result: Lanes, support: Lanes, next_support: Lanes, worth: Lanes) -> Lanes:
     return fma(support - next_support, worth, result)
 
 
-def _fuzzy_kernel(name: str, include: Any, integrate: Any) -> Kernel:
+def _fuzzy_kernel(name: str, include: Inline, integrate: Inline) -> Kernel:
     def integral(tile: Tile) -> int:
         zero, last = zeros_at(tile.supports), tile.members - 1
         whole, count = zero + 1, count_present(tile)
@@ -80,7 +80,7 @@ _CHOQUET = (
 )
 
 
-def _prepare(setting: Setting, measure: Any, kernels: tuple[Kernel, Kernel]) -> Recipe:
+def _prepare(setting: Setting, measure: FuzzyMeasure, kernels: tuple[Kernel, Kernel]) -> Recipe:
     members = setting.members
     check_members(setting, networks.MOST_MEMBERS)
     if not isinstance(measure, FuzzyMeasure):
@@ -108,7 +108,7 @@ def _prepare(setting: Setting, measure: Any, kernels: tuple[Kernel, Kernel]) -> 
     return recipe._replace(weights=measure.densities, numbers=np.array([measure.lam]))
 
 
-def _example(members: int, classes: int, rng: np.random.Generator) -> dict[str, Any]:
+def _example(members: int, classes: int, rng: np.random.Generator) -> Parameters:
     densities = rng.uniform(0.1, 0.5, members) if members > 1 else [1.0]
     return {"measure": FuzzyMeasure.from_densities(densities)}
 
@@ -116,17 +116,8 @@ def _example(members: int, classes: int, rng: np.random.Generator) -> dict[str, 
 _ON_A_TABLE = ({"measure": [0, 0.5, 0.5, 1]},)
 
 
-@declare(lambda setting, measure: _prepare(setting, measure, _SUGENO), _example, _ON_A_TABLE)
-def sugeno(
-    profiles: Any,
-    measure: FuzzyMeasure,
-    *,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
+@declare(_example, _ON_A_TABLE)
+def sugeno(setting: Setting, measure: FuzzyMeasure) -> Recipe:
     """The Sugeno fuzzy integral: the best compromise between a support and the worth of those who reach it.
 
     μ[j] = max over α in d[:, j] of min(α, g({i : d[i, j] ≥ α})). See Kuncheva (2004), chapter 5.
@@ -142,20 +133,11 @@ def sugeno(
     >>> ff.sugeno([[0.1], [0.7], [0.5]], measure)
     array([0.5])
     """
-    return fusion_of("sugeno", (measure,), normalize, nan_policy).apply(profiles, member_axis, out, threads)
+    return _prepare(setting, measure, _SUGENO)
 
 
-@declare(lambda setting, measure: _prepare(setting, measure, _CHOQUET), _example, _ON_A_TABLE)
-def choquet(
-    profiles: Any,
-    measure: FuzzyMeasure,
-    *,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
+@declare(_example, _ON_A_TABLE)
+def choquet(setting: Setting, measure: FuzzyMeasure) -> Recipe:
     """The Choquet fuzzy integral: a weighted average in which members may overlap or reinforce each other.
 
     μ[j] = ∫₀¹ g({i : d[i, j] ≥ α}) dα. See Kuncheva (2004), chapter 5.
@@ -171,4 +153,4 @@ def choquet(
     >>> ff.choquet([[0.1], [0.7], [0.5]], measure)
     array([0.44])
     """
-    return fusion_of("choquet", (measure,), normalize, nan_policy).apply(profiles, member_axis, out, threads)
+    return _prepare(setting, measure, _CHOQUET)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.engine.runtime.tasks import address_of, task
 from fastfusion.engine.runtime.threads import run_task
-from fastfusion.engine.simd.memory import advance, as_doubles
+from fastfusion.engine.simd.memory import LanesPointer, advance, as_doubles
 from fastfusion.inputs.arrays import FLOAT64
 
 _ROW_BITS = 10
@@ -53,7 +52,7 @@ def _table_by_doubling(densities: np.ndarray, lam: float) -> np.ndarray:
 
 
 @task
-def fill_rows(scratch: Any, start: int, stop: int, head: int, length: int, lows: int, out: int) -> int:
+def fill_rows(scratch: LanesPointer, start: int, stop: int, head: int, length: int, lows: int, out: int) -> int:
     # head: λ, then the worth of each subset of the high members
     lam, low = as_doubles(head)[0], as_doubles(lows)
     for r in range(start, stop):

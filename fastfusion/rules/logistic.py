@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,18 +10,18 @@ from numpy.typing import ArrayLike
 from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd.lanes import narrow, vmax, where, widen
 from fastfusion.engine.simd.maths import exp2
-from fastfusion.engine.simd.memory import advance, as_wide, zeros_at
+from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, zeros_at
 from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
-from fastfusion.execution.program import Recipe, Setting
+from fastfusion.execution.recipe import Recipe, Setting
+from fastfusion.inputs.checks import finite_array, one_each
 from fastfusion.rules.averages import dot_products
-from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fusion_of
-from fastfusion.rules.parameters import check_fits, check_template_size, finite_array, one_each
+from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
+from fastfusion.rules.parameters import check_fits, check_template_size
 
 
 @inlined
-def _fill_absent(tile: Tile, wide: Any) -> None:
+def _fill_absent(tile: Tile, wide: LanesPointer) -> None:
     """Absent rows arrive as zeros. The driver could fill them, but large weights would magnify its rounding."""
     for k in range(tile.classes):
         total = zeros_at(wide)
@@ -52,7 +51,27 @@ def _logistic(tile: Tile) -> int:
     return 0
 
 
-def _prepare(setting: Setting, weights: Any, bias: Any) -> Recipe:
+@declare(
+    lambda members, classes, rng: {"weights": rng.normal(size=(members, classes, classes))},
+    normalize=True,
+    weights=PER_MEMBER,
+    bias=PER_CLASS,
+)
+def logistic(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = None) -> Recipe:
+    """A logistic regression on the whole profile, with given coefficients; always normalised.
+
+    μ[j] ∝ exp(bias[j] + Σ_i Σ_k weights[i, k, j] d[i, k]). `LogisticStacker` fits them. L·c² ≤ 2^26.
+
+    Parameters
+    ----------
+    weights : array (L, c, c)
+    bias : array (c,), optional
+
+    Examples
+    --------
+    >>> ff.logistic([[0.25, 0.75]], [np.log(81) * np.eye(2)])
+    array([0.1, 0.9])
+    """
     members, classes = setting.members, setting.classes
     check_template_size(members, classes)
     weights = finite_array(weights, "weights")
@@ -72,32 +91,3 @@ def _prepare(setting: Setting, weights: Any, bias: Any) -> Recipe:
         spare=2 * (members * classes + blocks.padded(classes)),
         indices=np.array([setting.omit]),
     )
-
-
-@declare(_prepare, lambda members, classes, rng: {"weights": rng.normal(size=(members, classes, classes))})
-def logistic(
-    profiles: Any,
-    weights: ArrayLike,
-    *,
-    bias: ArrayLike | None = None,
-    normalize: bool = True,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
-    """A logistic regression on the whole profile, with given coefficients; always normalised.
-
-    μ[j] ∝ exp(bias[j] + Σ_i Σ_k weights[i, k, j] d[i, k]). `LogisticStacker` fits them. L·c² ≤ 2^26.
-
-    Parameters
-    ----------
-    weights : array (L, c, c)
-    bias : array (c,), optional
-
-    Examples
-    --------
-    >>> ff.logistic([[0.25, 0.75]], [np.log(81) * np.eye(2)])
-    array([0.1, 0.9])
-    """
-    return fusion_of("logistic", (weights, bias), normalize, nan_policy).apply(profiles, member_axis, out, threads)

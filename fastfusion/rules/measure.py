@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.inputs.checks import check_limit, finite_array
 from fastfusion.rules import lambda_measure
-from fastfusion.rules.parameters import check_limit, finite_array
 
 MOST_TABLE_MEMBERS = 24
 _ROUNDING = 1e-9

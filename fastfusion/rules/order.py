@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd import networks
-from fastfusion.engine.simd.lanes import fma, full_like, vmax, vmin, where
-from fastfusion.engine.simd.memory import advance, look_up, zeros_at
-from fastfusion.engine.simd.networks import merges, sort_columns, sorting_cost
+from fastfusion.engine.simd.lanes import Lanes, fma, full_like, vmax, vmin, where
+from fastfusion.engine.simd.memory import LanesPointer, Scalars, advance, look_up, zeros_at
+from fastfusion.engine.simd.networks import merges, sorting_cost
+from fastfusion.engine.stages.sort import sort_columns
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
-from fastfusion.execution.program import Recipe, Setting
-from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fusion_of
-from fastfusion.rules.parameters import check_members, finite_array, number, relative_weights
+from fastfusion.execution.recipe import Recipe, Setting
+from fastfusion.inputs.checks import finite_array, number
+from fastfusion.rules.declaration import declare
+from fastfusion.rules.parameters import check_members, relative_weights
 
 _MOST_MEMBERS_WITH_OMIT = 2048  # the weights for every count of members present form an L × L table
 
 
 @inlined
-def least_weighted(tile: Tile, column: int) -> Any:
+def least_weighted(tile: Tile, column: int) -> Lanes:
     """The smallest support among the members that carry weight."""
     least = full_like(zeros_at(tile.supports), 1)
     for i in range(tile.members):
@@ -33,7 +33,7 @@ def least_weighted(tile: Tile, column: int) -> Any:
 
 
 @inlined
-def greatest_weighted(tile: Tile, column: int) -> Any:
+def greatest_weighted(tile: Tile, column: int) -> Lanes:
     greatest = zeros_at(tile.supports)
     for i in range(tile.members):
         greatest = vmax(greatest, where(tile.weights[i] > 0, tile.supports[i * tile.stride + column], 0))
@@ -55,7 +55,7 @@ def _maximum(tile: Tile) -> int:
 
 
 @inlined
-def _average_ranks(tile: Tile, weights: Any) -> None:
+def _average_ranks(tile: Tile, weights: Scalars | LanesPointer) -> None:
     """`weights` has one for each rank, then their sum. `doubles` holds the range of ranks that have any."""
     first, last, whole = np.int64(tile.doubles[0]), np.int64(tile.doubles[1]), weights[tile.members]
     for j in range(tile.columns):
@@ -123,11 +123,67 @@ def prepare_maximum(setting: Setting, weights: np.ndarray | None = None) -> Reci
     return Recipe(_maximum, weights=weights)
 
 
-def _prepare_median(setting: Setting) -> Recipe:
+def _resample(weights: np.ndarray, count: int) -> np.ndarray:
+    """The weight in each of `count` equal parts of the ranks. Differences of running sums would cancel."""
+    members = len(weights)
+    edges = np.union1d(np.arange(members + 1) * count, np.arange(count + 1) * members)
+    return np.bincount(edges[:-1] // members, np.diff(edges) / count * weights[edges[:-1] // count])
+
+
+@declare()
+def minimum(setting: Setting) -> Recipe:
+    """The smallest of the members' supports for each class.
+
+    Examples
+    --------
+    >>> ff.minimum([[0.2, 0.8], [0.6, 0.4]])
+    array([0.2, 0.4])
+    """
+    return prepare_minimum(setting)
+
+
+@declare()
+def maximum(setting: Setting) -> Recipe:
+    """The largest of the members' supports for each class.
+
+    Examples
+    --------
+    >>> ff.maximum([[0.2, 0.8], [0.6, 0.4]])
+    array([0.6, 0.8])
+    """
+    return prepare_maximum(setting)
+
+
+@declare()
+def median(setting: Setting) -> Recipe:
+    """The median of the members' supports for each class.
+
+    For an even count it is the mean of the middle two. L ≤ 16,384, or 2,048 with `nan_policy="omit"`.
+
+    Examples
+    --------
+    >>> ff.median([[0.2, 0.8], [0.6, 0.4], [0.7, 0.3]])
+    array([0.6, 0.4])
+    """
     return _prepare_ranked(setting, lambda count: _middle_ranks(count, count))
 
 
-def _prepare_trimmed(setting: Setting, trim: Any) -> Recipe:
+@declare(lambda members, classes, rng: {"trim": min(1, (members - 1) // 2)})
+def trimmed_mean(setting: Setting, trim: int | float = 1) -> Recipe:
+    """The mean of the supports that are left when the highest and lowest are dropped.
+
+    L ≤ 16,384, or 2,048 with `nan_policy="omit"`.
+
+    Parameters
+    ----------
+    trim : int or float
+        How many to drop at each end: an int is a count, and a float is a fraction of L, rounded down.
+
+    Examples
+    --------
+    >>> ff.trimmed_mean([[0.6], [0.7], [0.2], [0.6], [0.6]], trim=1)
+    array([0.6])
+    """
     members, amount = setting.members, number(trim, "trim", 0, 2.0**62)
     is_count = np.asarray(trim).dtype.kind in "iu"
     if isinstance(trim, np.float32):
@@ -148,119 +204,8 @@ def _prepare_trimmed(setting: Setting, trim: Any) -> Recipe:
     return recipe
 
 
-def _resample(weights: np.ndarray, count: int) -> np.ndarray:
-    """The weight in each of `count` equal parts of the ranks. Differences of running sums would cancel."""
-    members = len(weights)
-    edges = np.union1d(np.arange(members + 1) * count, np.arange(count + 1) * members)
-    return np.bincount(edges[:-1] // members, np.diff(edges) / count * weights[edges[:-1] // count])
-
-
-def _prepare_owa(setting: Setting, weights: Any) -> Recipe:
-    checked = relative_weights(finite_array(weights, "weights"), setting, "rank")
-    return _prepare_ranked(setting, lambda count: _resample(checked, count))
-
-
-@declare(prepare_minimum)
-def minimum(
-    profiles: Any,
-    *,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
-    """The smallest of the members' supports for each class.
-
-    Examples
-    --------
-    >>> ff.minimum([[0.2, 0.8], [0.6, 0.4]])
-    array([0.2, 0.4])
-    """
-    return fusion_of("minimum", (), normalize, nan_policy).apply(profiles, member_axis, out, threads)
-
-
-@declare(prepare_maximum)
-def maximum(
-    profiles: Any,
-    *,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
-    """The largest of the members' supports for each class.
-
-    Examples
-    --------
-    >>> ff.maximum([[0.2, 0.8], [0.6, 0.4]])
-    array([0.6, 0.8])
-    """
-    return fusion_of("maximum", (), normalize, nan_policy).apply(profiles, member_axis, out, threads)
-
-
-@declare(_prepare_median)
-def median(
-    profiles: Any,
-    *,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
-    """The median of the members' supports for each class.
-
-    For an even count it is the mean of the middle two. L ≤ 16,384, or 2,048 with `nan_policy="omit"`.
-
-    Examples
-    --------
-    >>> ff.median([[0.2, 0.8], [0.6, 0.4], [0.7, 0.3]])
-    array([0.6, 0.4])
-    """
-    return fusion_of("median", (), normalize, nan_policy).apply(profiles, member_axis, out, threads)
-
-
-@declare(_prepare_trimmed, lambda members, classes, rng: {"trim": min(1, (members - 1) // 2)})
-def trimmed_mean(
-    profiles: Any,
-    trim: int | float = 1,
-    *,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
-    """The mean of the supports that are left when the highest and lowest are dropped.
-
-    L ≤ 16,384, or 2,048 with `nan_policy="omit"`.
-
-    Parameters
-    ----------
-    trim : int or float
-        How many to drop at each end: an int is a count, and a float is a fraction of L, rounded down.
-
-    Examples
-    --------
-    >>> ff.trimmed_mean([[0.6], [0.7], [0.2], [0.6], [0.6]], trim=1)
-    array([0.6])
-    """
-    return fusion_of("trimmed_mean", (trim,), normalize, nan_policy).apply(profiles, member_axis, out, threads)
-
-
-@declare(_prepare_owa, lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)})
-def owa(
-    profiles: Any,
-    weights: ArrayLike,
-    *,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
+@declare(lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)})
+def owa(setting: Setting, weights: ArrayLike) -> Recipe:
     """The ordered weighted average: weights go to ranks, not to members.
 
     μ[j] = Σ_k weights[k] · (the k-th largest of d[:, j]). L ≤ 16,384, or 2,048 with `nan_policy="omit"`.
@@ -275,4 +220,5 @@ def owa(
     >>> ff.owa([[0.2, 0.8], [0.6, 0.4]], [3, 1])
     array([0.5, 0.7])
     """
-    return fusion_of("owa", (weights,), normalize, nan_policy).apply(profiles, member_axis, out, threads)
+    checked = relative_weights(finite_array(weights, "weights"), setting, "rank")
+    return _prepare_ranked(setting, lambda count: _resample(checked, count))

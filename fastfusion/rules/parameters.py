@@ -2,66 +2,20 @@
 
 from __future__ import annotations
 
-import math
-import numbers
-from collections.abc import Collection
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastfusion.execution.program import Setting
-from fastfusion.inputs.arrays import real_array
+from fastfusion.execution.recipe import Setting
+from fastfusion.inputs.checks import check_limit, one_each
 
 _MOST_TEMPLATE_VALUES = 2**26
 
 
-def finite_array(value: Any, name: str) -> np.ndarray:
-    """A float64 copy."""
-    array = np.array(np.ma.filled(real_array(value, name).astype(np.float64), np.nan))
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite, but one is {array[~np.isfinite(array)].flat[0]}")
-    return array
-
-
-def one_each(value: Any, name: str, count: int, each: str) -> np.ndarray:
-    array = finite_array(value, name)
-    if array.shape != (count,):
-        raise ValueError(f"{name} must have one value per {each}, the shape ({count},); got {array.shape}")
-    return array
-
-
-def non_negative_weights(value: Any, count: int, each: str = "member") -> np.ndarray:
+def non_negative_weights(value: ArrayLike, count: int, each: str = "member") -> np.ndarray:
     weights = one_each(value, "weights", count, each)
     if weights.min() < 0:
         raise ValueError(f"weights must not be negative, but weight {weights.argmin()} is {weights.min()}")
     return weights
-
-
-def number(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number; got {value!r}")
-    if not low <= float(value) <= high:
-        raise ValueError(f"{name} must lie in [{low:g}, {high:g}]; got {value}")
-    return float(value)
-
-
-def positive_number(value: Any, name: str) -> float:
-    if not 0 < number(value, name) < math.inf:
-        raise ValueError(f"{name} must be positive and finite; got {value}")
-    return float(value)
-
-
-def choice(value: Any, name: str, allowed: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in allowed:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}; got {value!r}")
-    return value
-
-
-def check_limit(what: str, size: int, most: int, mend: str) -> None:
-    if size > most:
-        raise ValueError(f"{what} may be at most {most:,}, but is {size:,}; {mend}")
 
 
 def check_members(setting: Setting, most: int) -> None:
@@ -80,7 +34,9 @@ def check_fits(values: np.ndarray | float, setting: Setting, what: str) -> None:
         raise ValueError(f"{what} would overflow {setting.dtype}; scale them down, or pass float64 profiles")
 
 
-def relative_weights(value: Any, setting: Setting, each: str = "member", magnified: bool = False) -> np.ndarray:
+def relative_weights(
+    value: ArrayLike | None, setting: Setting, each: str = "member", magnified: bool = False
+) -> np.ndarray:
     """Non-negative weights, scaled so that the largest is 1. None means equal ones.
 
     One that would round to 0 is refused where it could still decide a result: when others may be absent, and

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.runtime.compiler import inlined
-from fastfusion.engine.simd.lanes import fma, narrow, single_precision, vmax, vmin, where, widen
+from fastfusion.engine.simd.lanes import Lanes, fma, narrow, single_precision, vmax, vmin, where, widen
 from fastfusion.engine.simd.maths import exp2, exp2_at_most_1, exp2_m1, exp2_parts, log2, log2_1p, wide_log2
 from fastfusion.engine.simd.memory import zeros_at
 from fastfusion.engine.stages.tile import Tile, kernel, total_weight
-from fastfusion.execution.program import Recipe, Setting
+from fastfusion.execution.recipe import Recipe, Setting
+from fastfusion.inputs.checks import number
 from fastfusion.rules.averages import prepare_mean
-from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fusion_of
+from fastfusion.rules.declaration import PER_MEMBER, declare
 from fastfusion.rules.order import greatest_weighted, least_weighted, prepare_maximum, prepare_minimum
-from fastfusion.rules.parameters import number, relative_weights
+from fastfusion.rules.parameters import relative_weights
 
 # Below this |α|, taking the root would magnify the rounding of a plain sum of powers too much.
 _SMALL_ALPHA = 0.25
@@ -30,7 +29,7 @@ _AS_ZERO, _AS_INFINITE = 1e-200, 1e30
 
 
 @inlined
-def _dominant(tile: Tile, column: int, alpha: float) -> Any:
+def _dominant(tile: Tile, column: int, alpha: float) -> Lanes:
     """The support with the largest power. Taken relative to it, no power overflows and not all underflow."""
     return greatest_weighted(tile, column) if alpha > 0 else least_weighted(tile, column)
 
@@ -62,7 +61,7 @@ def _power_mean(tile: Tile) -> int:
 
 
 @inlined
-def _log2_share(part: Any, shortfall: Any, whole: Any) -> Any:
+def _log2_share(part: Lanes, shortfall: Lanes, whole: Lanes) -> Lanes:
     """log2(part / whole), where `shortfall` is part - whole, summed on its own so that it keeps its digits."""
     return where(shortfall > -0.25 * whole, log2_1p(shortfall / whole), log2(part / whole))
 
@@ -113,7 +112,7 @@ def _harmonic_mean(tile: Tile) -> int:
     return 0
 
 
-def _prepare(setting: Setting, alpha: Any, weights: Any) -> Recipe:
+def _prepare(setting: Setting, alpha: float, weights: ArrayLike | None) -> Recipe:
     alpha = number(alpha, "alpha")
     weights = relative_weights(weights, setting, magnified=alpha not in (0, 1, math.inf, -math.inf))
     if alpha == 1:
@@ -132,21 +131,11 @@ def _prepare(setting: Setting, alpha: Any, weights: Any) -> Recipe:
 
 
 @declare(
-    _prepare,
     lambda members, classes, rng: {"alpha": 2.5},
     variants=tuple({"alpha": alpha} for alpha in (0.1, 0, 1, -1, math.inf, -math.inf)),
+    weights=PER_MEMBER,
 )
-def generalized_mean(
-    profiles: Any,
-    alpha: float,
-    *,
-    weights: ArrayLike | None = None,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
+def generalized_mean(setting: Setting, alpha: float, *, weights: ArrayLike | None = None) -> Recipe:
     """The power mean, whose optimism runs from the minimum to the maximum.
 
     μ[j] = (Σ_i w[i] d[i, j]^α)^(1/α). For α ≤ 0 a zero gives 0, unless its weight is zero.
@@ -163,22 +152,11 @@ def generalized_mean(
     >>> ff.generalized_mean([[0.1], [0.7]], alpha=2)
     array([0.5])
     """
-    return fusion_of("generalized_mean", (alpha, weights), normalize, nan_policy).apply(
-        profiles, member_axis, out, threads
-    )
+    return _prepare(setting, alpha, weights)
 
 
-@declare(lambda setting, weights: _prepare(setting, 0, weights))
-def geometric_mean(
-    profiles: Any,
-    *,
-    weights: ArrayLike | None = None,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
+@declare(weights=PER_MEMBER)
+def geometric_mean(setting: Setting, *, weights: ArrayLike | None = None) -> Recipe:
     """The geometric mean, Π_i d[i, j]^w[i]: the generalized mean at α = 0.
 
     Parameters
@@ -191,20 +169,11 @@ def geometric_mean(
     >>> ff.geometric_mean([[0.2], [0.8]])
     array([0.4])
     """
-    return fusion_of("geometric_mean", (weights,), normalize, nan_policy).apply(profiles, member_axis, out, threads)
+    return _prepare(setting, 0, weights)
 
 
-@declare(lambda setting, weights: _prepare(setting, -1, weights))
-def harmonic_mean(
-    profiles: Any,
-    *,
-    weights: ArrayLike | None = None,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
+@declare(weights=PER_MEMBER)
+def harmonic_mean(setting: Setting, *, weights: ArrayLike | None = None) -> Recipe:
     """The harmonic mean, 1 / Σ_i (w[i] / d[i, j]): the generalized mean at α = -1.
 
     Parameters
@@ -217,4 +186,4 @@ def harmonic_mean(
     >>> ff.harmonic_mean([[0.2], [0.8]])
     array([0.32])
     """
-    return fusion_of("harmonic_mean", (weights,), normalize, nan_policy).apply(profiles, member_axis, out, threads)
+    return _prepare(setting, -1, weights)

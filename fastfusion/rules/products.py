@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.runtime.compiler import inlined
-from fastfusion.engine.simd.lanes import fma, full_like, narrow, single_precision, where, widen
+from fastfusion.engine.simd.lanes import Lanes, fma, full_like, narrow, single_precision, where, widen
 from fastfusion.engine.simd.maths import exp2_parts, frexp, log2_parts, nearest
-from fastfusion.engine.simd.memory import advance, zeros_at
+from fastfusion.engine.simd.memory import LanesPointer, advance, zeros_at
 from fastfusion.engine.stages.plan import FILL_ONE
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
-from fastfusion.execution.program import Recipe, Setting
-from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fusion_of
-from fastfusion.rules.parameters import check_limit, check_members, non_negative_weights, number, one_each
+from fastfusion.execution.recipe import Recipe, Setting
+from fastfusion.inputs.checks import check_limit, number, one_each
+from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
+from fastfusion.rules.parameters import check_members, non_negative_weights
 
 _MOST_MEMBERS = 100_000  # exponents are whole numbers held in float32
 _LIFT = 60  # a group's mean is taken times 2 to this power, so that denormal supports keep their digits
@@ -28,7 +28,7 @@ _MOST_WEIGHT = 100_000  # likewise, for the exponents
 
 
 @inlined
-def _multiply(tile: Tile, column: int, factors: Any, stride: int, count: int) -> None:
+def _multiply(tile: Tile, column: int, factors: LanesPointer, stride: int, count: int) -> None:
     """Factors at or below the floor, `numbers[0]`, are left out and counted as vetoes."""
     exponent = floored = zeros_at(tile.supports)
     mantissa = full_like(exponent, 1)
@@ -49,7 +49,7 @@ def _multiply(tile: Tile, column: int, factors: Any, stride: int, count: int) ->
 
 
 @inlined
-def _apply_floor(tile: Tile, column: int, logarithm: Any) -> None:
+def _apply_floor(tile: Tile, column: int, logarithm: Lanes) -> None:
     """Multiply by 2^logarithm, and by a positive floor once for each veto. `doubles[0]` is its logarithm."""
     like = tile.fused[column]
     if tile.doubles[0] > -math.inf:
@@ -108,7 +108,7 @@ def _log_pool(tile: Tile) -> int:
     return 0
 
 
-def _floor(setting: Setting, floor: Any, lift: int = 0) -> tuple[np.ndarray, float]:
+def _floor(setting: Setting, floor: float, lift: int = 0) -> tuple[np.ndarray, float]:
     """The largest support that is floored, and the floor's logarithm."""
     check_members(setting, _MOST_MEMBERS)
     floor = number(floor, "floor", 0, 1)
@@ -119,7 +119,25 @@ def _floor(setting: Setting, floor: Any, lift: int = 0) -> tuple[np.ndarray, flo
     return threshold, math.log2(floor) if floor else -math.inf
 
 
-def _prepare_product(setting: Setting, priors: Any, floor: Any) -> Recipe:
+@declare(normalize=None, priors=PER_CLASS)
+def product(setting: Setting, *, priors: ArrayLike | None = None, floor: float = 0.0) -> Recipe:
+    """The product of the members' supports, normalised by default, without underflow.
+
+    μ[j] = priors[j]^(1 - L) Π_i max(d[i, j], floor). When every class has a zero, the classes with the fewest
+    share the mass by the product of their other supports. L ≤ 100,000.
+
+    Parameters
+    ----------
+    priors : array (c,), optional
+        The class priors that every member was trained with; all positive.
+    floor : float
+        Supports are raised to at least this, so that one zero cannot veto a class.
+
+    Examples
+    --------
+    >>> ff.product([[0.2, 0.8], [0.5, 0.5], [0.5, 0.5]])
+    array([0.2, 0.8])
+    """
     threshold, log_floor = _floor(setting, floor)
     given = np.ones(setting.classes) if priors is None else one_each(priors, "priors", setting.classes, "class")
     if given.min() <= 0:
@@ -136,7 +154,24 @@ def _prepare_product(setting: Setting, priors: Any, floor: Any) -> Recipe:
     )
 
 
-def _prepare_grouped(setting: Setting, groups: Any, floor: Any) -> Recipe:
+@declare(lambda members, classes, rng: {"groups": np.arange(members) % 3}, normalize=None, groups=PER_MEMBER)
+def grouped_product(setting: Setting, groups: ArrayLike, *, floor: float = 0.0) -> Recipe:
+    """The mean within each group of members, then the product across groups; normalised by default.
+
+    This is Tax, Duin and van Breukelen's (1997) proposal for members that share feature sets. L ≤ 100,000.
+
+    Parameters
+    ----------
+    groups : array (L,)
+        A group id for each member.
+    floor : float
+        Each group's mean is raised to at least this.
+
+    Examples
+    --------
+    >>> ff.grouped_product([[0.2, 0.8], [0.8, 0.2], [0.3, 0.7]], groups=[0, 0, 1])
+    array([0.3, 0.7])
+    """
     threshold, log_floor = _floor(setting, floor, _LIFT)
     ids = np.asarray(groups, object)
     if ids.shape != (setting.members,) or any(np.ndim(name) or name is None or name != name for name in ids):
@@ -160,96 +195,13 @@ def _prepare_grouped(setting: Setting, groups: Any, floor: Any) -> Recipe:
     )
 
 
-def _prepare_log_pool(setting: Setting, weights: Any, bias: Any, floor: Any) -> Recipe:
-    threshold, _ = _floor(setting, floor)
-    weights = non_negative_weights(weights, setting.members)
-    check_limit("the sum of the weights", math.ceil(weights.sum()), _MOST_WEIGHT, "scale them down")
-    bias = np.zeros(setting.classes) if bias is None else one_each(bias, "bias", setting.classes, "class")
-    mantissa, exponent = math.frexp(floor) if floor else (1, 0)
-    coarse = np.round(weights * 2**20) / 2**20
-    doubles = np.append([exponent, math.log2(mantissa), not floor], np.column_stack([coarse, weights - coarse]))
-    by_class = np.maximum(bias - bias.max(), -1e300)[None] / math.log(2)
-    return Recipe(_log_pool, 14, numbers=threshold, doubles=doubles, by_class=by_class, scaled=True, fill=FILL_ONE)
-
-
-@declare(_prepare_product)
-def product(
-    profiles: Any,
-    *,
-    priors: ArrayLike | None = None,
-    floor: float = 0.0,
-    normalize: bool | None = None,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
-    """The product of the members' supports, normalised by default, without underflow.
-
-    μ[j] = priors[j]^(1 - L) Π_i max(d[i, j], floor). When every class has a zero, the classes with the fewest
-    share the mass by the product of their other supports. L ≤ 100,000.
-
-    Parameters
-    ----------
-    priors : array (c,), optional
-        The class priors that every member was trained with; all positive.
-    floor : float
-        Supports are raised to at least this, so that one zero cannot veto a class.
-
-    Examples
-    --------
-    >>> ff.product([[0.2, 0.8], [0.5, 0.5], [0.5, 0.5]])
-    array([0.2, 0.8])
-    """
-    return fusion_of("product", (priors, floor), normalize, nan_policy).apply(profiles, member_axis, out, threads)
-
-
-@declare(_prepare_grouped, lambda members, classes, rng: {"groups": np.arange(members) % 3})
-def grouped_product(
-    profiles: Any,
-    groups: ArrayLike,
-    *,
-    floor: float = 0.0,
-    normalize: bool | None = None,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
-    """The mean within each group of members, then the product across groups; normalised by default.
-
-    This is Tax, Duin and van Breukelen's (1997) proposal for members that share feature sets. L ≤ 100,000.
-
-    Parameters
-    ----------
-    groups : array (L,)
-        A group id for each member.
-    floor : float
-        Each group's mean is raised to at least this.
-
-    Examples
-    --------
-    >>> ff.grouped_product([[0.2, 0.8], [0.8, 0.2], [0.3, 0.7]], groups=[0, 0, 1])
-    array([0.3, 0.7])
-    """
-    return fusion_of("grouped_product", (groups, floor), normalize, nan_policy).apply(
-        profiles, member_axis, out, threads
-    )
-
-
-@declare(_prepare_log_pool, lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)})
-def log_pool(
-    profiles: Any,
-    weights: ArrayLike,
-    *,
-    bias: ArrayLike | None = None,
-    floor: float = 1e-6,
-    normalize: bool = True,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
+@declare(
+    lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)},
+    normalize=True,
+    weights=PER_MEMBER,
+    bias=PER_CLASS,
+)
+def log_pool(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = None, floor: float = 1e-06) -> Recipe:
     """The logarithmic opinion pool: a product with a power for each member; always normalised.
 
     μ[j] ∝ exp(bias[j]) Π_i max(d[i, j], floor)^weights[i].
@@ -267,6 +219,12 @@ def log_pool(
     >>> ff.log_pool([[0.1, 0.9], [0.5, 0.5]], [0.5, 1])
     array([0.25, 0.75])
     """
-    return fusion_of("log_pool", (weights, bias, floor), normalize, nan_policy).apply(
-        profiles, member_axis, out, threads
-    )
+    threshold, _ = _floor(setting, floor)
+    weights = non_negative_weights(weights, setting.members)
+    check_limit("the sum of the weights", math.ceil(weights.sum()), _MOST_WEIGHT, "scale them down")
+    bias = np.zeros(setting.classes) if bias is None else one_each(bias, "bias", setting.classes, "class")
+    mantissa, exponent = math.frexp(floor) if floor else (1, 0)
+    coarse = np.round(weights * 2**20) / 2**20
+    doubles = np.append([exponent, math.log2(mantissa), not floor], np.column_stack([coarse, weights - coarse]))
+    by_class = np.maximum(bias - bias.max(), -1e300)[None] / math.log(2)
+    return Recipe(_log_pool, 14, numbers=threshold, doubles=doubles, by_class=by_class, scaled=True, fill=FILL_ONE)

@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.runtime.compiler import Kernel, inlined
-from fastfusion.engine.simd.lanes import fma, narrow, vabs, vmax, vmin, where, widen
+from fastfusion.engine.simd.lanes import Inline, fma, narrow, vabs, vmax, vmin, where, widen
 from fastfusion.engine.simd.maths import exp2, frexp, log2
-from fastfusion.engine.simd.memory import advance, as_wide, zeros_at
+from fastfusion.engine.simd.memory import LanesPointer, Scalars, advance, as_wide, zeros_at
 from fastfusion.engine.simd.vector import Vector
 from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.plan import FILL_MEAN, SLACK
 from fastfusion.engine.stages.tile import Tile, kernel, total_weight
-from fastfusion.execution.program import Recipe, Setting
+from fastfusion.execution.formula import Kind, Parameters
+from fastfusion.execution.recipe import Recipe, Setting
+from fastfusion.inputs.checks import check_limit, choice, finite_array, positive_number
 from fastfusion.rules.averages import dot_products
-from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fusion_of
-from fastfusion.rules.parameters import (
-    check_limit,
-    check_members,
-    check_template_size,
-    choice,
-    finite_array,
-    positive_number,
-)
+from fastfusion.rules.declaration import declare
+from fastfusion.rules.parameters import check_members, check_template_size
 
 METRICS = ("euclidean", "symmetric", "minkowski", "mahalanobis")
 _MOST_MAHALANOBIS_VALUES = 4096
@@ -56,7 +48,7 @@ def _add_symmetric(total: Vector, value: Vector, template: Vector, _: Vector) ->
 _squared_distances = blocks.summing(_add_square)
 
 
-def _similarity_kernel(name: str, distances: Any) -> Kernel:
+def _similarity_kernel(name: str, distances: Inline) -> Kernel:
     # indices[0] is the size of one member's packed templates, and doubles[0] is p.
     def similarity(tile: Tile) -> int:
         classes = tile.classes
@@ -97,7 +89,13 @@ def _mahalanobis(tile: Tile) -> int:
 
 @inlined
 def _multiply_beliefs(
-    tile: Tile, classes: int, member: int, row: Any, templates: Any, proximity: Any, products: Any
+    tile: Tile,
+    classes: int,
+    member: int,
+    row: LanesPointer,
+    templates: Scalars,
+    proximity: LanesPointer,
+    products: LanesPointer,
 ) -> None:
     zero = zeros_at(row)
     if member == 0:
@@ -147,7 +145,7 @@ def _dempster_shafer_in_float64(tile: Tile) -> int:
     return 0
 
 
-def _check_templates(setting: Setting, templates: Any) -> np.ndarray:
+def _check_templates(setting: Setting, templates: ArrayLike) -> np.ndarray:
     members, classes = setting.members, setting.classes
     check_template_size(members, classes)
     checked = finite_array(templates, "templates")
@@ -175,7 +173,7 @@ def check_mahalanobis_size(members: int, classes: int) -> None:
     check_limit(what, members * classes, _MOST_MAHALANOBIS_VALUES, 'use metric="euclidean"')
 
 
-def _whitening(covariance: Any, size: int) -> np.ndarray:
+def _whitening(covariance: ArrayLike | None, size: int) -> np.ndarray:
     if covariance is None:
         raise ValueError(
             'metric="mahalanobis" needs covariance, that of the flattened profiles within a class; '
@@ -192,7 +190,7 @@ def _whitening(covariance: Any, size: int) -> np.ndarray:
     return (directions[:, kept] / np.sqrt(variances[kept])).T
 
 
-def _prepare_mahalanobis(setting: Setting, templates: Any, covariance: Any) -> Recipe:
+def _prepare_mahalanobis(setting: Setting, templates: ArrayLike, covariance: ArrayLike | None) -> Recipe:
     size = setting.members * setting.classes
     check_mahalanobis_size(setting.members, setting.classes)
     flattened, whitening = (
@@ -205,40 +203,11 @@ def _prepare_mahalanobis(setting: Setting, templates: Any, covariance: Any) -> R
     return Recipe(_mahalanobis, size, "profile", doubles=doubles, indices=indices, spare=4 * size + 4, fill=FILL_MEAN)
 
 
-def _prepare_templates(setting: Setting, templates: Any, metric: Any, p: Any, covariance: Any) -> Recipe:
-    metric, p = choice(metric, "metric", METRICS), positive_number(p, "p")
-    if p != 1 and metric != "minkowski":
-        raise ValueError(f'p applies only to metric="minkowski", but the metric is {metric!r}')
-    if metric == "mahalanobis":
-        return _prepare_mahalanobis(setting, templates, covariance)
-    if covariance is not None:
-        raise ValueError(f'covariance applies only to metric="mahalanobis", but the metric is {metric!r}')
-    if metric == "symmetric":
-        chosen, cost = _SYMMETRIC, 2.0
-    elif metric == "euclidean" or p == 2:
-        chosen, cost = _EUCLIDEAN, 0.7
-    else:
-        chosen, cost = (_MANHATTAN, 1.0) if p == 1 else (_MINKOWSKI, 20.0)
-    recipe = _by_member(chosen, cost * setting.classes, _check_templates(setting, templates), setting)
-    return recipe._replace(doubles=np.array([min(p, 1e30)]))
-
-
-def _prepare_dempster_shafer(setting: Setting, templates: Any) -> Recipe:
-    check_members(setting, _MOST_MEMBERS)
-    checked = _check_templates(setting, templates)
-    cost = 12 + 0.7 * setting.classes
-    if setting.dtype.itemsize == 8 or setting.members <= _MOST_FLOAT32_BELIEFS:
-        return _by_member(_dempster_shafer, cost, checked, setting)._replace(scaled=True)
-    recipe = _by_member(_dempster_shafer_in_float64, 2 * cost, checked, setting._replace(dtype=checked.dtype))
-    return recipe._replace(scaled=True, doubles=recipe.numbers, numbers=np.zeros(1), spare=6 * recipe.spare)
-
-
-def _example(members: int, classes: int, rng: np.random.Generator) -> dict[str, Any]:
+def _example(members: int, classes: int, rng: np.random.Generator) -> Parameters:
     return {"templates": rng.dirichlet(np.ones(classes), (classes, members))}
 
 
 @declare(
-    _prepare_templates,
     _example,
     variants=(
         {"metric": "symmetric"},
@@ -246,20 +215,16 @@ def _example(members: int, classes: int, rng: np.random.Generator) -> dict[str, 
         {"metric": "minkowski", "p": 3.0},
         {"metric": "mahalanobis", "covariance": np.eye(4)},
     ),
+    templates=Kind("member", axis=1),
 )
 def decision_templates(
-    profiles: Any,
+    setting: Setting,
     templates: ArrayLike,
     *,
     metric: str = "euclidean",
     p: float = 1.0,
     covariance: ArrayLike | None = None,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
+) -> Recipe:
     """The similarity of the whole profile to each class's template.
 
     Similarities rank the classes well, but normalised they are nearly uniform: they are not calibrated
@@ -284,21 +249,25 @@ def decision_templates(
     >>> ff.decision_templates([[0.9, 0.1], [0.5, 0.5]], templates)
     array([0.98, 0.66])
     """
-    parameters = templates, metric, p, covariance
-    return fusion_of("decision_templates", parameters, normalize, nan_policy).apply(profiles, member_axis, out, threads)
+    metric, p = choice(metric, "metric", METRICS), positive_number(p, "p")
+    if p != 1 and metric != "minkowski":
+        raise ValueError(f'p applies only to metric="minkowski", but the metric is {metric!r}')
+    if metric == "mahalanobis":
+        return _prepare_mahalanobis(setting, templates, covariance)
+    if covariance is not None:
+        raise ValueError(f'covariance applies only to metric="mahalanobis", but the metric is {metric!r}')
+    if metric == "symmetric":
+        chosen, cost = _SYMMETRIC, 2.0
+    elif metric == "euclidean" or p == 2:
+        chosen, cost = _EUCLIDEAN, 0.7
+    else:
+        chosen, cost = (_MANHATTAN, 1.0) if p == 1 else (_MINKOWSKI, 20.0)
+    recipe = _by_member(chosen, cost * setting.classes, _check_templates(setting, templates), setting)
+    return recipe._replace(doubles=np.array([min(p, 1e30)]))
 
 
-@declare(_prepare_dempster_shafer, _example)
-def dempster_shafer(
-    profiles: Any,
-    templates: ArrayLike,
-    *,
-    normalize: bool = True,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
+@declare(_example, normalize=True, templates=Kind("member", axis=1))
+def dempster_shafer(setting: Setting, templates: ArrayLike) -> Recipe:
     """Rogova's Dempster–Shafer rule: the product of each member's belief in a class; always normalised.
 
     A member's belief comes from the proximity 1 / (1 + ‖T_j[i] - d[i]‖²) of its row to that row of each
@@ -315,4 +284,10 @@ def dempster_shafer(
     >>> ff.dempster_shafer([[0.3, 0.7], [0.6, 0.4], [0.5, 0.5]], templates).round(4)
     array([0.5558, 0.4442])
     """
-    return fusion_of("dempster_shafer", (templates,), normalize, nan_policy).apply(profiles, member_axis, out, threads)
+    check_members(setting, _MOST_MEMBERS)
+    checked = _check_templates(setting, templates)
+    cost = 12 + 0.7 * setting.classes
+    if setting.dtype.itemsize == 8 or setting.members <= _MOST_FLOAT32_BELIEFS:
+        return _by_member(_dempster_shafer, cost, checked, setting)._replace(scaled=True)
+    recipe = _by_member(_dempster_shafer_in_float64, 2 * cost, checked, setting._replace(dtype=checked.dtype))
+    return recipe._replace(scaled=True, doubles=recipe.numbers, numbers=np.zeros(1), spare=6 * recipe.spare)

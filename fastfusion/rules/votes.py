@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.simd.lanes import fma, max_across, sum_across, vmax, where
 from fastfusion.engine.simd.memory import advance, zeros_at
 from fastfusion.engine.stages.tile import Tile, kernel, total_weight
-from fastfusion.execution.program import Recipe, Setting
-from fastfusion.rules.declaration import NanPolicy, declare
-from fastfusion.rules.fusion import fusion_of
-from fastfusion.rules.parameters import check_limit, relative_weights
+from fastfusion.execution.recipe import Recipe, Setting
+from fastfusion.inputs.checks import check_limit
+from fastfusion.rules.declaration import PER_MEMBER, declare
+from fastfusion.rules.parameters import relative_weights
 
 _MOST_BORDA_CLASSES = 4096  # ranks come from comparing every pair
 
@@ -57,26 +54,8 @@ def _borda(tile: Tile) -> int:
     return 0
 
 
-def _prepare_vote(setting: Setting, weights: Any) -> Recipe:
-    return Recipe(_majority_vote, 4, "row", weights=relative_weights(weights, setting))
-
-
-def _prepare_borda(setting: Setting) -> Recipe:
-    check_limit("the number of classes under borda", setting.classes, _MOST_BORDA_CLASSES, "use majority_vote")
-    return Recipe(_borda, 2 * setting.classes, "profile")
-
-
-@declare(_prepare_vote)
-def majority_vote(
-    profiles: Any,
-    *,
-    weights: ArrayLike | None = None,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
+@declare(weights=PER_MEMBER)
+def majority_vote(setting: Setting, *, weights: ArrayLike | None = None) -> Recipe:
     """The share of members whose top class is each class. A member's tie splits its vote.
 
     Parameters
@@ -89,19 +68,11 @@ def majority_vote(
     >>> ff.majority_vote([[0.2, 0.8], [0.5, 0.5]])
     array([0.25, 0.75])
     """
-    return fusion_of("majority_vote", (weights,), normalize, nan_policy).apply(profiles, member_axis, out, threads)
+    return Recipe(_majority_vote, 4, "row", weights=relative_weights(weights, setting))
 
 
-@declare(_prepare_borda)
-def borda(
-    profiles: Any,
-    *,
-    normalize: bool = False,
-    nan_policy: NanPolicy = "raise",
-    member_axis: int | None = None,
-    out: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Any:
+@declare()
+def borda(setting: Setting) -> Recipe:
     """The members' mean rank of each class, scaled to [0, 1]. Ties share their mean rank.
 
     It costs L·c² per sample, and needs c ≤ 4,096.
@@ -111,4 +82,5 @@ def borda(
     >>> ff.borda([[0.1, 0.3, 0.6], [0.2, 0.5, 0.3]])
     array([0.  , 0.75, 0.75])
     """
-    return fusion_of("borda", (), normalize, nan_policy).apply(profiles, member_axis, out, threads)
+    check_limit("the number of classes under borda", setting.classes, _MOST_BORDA_CLASSES, "use majority_vote")
+    return Recipe(_borda, 2 * setting.classes, "profile")

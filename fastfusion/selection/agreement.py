@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.inputs.forms import read_profiles
-from fastfusion.inputs.source import Batch
+from fastfusion.inputs.forms import Form, read_profiles
+from fastfusion.inputs.source import Source
 from fastfusion.selection.text import decimal
 
 __all__ = ["chance_level_warning"]
@@ -26,10 +26,10 @@ _FLAT = 0.05  # of the widest member's spread; a baseline varies a little, since
 _MOST_NAMED = 8
 
 
-def take_rows(batch: Batch, rows: np.ndarray, omit: bool) -> np.ndarray:
+def take_rows(source: Source, rows: np.ndarray, omit: bool) -> np.ndarray:
     """The profiles at these sorted rows. Every row is checked, but only these are kept."""
-    taken = np.empty((len(rows), batch.members, batch.classes), batch.dtype)
-    for start, block in batch.checked_blocks(omit):
+    taken = np.empty((len(rows), source.members, source.classes), source.dtype)
+    for start, block in source.checked_blocks(omit):
         first, last = np.searchsorted(rows, [start, start + len(block)])
         taken[first:last] = block[rows[first:last] - start]
     return taken
@@ -154,6 +154,6 @@ def chance_level_warning(profiles: Any) -> str | None:
     >>> chance_level_warning(profiles)[:50]
     'member 2 agrees with the rest only at chance level'
     """
-    batch = read_profiles(profiles, omit=True, doubt_axes=False)
-    rows = _rows_to_judge(batch.count, batch.members, batch.classes)
-    return find_chance_agreement(take_rows(batch, rows, omit=True), batch.member_names)
+    source = read_profiles(profiles, Form(omit=True, doubt_axes=False))
+    rows = _rows_to_judge(source.count, source.members, source.classes)
+    return find_chance_agreement(take_rows(source, rows, omit=True), source.member_names)

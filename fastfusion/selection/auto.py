@@ -5,15 +5,16 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.fixed import FixedRule
-from fastfusion.rules.declaration import NanPolicy
-from fastfusion.rules.fusion import Fusion, fusion_of
+from fastfusion.combiners.estimator import State, estimator
+from fastfusion.execution.formula import Formula
+from fastfusion.inputs.types import Labels, Name
 from fastfusion.rules.measure import FuzzyMeasure
 from fastfusion.selection.candidates import SET_FROM_SAMPLES, by_name
 from fastfusion.selection.comparison import compare
@@ -32,6 +33,7 @@ def _without_functions(candidates: Any) -> Any:
     return by_name(candidates)
 
 
+@estimator
 class AutoFusion(Combiner):
     """Compare the rules by cross-validation, take the simplest that is as good as the best, and refit it.
 
@@ -66,31 +68,30 @@ class AutoFusion(Combiner):
     array([0, 1])
     """
 
-    combiner_: Combiner
-    _comparison: dict[str, Any]  # in plain values, as a model file holds it
-    _FITTED = (*Combiner._FITTED, "combiner_", "_comparison")
+    metric: str = "log_loss"
+    cv: Any = 5
+    random_state: Any = 0
+    _: KW_ONLY
+    candidates: Any = None
+    max_samples: int | str | None = "auto"
+    progress: bool | None = None
 
-    def __init__(
-        self,
-        metric: str = "log_loss",
-        cv: Any = 5,
-        random_state: Any = 0,
-        *,
-        candidates: Any = None,
-        max_samples: int | str | None = "auto",
-        progress: bool | None = None,
-        nan_policy: NanPolicy = "raise",
-        member_axis: int | None = None,
-        threads: int | None = None,
-    ) -> None:
-        self.metric, self.cv, self.random_state = metric, cv, random_state
-        self.candidates, self.max_samples, self.progress = candidates, max_samples, progress
-        self.nan_policy, self.member_axis, self.threads = nan_policy, member_axis, threads
+    combiner_: Combiner = field(init=False)
+    _comparison: State = field(init=False)  # in plain values, as a model file holds it
 
     def fit(
-        self, profiles: Any, y: Any, sample_weight: ArrayLike | None = None, classes: ArrayLike | None = None
+        self,
+        profiles: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        classes: Labels | None = None,
+        *,
+        groups: Labels | None = None,
+        ignore_label: Name = None,
     ) -> AutoFusion:
         """Choose and fit a rule, on profiles that were held out from the members' training."""
+        if groups is not None or ignore_label is not None:
+            raise TypeError("AutoFusion takes neither groups nor ignore_label")
         table = compare(profiles, y, sample_weight=sample_weight, classes=classes, **self.get_params(deep=False))
         chosen = table.combiner()
         if self.candidates is None and table.recommended in SET_FROM_SAMPLES:
@@ -105,13 +106,8 @@ class AutoFusion(Combiner):
         self._require_fitted()
         return self.combiner_
 
-    def _rule(self) -> tuple[str, tuple]:
-        return self._chosen()._rule()
-
-    def _fusion(self) -> Fusion:
-        if isinstance(self._chosen(), FixedRule):
-            return fusion_of(*self._rule(), self.combiner_.get_params().get("normalize"), self.nan_policy)
-        return super()._fusion()
+    def _formula(self) -> Formula:
+        return self._chosen()._formula()
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -186,9 +186,9 @@ def _single_members(samples: Samples, names: list[Any] | None, metric: str) -> I
     if members > _MOST_SINGLES:
         # A member learns nothing here, so its loss on these samples is the one that the table would show.
         mean, losses = unfitted(FixedRule("mean"), **samples.options), []
-        stand_in = mean.predict_proba(samples.profiles)
+        stand_in: np.ndarray = mean.predict_proba(samples.profiles)
         for member in shown:
-            own = mean.predict_proba(samples.profiles[:, member : member + 1])
+            own: np.ndarray = mean.predict_proba(samples.profiles[:, member : member + 1])
             own = np.where(np.isnan(own), stand_in, own)
             losses.append(sample_losses(own, samples.columns)[METRICS.index(metric)] @ samples.weights)
         shown = sorted(np.argsort(losses, kind="stable")[:_MOST_SINGLES].tolist())
@@ -222,19 +222,19 @@ def given_candidates(candidates: Any, training: Training) -> list[Candidate]:
     """From rule names, rule functions and combiners, in a list or in a dict that names them."""
     if isinstance(candidates, str) or not isinstance(candidates, Iterable):
         candidates = [candidates]
-    is_named, batch = isinstance(candidates, Mapping), training.batch
+    is_named, source = isinstance(candidates, Mapping), training.source
     found: dict[str, Candidate] = {}
     for key, entry in candidates.items() if is_named else enumerate(candidates):
         combiner = _as_combiner(entry)
         if isinstance(combiner, FixedRule):
-            combiner._rule()  # a misspelt name is a mistake, not a reason to skip
+            combiner._formula()  # a misspelt name is a mistake, not a reason to skip
             for what, value in combiner.get_params().items():  # the trials see bare arrays, so they cannot check this
-                check_label_order(value, what, batch.member_names, training.classes.tolist())
+                check_label_order(value, what, source.member_names, training.classes.tolist())
         plain = repr(combiner) if combiner is entry else combiner.get_params()["rule"]
         name = str(key) if is_named else " ".join(plain.split())
         if name in found:
             raise ValueError(f"two candidates are both called {name}; drop one, or name them in a dict")
-        found[name] = _candidate(name, combiner, (batch.members, batch.classes))
+        found[name] = _candidate(name, combiner, (source.members, source.classes))
     if not found:
         raise ValueError("candidates is empty; list at least one, or pass None to try every sensible rule")
     return list(found.values())

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from fastfusion.combiners.fitting.training import Training
 from fastfusion.combiners.templates import DecisionTemplates
 from fastfusion.errors import warn
-from fastfusion.rules.declaration import NanPolicy
-from fastfusion.rules.parameters import choice
+from fastfusion.inputs.checks import choice
+from fastfusion.inputs.types import Labels, NanPolicy
 from fastfusion.selection import folds as splitting
 from fastfusion.selection.agreement import find_misalignment
 from fastfusion.selection.candidates import Candidate, default_candidates, given_candidates
@@ -54,10 +54,10 @@ def _with_progress(candidates: list[Candidate], progress: bool | None) -> Iterab
 def _choose_samples(
     training: Training, max_samples: Any, threads: int | None, rng: np.random.Generator, notes: list[str]
 ) -> tuple[np.ndarray, Samples]:
-    batch = training.batch
-    most, rows = splitting.sample_limit(max_samples, batch.members, batch.classes), usable_rows(training)
-    if len(rows) < batch.count:
-        notes.append(f"Left out: {counted(batch.count - len(rows), 'sample')} with no weight or no member present.")
+    source = training.source
+    most, rows = splitting.sample_limit(max_samples, source.members, source.classes), usable_rows(training)
+    if len(rows) < source.count:
+        notes.append(f"Left out: {counted(source.count - len(rows), 'sample')} with no weight or no member present.")
     if len(rows) <= most:
         return rows, load(training, rows, threads)
     drawn, stands_for = splitting.stratified_sample(training.columns[rows], int(most), rng)
@@ -91,7 +91,7 @@ def compare(
     *,
     metric: str = "log_loss",
     sample_weight: ArrayLike | None = None,
-    classes: ArrayLike | None = None,
+    classes: Labels | None = None,
     max_samples: int | str | None = "auto",
     random_state: Any = 0,
     progress: bool | None = None,
@@ -149,7 +149,7 @@ def compare(
     splitting.check_cv(cv)
     rng, notes = _generator(random_state), list[str]()
     training = read_labelled(profiles, y, sample_weight, classes, nan_policy, member_axis, threads)
-    shape, names = (training.batch.members, training.batch.classes), training.batch.member_names
+    shape, names = (training.source.members, training.source.classes), training.source.member_names
     listed = None if candidates is None else given_candidates(candidates, training)
     rows, samples = _choose_samples(training, max_samples, threads, rng, notes)
     if misaligned := find_misalignment(samples.profiles, names, samples.columns):

@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.errors import warn
-from fastfusion.inputs.forms import read_profiles
-from fastfusion.rules.declaration import NanPolicy
-from fastfusion.rules.fusion import omits
+from fastfusion.inputs.forms import Form, omits, read_profiles
+from fastfusion.inputs.types import NanPolicy
 from fastfusion.selection import verdict
 from fastfusion.selection.agreement import find_misalignment, scattered_rows, take_rows
 from fastfusion.selection.dependence import error_correlation
@@ -144,19 +143,23 @@ def _read(profiles: Any, y: Any, classes: Any, nan_policy: Any, member_axis: Any
     """The profiles and true columns to report on, the members' names if any, and notes on what was left out."""
     refuse_lazy(profiles)
     training = None if y is None else read_labelled(profiles, y, None, classes, nan_policy, member_axis)
-    batch = read_profiles(profiles, member_axis, omits(nan_policy)) if training is None else training.batch
-    if batch.classes < 2:
+    source = (
+        read_profiles(profiles, Form(member_axis=member_axis, omit=omits(nan_policy)))
+        if training is None
+        else training.source
+    )
+    if source.classes < 2:
         raise ValueError("a diagnosis needs at least two classes; use ff.binary for positive-class scores")
-    rows = scattered_rows(batch.count, max(_MOST_VALUES // (batch.members * batch.classes), _FEWEST_KEPT))
-    notes = [f"These are a random sample of the {batch.count:,} samples."] if len(rows) < batch.count else []
-    values = take_rows(batch, rows, omits(nan_policy))
+    rows = scattered_rows(source.count, max(_MOST_VALUES // (source.members * source.classes), _FEWEST_KEPT))
+    notes = [f"These are a random sample of the {source.count:,} samples."] if len(rows) < source.count else []
+    values = take_rows(source, rows, omits(nan_policy))
     anyone = ~np.isnan(values[:, :, 0]).all(axis=1)
     if not anyone.any():
         raise ValueError("there is no sample (with a member present) to diagnose")
     if not anyone.all():
         notes.append(f"Left out: {counted(int((~anyone).sum()), 'sample')} with no member present.")
         values, rows = values[anyone], rows[anyone]
-    return values, None if training is None else training.columns[rows], batch.member_names, notes
+    return values, None if training is None else training.columns[rows], source.member_names, notes
 
 
 def diagnose(

@@ -45,7 +45,7 @@ def usable_rows(training: Training) -> np.ndarray:
     """The samples that have some weight, and some member present."""
     usable = training.weights > 0
     if training.omit:
-        for start, block in training.batch.checked_blocks(omit=True):
+        for start, block in training.source.checked_blocks(omit=True):
             usable[start : start + len(block)] &= ~np.isnan(block[:, :, 0]).all(axis=1)
     if usable.sum() < 2:
         raise ValueError(f"this needs at least 2 samples with a member present and some weight; got {usable.sum()}")
@@ -54,5 +54,5 @@ def usable_rows(training: Training) -> np.ndarray:
 
 def load(training: Training, rows: np.ndarray, threads: int | None = None) -> Samples:
     options = {"nan_policy": "omit" if training.omit else "raise", "member_axis": -2, "threads": threads}
-    profiles = take_rows(training.batch, rows, training.omit)
+    profiles = take_rows(training.source, rows, training.omit)
     return Samples(profiles, training.columns[rows], training.weights[rows], options)

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import njit, types
-from numba.core.errors import TypingError
-from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
-from numba.np.numpy_support import as_dtype
 
+from fastfusion.engine.numba_internals import (
+    CPUDispatcher,
+    Lowering,
+    Signature,
+    Target,
+    Typing,
+    TypingError,
+    Values,
+    as_dtype,
+    uncacheable_address,
+)
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
-from fastfusion.engine.runtime.tasks import NO_MEMORY, OVERLAP, fuse_contiguous
-from fastfusion.engine.simd.memory import WORD
+from fastfusion.engine.runtime.tasks import NO_MEMORY, OVERLAP
+from fastfusion.engine.simd.lanes import Inline
+from fastfusion.engine.stages.entries import fuse_contiguous
+from fastfusion.execution.call import Call
 from fastfusion.execution.program import Program
-from fastfusion.inputs.source import Batch
-from fastfusion.rules.fusion import Fusion
 
 _OK, _BAD_VALUE, _BAD_ARRAYS, _NO_MEMORY = range(4)
 _NOT_ARRAYS = "scorer.kernel takes two plain NumPy arrays, the second writable"
@@ -34,7 +42,7 @@ def _objection(dtypes: tuple, dimensions: tuple[int, int], allowed: Collection[n
     return None
 
 
-def _check_arrays(profile: Any, out: Any, allowed: Collection[np.dtype]) -> None:
+def _check_arrays(profile: np.ndarray, out: np.ndarray, allowed: Collection[np.dtype]) -> None:
     """For a call from Python, where Numba would ignore a mask and misread the other byte order."""
     if not all(isinstance(a, np.ndarray) and not np.ma.isMaskedArray(a) for a in (profile, out)):
         raise TypeError(_NOT_ARRAYS)
@@ -44,10 +52,10 @@ def _check_arrays(profile: Any, out: Any, allowed: Collection[np.dtype]) -> None
 
 
 class _Dispatcher(CPUDispatcher):
-    scorer: Any
+    scorer: Call
     dtypes: Collection[np.dtype]
 
-    def __call__(self, profile: Any, out: Any) -> int:
+    def __call__(self, profile: np.ndarray, out: np.ndarray) -> int:
         _check_arrays(profile, out, self.dtypes)
         return super().__call__(profile, out)
 
@@ -56,9 +64,9 @@ class _Dispatcher(CPUDispatcher):
         return getattr, (self.scorer, "kernel")
 
 
-def _plan_finder(programs: dict[np.dtype, Program]) -> Any:
+def _plan_finder(programs: dict[np.dtype, Program]) -> Inline:
     @intrinsic
-    def plan_for(_: Any, profile: Any, out: Any) -> Any:
+    def plan_for(_: Typing, profile: types.Type, out: types.Type) -> Lowering:
         if not (isinstance(profile, types.Array) and isinstance(out, types.Array) and out.mutable):
             raise TypingError(_NOT_ARRAYS)
         dtype = as_dtype(profile.dtype)
@@ -67,21 +75,20 @@ def _plan_finder(programs: dict[np.dtype, Program]) -> Any:
         _KEPT_FOR_EVER.add(programs[dtype])
         address = programs[dtype].plan_address(1 if profile.ndim == 2 else 2**62)
 
-        def emit(context: Any, builder: Any, signature: Any, values: tuple) -> Any:
-            # Marked as dynamic, so that Numba refuses to cache a caller that would hold a stale address.
-            return builder.ptrtoint(context.add_dynamic_addr(builder, address, info="fastfusion plan"), WORD)
+        def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+            return uncacheable_address(context, builder, address)
 
         return types.int64(profile, out), emit
 
     return plan_for
 
 
-def make_kernel(scorer: Any, programs: dict[np.dtype, Program], fusion: Fusion) -> Callable[[Any, Any], int]:
+def make_kernel(scorer: Call, programs: dict[np.dtype, Program]) -> Callable[[np.ndarray, np.ndarray], int]:
     any_program, plan_for = next(iter(programs.values())), _plan_finder(programs)
     members, classes = any_program.setting.members, any_program.setting.classes
 
     @njit(inline="always")
-    def fits(profile: Any, out: Any) -> bool:
+    def fits(profile: np.ndarray, out: np.ndarray) -> bool:
         if profile.shape[-2] != members or profile.shape[-1] != classes or out.shape[-1] != classes:
             return False
         return profile.size == out.size * members and profile.flags.c_contiguous and out.flags.c_contiguous
@@ -91,12 +98,12 @@ def make_kernel(scorer: Any, programs: dict[np.dtype, Program], fusion: Fusion) 
         if not fits(profile, out) or np.may_share_memory(profile, out):
             return _BAD_ARRAYS
         try:
-            fusion.run(Batch(profile, profile.shape, profile.dtype), any_program.output, out)
+            scorer(profile, out)
         except ValueError:
             return _BAD_VALUE
         return _OK
 
-    def kernel(profile: Any, out: Any) -> int:
+    def kernel(profile: np.ndarray, out: np.ndarray) -> int:
         plan = plan_for(profile, out)
         if not fits(profile, out):
             return _BAD_ARRAYS

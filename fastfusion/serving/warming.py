@@ -17,21 +17,24 @@ from fastfusion.combiners.fitting import sums
 from fastfusion.combiners.fixed import FixedRule
 from fastfusion.engine.runtime import cache, tasks
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
-from fastfusion.engine.stages.plan import NORMALISED
+from fastfusion.engine.stages import entries
 from fastfusion.errors import warn
 from fastfusion.inputs.arrays import FLOAT64
+from fastfusion.inputs.checks import choice
 from fastfusion.rules import RULES, lambda_measure
-from fastfusion.rules.parameters import choice
 from fastfusion.serving.scorer import precisions
 
 _MANY_MEMBERS = 100  # long ensembles can take other kernels
 _PATIENCE = 600  # seconds
 # The path is replaced, since `-c` would look in the current folder first, and might find another fastfusion.
-_LOAD_PARALLEL_DRIVER = "import sys; sys.path[:] = sys.argv[1:]; from fastfusion.engine.runtime.threads import parallel_driver; parallel_driver()"
+_LOAD_PARALLEL_DRIVER = (
+    "import sys; sys.path[:] = sys.argv[1:]; "
+    "from fastfusion.engine.runtime.threads import parallel_driver; parallel_driver()"
+)
 
 
 def _is_parallel_driver_saved() -> bool:
-    return tasks.work_in_parallel.is_saved(tasks.work_in_parallel.variant)
+    return tasks.work_in_parallel.is_saved()
 
 
 def _cache_parallel_driver() -> None:
@@ -77,15 +80,15 @@ def warmup(rules: Iterable[str] | str | None = None, dtypes: Iterable[DTypeLike]
     chosen = [dtype for given in _listed(dtypes) for dtype in precisions(given)]
     if JIT_DISABLED:
         return
-    tasks.fuse_arrays.function()
+    entries.fuse_arrays.function()
     tasks.work_serially.function()
     for dtype in chosen:
         for name in names:
             for members, variant in [(_MANY_MEMBERS, {}), *((2, each) for each in ({}, *RULES[name].variants))]:
                 parameters = {**RULES[name].example(members, 2, np.random.default_rng(0)), **variant}
                 for nan_policy in ("raise", "omit"):
-                    fusion = FixedRule(name, nan_policy=nan_policy, **parameters)._fusion()
-                    fusion.program(members, 2, dtype, NORMALISED).compile()
+                    call = FixedRule(name, nan_policy=nan_policy, **parameters)._call("proba")
+                    call.program(members, 2, dtype).compile()
         if rules is None:
             for kernel in sums.KERNELS:
                 kernel.address(dtype)

@@ -45,7 +45,7 @@ def own_copy(combiner: Any) -> Combiner:
             "For any other final estimator, use StackingClassifier"
         )
     if is_frozen or isinstance(inner, FixedRule):
-        inner._fusion()  # refuses an unknown rule or an unfitted model before any member is trained
+        inner._call("proba")  # refuses an unknown rule or an unfitted model before any member is trained
     return (copy.deepcopy(inner) if is_frozen else clone(inner)).set_params(member_axis=None)
 
 
@@ -59,5 +59,5 @@ def fit_combiner(given: Any, profiles: dict[Any, np.ndarray] | list, y: Any, wei
             f"the frozen combiner has the classes {combiner.classes_.tolist()}, but here they are "
             f"{classes.tolist()}; fit it with those classes, in that order"
         )
-    combiner._read(profiles)  # refuses other members than its own
+    combiner._call("proba").read(profiles)  # refuses other members than its own
     return combiner

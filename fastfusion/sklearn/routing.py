@@ -10,7 +10,7 @@ from sklearn import get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, MethodMapping, process_routing
 
-from fastfusion.rules.parameters import finite_array
+from fastfusion.inputs.checks import finite_array
 from fastfusion.sklearn.combining import is_trainable
 
 _ENABLE = "call sklearn.set_config(enable_metadata_routing=True), and set_fit_request on those that take it"

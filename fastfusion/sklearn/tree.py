@@ -16,7 +16,7 @@ from sklearn.utils.metadata_routing import UNUSED
 
 from fastfusion import convert
 from fastfusion.combiners.fitting.training import effective_count
-from fastfusion.rules.parameters import choice
+from fastfusion.inputs.checks import choice
 from fastfusion.sklearn.combining import class_labels
 from fastfusion.sklearn.routing import one_weight_each
 

@@ -107,8 +107,8 @@ def test_metadata_routing():
     with sklearn.config_context(enable_metadata_routing=True):
         with pytest.raises(UnsetMetadataPassedError, match="WeightedAverage"):
             cross_val_score(ff.WeightedAverage(), PROFILES, Y, params={"sample_weight": WEIGHTS})
-        with pytest.raises(TypeError, match="takes no metadata 'groups'"):
-            ff.LogPool().set_fit_request(groups=True)
+        with pytest.raises(TypeError, match="takes no metadata 'patients'"):
+            ff.LogPool().set_fit_request(patients=True)
         model = ff.WeightedAverage().set_fit_request(sample_weight="trust").set_score_request(sample_weight=True)
         pipeline = make_pipeline(ff.TemperatureScaling().set_fit_request(sample_weight=False), model)
         if sklearn.__version__.startswith(("1.6", "1.7")):  # there a pipeline does not pass on its last step's request

@@ -8,7 +8,7 @@ from guarded_run import forms, guarded
 import fastfusion as ff
 from fastfusion.combiners.fitting.sums import SUMS
 from fastfusion.combiners.fitting.training import Training
-from fastfusion.inputs.forms import read_profiles
+from fastfusion.inputs.forms import Form, read_profiles
 
 SHAPES = [(1, 1, 2), (3, 2, 3), (15, 3, 4), (16, 1, 7), (17, 2, 8), (5, 3, 9), (33, 2, 16), (2, 5, 17), (40, 2, 67)]
 
@@ -18,7 +18,7 @@ def run(n, L, c, dtype, edge, rng):
     y, weights = guarded(rng.integers(c, size=n), edge), guarded(rng.random(n), edge)
     for _, given, axis in forms(profiles, edge):
         for name in ("class_sums", "hits", "error_moments"):
-            SUMS[name].compute(Training(read_profiles(given, axis), y, weights, np.arange(c), False))
+            SUMS[name].compute(Training(read_profiles(given, Form(member_axis=axis)), y, weights, np.arange(c), False))
     scores = guarded(profiles, edge)
     for temperature in (1.0, np.arange(1, L + 1)):
         ff.convert.softmax(scores, temperature)

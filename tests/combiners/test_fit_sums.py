@@ -13,12 +13,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastfusion.combiners.fitting import sums
 from fastfusion.combiners.fitting.training import Training
 from fastfusion.engine.runtime.compiler import lane_count
-from fastfusion.inputs.forms import read_profiles
+from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.reference import _sums as twins
 
 
 def computed(profiles, y, weights, omit=False, member_axis=None):
-    batch = read_profiles(profiles, member_axis, omit, doubt_axes=False)
+    batch = read_profiles(profiles, Form(member_axis=member_axis, omit=omit, doubt_axes=False))
     training = Training(batch, y, weights, np.arange(batch.classes), omit)
     return {name: kind.compute(training) for name, kind in sums.SUMS.items()}
 

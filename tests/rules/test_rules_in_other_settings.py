@@ -1,9 +1,11 @@
-"""The rules on a processor without wide vectors, and with compiling switched off."""
+"""The rules with the vector size that this processor does not use, and with compiling switched off."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+from fastfusion.engine.runtime.compiler import vector_bytes
 
 HERE = Path(__file__).parent
 
@@ -14,9 +16,9 @@ def run_tests(setting, *selection):
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-2000:]
 
 
-def test_on_a_generic_processor():
+def test_on_a_generic_processor_with_the_other_vector_size():
     run_tests(
-        {"NUMBA_CPU_NAME": "generic"},
+        {"NUMBA_CPU_NAME": "generic", "_FASTFUSION_WIDE_VECTORS": "yes" if vector_bytes() == 32 else ""},
         "test_kernels_against_reference.py::test_every_variant_on_usual_shapes",
         "test_rule_same_bits.py::test_alone_and_in_a_batch",
         "test_rule_guards.py::test_neighbouring_memory_is_neither_used_nor_changed",

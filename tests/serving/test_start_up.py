@@ -39,9 +39,18 @@ def replace_in(file, old, new):
     file.write_text(text.replace(old, new), encoding="utf-8")
 
 
+@pytest.mark.parametrize("file", ["engine/simd/maths.py", "engine/runtime/tasks.py", "engine/stages/new/stage.py"])
+def test_an_edit_in_any_subfolder_renames_the_kernels(baked, install, file):
+    path = install.root / "fastfusion" / file
+    path.parent.mkdir(exist_ok=True)
+    with path.open("a") as source:
+        source.write("# edited\n")
+    assert len({run("starting", "print_a_name", **each.environment()) for each in (baked, install)}) == 2
+
+
 @pytest.mark.parametrize(("switch", "expected"), [("enable", "True"), ("disable", "False")])
 def test_importing_leaves_the_garbage_collector_as_it_was(switch, expected):
-    code = f"import gc; gc.{switch}(); import fastfusion; print(gc.isenabled())"
+    code = f"import gc; gc.{switch}(); del gc.disable, gc.freeze; import fastfusion; print(gc.isenabled())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == expected
 
 

@@ -8,13 +8,16 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastfusion.combiners.base import Combiner
 from fastfusion.combiners.fitting import labels
-from fastfusion.combiners.incremental import IncrementalCombiner, Sums
+from fastfusion.combiners.fitting.sums import Sums
+from fastfusion.execution.call import Call
+from fastfusion.execution.sinks import classes_of, require_labels
 from fastfusion.inputs.arrays import library_of
-from fastfusion.inputs.frames import NameIndex
 from fastfusion.inputs.lazy import map_chunks, read_lazy, require_known_sizes
+from fastfusion.inputs.names import NameIndex
+from fastfusion.inputs.types import Labels, Profiles
 
 _FAN_IN = 8
 
@@ -59,7 +62,7 @@ def _merge_boxes(merge: Callable[[Any, Any], Any], boxes: np.ndarray, axis: Any,
 def _reduce(function: Callable[..., Any], merge: Callable[[Any, Any], Any], arrays: list[Any], leading: int) -> Any:
     """The tree's shape depends on the chunks alone, so every scheduler rounds alike."""
     chunks = tuple((1,) * count for count in arrays[0].numblocks)
-    boxes = map_chunks(functools.partial(_boxed, function), arrays, leading, chunks, object)
+    boxes = map_chunks(functools.partial(_boxed, function), arrays, leading, chunks, np.dtype(object))
     step = functools.partial(_merge_boxes, merge)
     meta = np.empty((0,) * boxes.ndim, object)
     return da.reduction(boxes, step, step, keepdims=True, dtype=object, split_every=_FAN_IN, meta=meta).compute().item()
@@ -88,37 +91,27 @@ def _samples(profiles: Any, y: Any, sample_weight: Any) -> list[Any]:
     return [profiles, _per_sample(y, profiles, "y"), *weights]
 
 
-def _sum_chunk(model: IncrementalCombiner, classes: np.ndarray, profiles: Any, y: Any, weights: Any = None) -> Sums:
-    data = profiles, y[..., 0, 0], None if weights is None else weights[..., 0, 0], classes
-    return model._gather(data, resume=False)[1]
+def _sum_chunk(
+    gather: Callable[..., Sums], profiles: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None
+) -> Sums:
+    return gather(profiles, y[..., 0, 0], None if weights is None else weights[..., 0, 0])
 
 
-def gather_lazily(
-    model: IncrementalCombiner, profiles: Any, y: Any, sample_weight: Any, classes: Any, resume: bool
-) -> tuple[dict[str, Any], Sums]:
-    """What `partial_fit` on each chunk and a tree of `merge` would hold, but with no solve on the way."""
-    if resume:
-        labels.check_same_classes(classes, model.classes_)
-        array, member_names, classes = model._read_lazy(profiles).array, model.member_names_, model.classes_
-    else:
-        array, member_names = read_lazy(profiles, model.member_axis, model._omits(), doubt_axes=False)
-    members, columns = array.shape[-2:]
-    model._check_parameters(members, columns)
-    arrays = _samples(array, y, sample_weight)
-    names = labels.choose_classes(classes, None, distinct_labels(y) if classes is None else None, columns)
-    blank = type(model)(**model.get_params())._for_a_worker()
-    sums = _reduce(functools.partial(_sum_chunk, blank, names), _add, arrays, array.ndim - 2)
-    return {"classes_": names, "n_members_": members, "member_names_": member_names}, sums
+def sum_lazily(gather: Callable[..., Sums], array: da.Array, y: Labels, sample_weight: ArrayLike | None) -> Sums:
+    """Add up `gather(profiles, y, sample_weight)` over the chunks."""
+    return _reduce(functools.partial(_sum_chunk, gather), _add, _samples(array, y, sample_weight), array.ndim - 2)
 
 
-def _score_chunk(model: Combiner, profiles: Any, y: Any, weights: Any = None) -> tuple[np.ndarray, np.ndarray]:
+def _score_chunk(
+    call: Call, profiles: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The labels that occur, and the weight of the right predictions and of all."""
-    batch = model._read(profiles)
-    found, positions = labels.distinct_labels(y[..., 0, 0], batch)
-    places = map(NameIndex(model._classes_of(batch).tolist()).find, found.tolist())
+    source = call.read(profiles)
+    found, positions = labels.distinct_labels(y[..., 0, 0], source)
+    places = map(NameIndex(classes_of(call.form, source).tolist()).find, found.tolist())
     truth = np.array([-1 if place is None else place for place in places], np.int64)[positions]
-    weights = labels.sample_weights(None if weights is None else weights[..., 0, 0], batch)
-    is_right = model._winners(model._fusion(), batch, 1).reshape(-1) == truth
+    weights = labels.sample_weights(None if weights is None else weights[..., 0, 0], source)
+    is_right = require_labels(call.run(source), call.form, lambda: source).reshape(-1) == truth
     return found, np.array([weights[is_right].sum(), weights.sum()])
 
 
@@ -126,13 +119,13 @@ def _merge_scores(some: tuple, others: tuple) -> tuple:
     return _merge_labels(some[0], others[0]), some[1] + others[1]
 
 
-def score_lazily(model: Combiner, profiles: Any, y: Any, sample_weight: Any) -> float:
-    array = model._read_lazy(profiles).array
-    score_chunk, arrays = functools.partial(_score_chunk, model._for_a_worker()), _samples(array, y, sample_weight)
+def score_lazily(call: Call, profiles: Profiles, y: Labels, sample_weight: ArrayLike | None) -> float:
+    array = read_lazy(profiles, call.form).array
+    score_chunk, arrays = functools.partial(_score_chunk, call.for_chunks()), _samples(array, y, sample_weight)
     found, (right, total) = _reduce(score_chunk, _merge_scores, arrays, array.ndim - 2)
-    classes = getattr(model, "classes_", np.arange(array.shape[-1]))
+    classes = np.arange(array.shape[-1]) if call.form.classes is None else call.form.classes
     # Refuses labels of another kind, and any stray one where the columns have no names.
-    labels.column_numbers(found, np.arange(len(found)), classes, strict=not hasattr(model, "classes_"))
+    labels.column_numbers(found, np.arange(len(found)), classes, strict=call.form.classes is None)
     if not total:
         raise ValueError("there is no sample (with any weight) to score")
     return float(right / total)

@@ -2,40 +2,31 @@
 
 from __future__ import annotations
 
-import numbers
 import re
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fastfusion.errors import SampleError
 from fastfusion.inputs.arrays import library_of
-from fastfusion.inputs.frames import NameIndex
-from fastfusion.inputs.source import Batch
-from fastfusion.rules.parameters import finite_array
+from fastfusion.inputs.checks import finite_array
+from fastfusion.inputs.names import NameIndex, given_classes, is_missing, label_array
+from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Labels, Name
 
 _SHOWN = 10
 _HEAVIEST = 1e250
-_MISSING = "y holds missing labels (NaN or None); drop those samples"
+_MISSING = "holds missing labels (NaN or None); drop those samples"
 
 
-def label_array(values: Any) -> np.ndarray:
-    """Like `np.asarray`, but a tuple stays one label, and a number among strings stays a number."""
-    if isinstance(values, list | tuple) and values:
-        kinds = set(map(type, values))
-        is_plain = all(issubclass(kind, numbers.Real | np.generic | list | np.ndarray) for kind in kinds)
-        is_text = any(issubclass(kind, str) for kind in kinds)
-        if not (kinds <= {str, np.str_} or kinds == {bytes} or (is_plain and not is_text)):
-            return np.fromiter(values, object, len(values))
-    return np.asarray(values)
-
-
-def show_names(names: list[Any]) -> str:
+def show_names(names: list[Name]) -> str:
     return str(names) if len(names) <= _SHOWN else f"{str(names[:_SHOWN])[:-1]}, ...]"
 
 
-def _in_sample_order(values: Any, batch: Batch, what: str) -> Any:
+def _in_sample_order(values: Any, source: Source, what: str) -> Any:
     """A pandas Series beside frames is aligned by index, unless the frames' own index says nothing."""
-    index = getattr(batch, "index", None)
+    index = getattr(source, "index", None)
     if index is None or library_of(values) != "pandas" or not hasattr(values, "index") or values.index.equals(index):
         return values
     has_every_row = values.index.is_unique and index.isin(values.index).all()
@@ -47,78 +38,66 @@ def _in_sample_order(values: Any, batch: Batch, what: str) -> Any:
     raise ValueError(f"the index of {what} does not match that of the frames; align them, or pass {what}.to_numpy()")
 
 
-def _one_per_sample(array: np.ndarray, batch: Batch, what: str) -> np.ndarray:
-    if array.shape not in (batch.leading, (*batch.leading, 1), (batch.count,)):
+def _one_per_sample(array: np.ndarray, source: Source, what: str) -> np.ndarray:
+    if array.shape not in (source.leading, (*source.leading, 1), (source.count,)):
         hint = ""
-        if what == "y" and array.shape == (*batch.leading, batch.classes):
+        if what == "y" and array.shape == (*source.leading, source.classes):
             hint = "; for one-hot labels pass y.argmax(axis=-1), and fit multi-label outputs one label at a time"
-        elif not batch.leading:
+        elif not source.leading:
             hint = "; 2-D profiles are one sample, so use ff.binary for a table of positive-class scores"
-        elif array.shape == (*batch.leading[1:], batch.members):
+        elif array.shape == (*source.leading[1:], source.members):
             hint = "; if the members are on the profiles' first axis, set member_axis=0"
-        raise ValueError(f"{what} needs one value per sample, the shape {batch.leading}, but has {array.shape}{hint}")
+        raise ValueError(f"{what} needs one value per sample, the shape {source.leading}, but has {array.shape}{hint}")
     return array.reshape(-1)
 
 
-def _is_missing(label: Any) -> bool:
-    differs = label != label  # pandas' NA answers with itself
-    return label is None or not isinstance(differs, bool | np.bool_) or bool(differs)
-
-
-def _distinct_objects(labels: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+def _distinct_objects(labels: list[Any], what: str) -> tuple[np.ndarray, np.ndarray]:
     """Sorts only the distinct labels, since comparing objects is slow."""
     try:
         distinct = set(labels)
-        if any(map(_is_missing, distinct)):
-            raise ValueError(_MISSING)
+        if any(map(is_missing, distinct)):
+            raise ValueError(f"{what} {_MISSING}")
         places = {label: place for place, label in enumerate(sorted(distinct))}
     except TypeError as error:
         raise TypeError(f"labels must be sortable values of one kind, but {error}; convert them all to text") from None
     return np.fromiter(places, object, len(places)), np.fromiter(map(places.get, labels), np.int64, len(labels))
 
 
-def distinct_labels(y: Any, batch: Batch | None) -> tuple[np.ndarray, np.ndarray]:
+def distinct_labels(y: Labels | None, source: Source | None, what: str = "y") -> tuple[np.ndarray, np.ndarray]:
     """The labels that occur, sorted, and each sample's position among them."""
     if y is None:
         raise ValueError("this needs the true labels: y should be a 1d array with one per sample, not None")
     if np.ma.is_masked(y):
-        raise ValueError("y holds masked labels; drop those samples")
-    if batch is None:
+        raise ValueError(f"{what} holds masked labels; drop those samples")
+    if source is None:
         labels = label_array(y).reshape(-1)
     else:
-        labels = _one_per_sample(label_array(_in_sample_order(y, batch, "y")), batch, "y")
+        labels = _one_per_sample(label_array(_in_sample_order(y, source, what)), source, what)
     if labels.dtype.kind in "iu" and labels.size and labels.min() >= 0 and labels.max() < 2**16:
         codes = labels.astype(np.int64, copy=False)
         seen = np.zeros(codes.max() + 1, bool)  # much faster than sorting
         seen[codes] = True
         return np.flatnonzero(seen).astype(labels.dtype), codes if seen.all() else (seen.cumsum() - 1)[codes]
     if labels.dtype.kind in "OT":  # NumPy's strings of any length may hold missing values too
-        return _distinct_objects(labels.tolist())
+        return _distinct_objects(labels.tolist(), what)
     if (labels != labels).any():
-        raise ValueError(_MISSING)
+        raise ValueError(f"{what} {_MISSING}")
     found, positions = np.unique(labels, return_inverse=True)
     return found, positions.reshape(-1)
 
 
-def given_classes(classes: Any) -> np.ndarray:
-    names = np.array(label_array(classes))
-    if names.ndim != 1 or len(set(names.tolist())) != len(names):
-        raise ValueError(f"classes must be a list that names each column once; got {classes!r}")
-    if any(map(_is_missing, names.tolist())):
-        raise ValueError(f"classes must not hold NaN or None; got {classes!r}")
-    return names.astype(object) if names.dtype.kind == "T" else names
-
-
-def check_same_classes(classes: Any, fitted: np.ndarray) -> None:
+def check_same_classes(classes: Labels | None, fitted: np.ndarray) -> None:
     if classes is not None and given_classes(classes).tolist() != fitted.tolist():
         raise ValueError(f"the classes differ from those fitted so far, {show_names(fitted.tolist())}; pass the same")
 
 
-def _spells_a_whole_number(name: Any) -> bool:
+def _spells_a_whole_number(name: Name) -> bool:
     return isinstance(name, str) and re.fullmatch("0|-?[1-9][0-9]{0,17}", name) is not None
 
 
-def choose_classes(given: Any, columns: list[Any] | None, found: np.ndarray | None, count: int) -> np.ndarray:
+def choose_classes(
+    given: Labels | None, columns: list[Name] | None, found: np.ndarray | None, count: int
+) -> np.ndarray:
     """The class of each of `count` columns: as given, else the frames' columns, else the labels found."""
     if given is not None:
         names = given_classes(given)
@@ -132,7 +111,7 @@ def choose_classes(given: Any, columns: list[Any] | None, found: np.ndarray | No
         if found is not None and None not in positions:
             return found[np.array(positions)]
         if found is not None and found.dtype.kind in "iu" and all(map(_spells_a_whole_number, columns)):
-            return np.array([int(name) for name in columns])  # a first chunk may lack some labels
+            return np.array([int(str(name)) for name in columns])  # a first chunk may lack some labels
         return given_classes(columns)
     if found is None:
         return np.arange(count)
@@ -160,15 +139,31 @@ def column_numbers(found: np.ndarray, positions: np.ndarray, classes: np.ndarray
     return np.array([-1 if column is None else column for column in columns], np.int64)[positions]
 
 
-def sample_weights(sample_weight: Any, batch: Batch) -> np.ndarray:
+def sample_weights(sample_weight: ArrayLike | None, source: Source) -> np.ndarray:
     if sample_weight is None:
-        return np.broadcast_to(1.0, batch.count)
-    weights = finite_array(_in_sample_order(sample_weight, batch, "sample_weight"), "sample_weight")
-    weights = _one_per_sample(np.full(batch.count, weights) if weights.ndim == 0 else weights, batch, "sample_weight")
+        return np.broadcast_to(1.0, source.count)
+    weights = finite_array(_in_sample_order(sample_weight, source, "sample_weight"), "sample_weight")
+    weights = _one_per_sample(np.full(source.count, weights) if weights.ndim == 0 else weights, source, "sample_weight")
     if (weights < 0).any():
-        raise ValueError(
-            f"sample_weight must not be negative, but that of sample {weights.argmin()} is {weights.min()}"
-        )
+        first, before = int(weights.argmin()), "sample_weight must not be negative, but that of "
+        raise SampleError(source.position(first), source.name_sample(first), before, f" is {weights.min()}")
     if weights.max(initial=0) > _HEAVIEST:
         raise ValueError(f"sample_weight holds {weights.max()}, so the sums could overflow; scale it down")
     return weights
+
+
+def weighted_labels(
+    y: Labels, sample_weight: ArrayLike | None, source: Source, ignore_label: Name
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`distinct_labels` and `sample_weights`. An ignored sample gets the weight 0, and the first label."""
+    (found, positions), weights = distinct_labels(y, source), sample_weights(sample_weight, source)
+    ignored = None if ignore_label is None else NameIndex(found.tolist()).find(ignore_label)
+    if ignored is None:
+        return found, positions, weights
+    if len(found) == 1:
+        return found[:0], positions, np.zeros(source.count)
+    return (
+        np.delete(found, ignored),
+        np.maximum(positions - (positions >= ignored), 0),
+        weights * (positions != ignored),
+    )

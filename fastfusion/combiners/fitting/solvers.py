@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.rules.parameters import number
+from fastfusion.inputs.checks import number
 
 NEGLIGIBLE = 1e-12  # an eigenvalue below this share of the largest is rounding
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from fastfusion.engine.runtime.tasks import address_of, task
 from fastfusion.engine.runtime.threads import fixed_chunk, run_task
 from fastfusion.engine.simd.lanes import any_lane, any_suspect, fma, full_like, lane_numbers, where, widen, worse
 from fastfusion.engine.simd.memory import (
+    LanesPointer,
+    Scalars,
     advance,
     as_doubles,
     as_scalars,
@@ -29,12 +31,14 @@ from fastfusion.engine.simd.memory import (
     width_of,
     zeros_at,
 )
-from fastfusion.inputs.source import source_table
+from fastfusion.inputs.source import Source
 
 _AT_ONCE = 16  # samples whose errors are multiplied in registers before a sum in memory is updated
 _GRAM_AT_ONCE = 24
 _MOST_SLOTS, _SLOTS_BYTES = 16, 2**26
 _AHEAD = 1024
+
+Sums = dict[str, np.ndarray]
 
 
 class _Data(NamedTuple):
@@ -52,7 +56,7 @@ class _Data(NamedTuple):
 
 
 @inlined
-def _row(data: _Data, sample: int, member: int, like: Any) -> Any:
+def _row(data: _Data, sample: int, member: int, like: LanesPointer) -> Scalars:
     part, offset = (0, member * data.classes) if data.parts == 1 else (member, 0)
     table = as_words(data.sources)
     row = advance(as_scalars(table[2 * part], like), sample * table[2 * part + 1] + offset)
@@ -71,7 +75,7 @@ def _slot(data: _Data, start: int, sums: int) -> int:
 
 
 @task
-def _class_sums(scratch: Any, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
+def _class_sums(scratch: LanesPointer, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
     data, lanes, worst = read_record(_Data, address), width_of(scratch), zeros_at(scratch)
     out = _slot(data, start, slots)
     vectors = data.classes // lanes + 1
@@ -89,7 +93,7 @@ def _class_sums(scratch: Any, start: int, stop: int, address: int, slots: int, _
 
 
 @task
-def _hits(scratch: Any, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
+def _hits(scratch: LanesPointer, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
     data, lanes, worst = read_record(_Data, address), width_of(scratch), zeros_at(scratch)
     out = _slot(data, start, slots)
     for sample in range(start, stop):
@@ -108,7 +112,7 @@ def _hits(scratch: Any, start: int, stop: int, address: int, slots: int, _: int,
 
 
 @task
-def _error_moments(scratch: Any, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
+def _error_moments(scratch: LanesPointer, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
     data, lanes, worst = read_record(_Data, address), width_of(scratch), zeros_at(scratch)
     out = _slot(data, start, slots)
     size, errors, zero = data.members + 1, as_wide(scratch, scratch), widen(worst)
@@ -136,7 +140,7 @@ def _error_moments(scratch: Any, start: int, stop: int, address: int, slots: int
 
 
 @task
-def _gram(scratch: Any, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
+def _gram(scratch: LanesPointer, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
     """Fills the lower triangle, and some places above it."""
     data, lanes, worst = read_record(_Data, address), width_of(scratch), zeros_at(scratch)
     size, rows, zero = data.members * data.classes, as_wide(scratch, scratch), widen(worst)
@@ -212,7 +216,7 @@ KERNELS = _class_sums, _hits, _error_moments, _gram
 
 def _repaired(training: Training, fill: bool) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Clean blocks with their columns and (n, L) weights. An absent row is filled in, or else has no weight."""
-    for start, block in training.batch.checked_blocks(training.omit):
+    for start, block in training.source.checked_blocks(training.omit):
         present, samples = fill_absent(block), slice(start, start + len(block))
         counted = present | present.any(axis=1, keepdims=True) if fill else present
         block += 0  # turns -0 into 0
@@ -220,8 +224,8 @@ def _repaired(training: Training, fill: bool) -> Iterator[tuple[np.ndarray, np.n
 
 
 def _accumulate(which: _Pass, training: Training, fill: bool) -> np.ndarray:
-    batch = training.batch
-    members, classes, lanes = batch.members, batch.classes, lane_count(batch.dtype)
+    source = training.source
+    members, classes, lanes = source.members, source.classes, lane_count(source.dtype)
     shape = which.packed_shape(members, classes, lanes)
     if JIT_DISABLED:
         from fastfusion.reference import _sums
@@ -231,22 +235,23 @@ def _accumulate(which: _Pass, training: Training, fill: bool) -> np.ndarray:
 
     cost = members * (classes / lanes + 1) * which.steps(members, classes)
     slot_bytes = 8 * math.prod(shape)
-    slots = int(np.clip(min(_SLOTS_BYTES / slot_bytes, batch.count * cost / 100_000), 1, _MOST_SLOTS))
+    slots = int(np.clip(min(_SLOTS_BYTES / slot_bytes, source.count * cost / 100_000), 1, _MOST_SLOTS))
     packed = np.zeros((slots, math.prod(shape) + 16))  # the gap keeps threads off each other's cache lines
     scratch = 8 * max((members + 2) * _AT_ONCE * lanes, (which is _GRAM) * (_GRAM_AT_ONCE + 1) * shape[0])
 
-    def add(sources: Any, columns: np.ndarray, weights: np.ndarray) -> bool:
+    def add(sources: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> bool:
         fields = address_of(sources), len(sources), members, classes, address_of(columns), address_of(weights)
         steps, chunk = [stride // 8 for stride in weights.strides], fixed_chunk(len(columns), cost, slots)
         record = np.array(_Data(*fields, steps[0], steps[1], chunk, slots, packed.strides[0]), np.int64)
-        kernel, arguments = which.kernel.address(batch.dtype), (address_of(record), address_of(packed), 0, 0)
+        kernel, arguments = which.kernel.address(source.dtype), (address_of(record), address_of(packed), 0, 0)
         return run_task(kernel, arguments, len(columns), cost, scratch, training.threads, slots) is None
 
-    weights = np.broadcast_to(training.weights[:, None], (batch.count, members))
-    if not all(add(table, training.columns[a:b], weights[a:b]) for a, b, table in batch.pieces()):
+    weights = np.broadcast_to(training.weights[:, None], (source.count, members))
+    if not all(add(table, training.columns[a:b], weights[a:b]) for a, b, table in source.pieces()):
         packed[...] = 0  # some value needs clipping, omitting or refusing
         for block, columns, block_weights in _repaired(training, fill):
-            add(source_table(block, batch.dtype), columns, block_weights)
+            for _, _, table in Source(block, block.shape, source.dtype).pieces():
+                add(table, columns, block_weights)
     return which.unpack(packed.sum(axis=0)[: math.prod(shape)].reshape(shape), members, classes)
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastfusion.combiners.estimator import Estimator
+from fastfusion.combiners.estimator import Estimator, State
 from fastfusion.combiners.fitting import labels
 from fastfusion.inputs.forms import read_profiles
 from fastfusion.inputs.lazy import is_lazy
-from fastfusion.inputs.source import Batch
+from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Labels, Name, Profiles
 
 
 def fill_absent(block: np.ndarray) -> np.ndarray:
@@ -37,27 +39,35 @@ def require_every_class(class_weights: np.ndarray, classes: np.ndarray) -> None:
 
 
 class Training(NamedTuple):
-    batch: Batch
+    source: Source
     columns: np.ndarray  # each sample's true class, as a column number
     weights: np.ndarray
     classes: np.ndarray
     omit: bool
     threads: int | None = None
+    groups: np.ndarray | None = None  # a number for each sample
 
-    def names(self) -> dict[str, Any]:
+    def names(self) -> State:
         """The fitted state that every estimator has."""
-        return {"classes_": self.classes, "n_members_": self.batch.members, "member_names_": self.batch.member_names}
+        return {"classes_": self.classes, "n_members_": self.source.members, "member_names_": self.source.member_names}
 
     def filled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """All profiles, with absent rows filled in, and their columns and weights. Weightless ones are dropped."""
-        profiles = self.batch.to_array(self.omit)
+        profiles = self.source.to_array(self.omit)
         kept = fill_absent(profiles).any(axis=1) & (self.weights > 0)
         require_every_class(np.bincount(self.columns[kept], minlength=len(self.classes)), self.classes)
         return profiles if kept.all() else profiles[kept], self.columns[kept], self.weights[kept]
 
 
 def read_training(
-    model: Estimator, profiles: Any, y: Any, sample_weight: Any, classes: Any, resume: bool = False
+    model: Estimator,
+    profiles: Profiles,
+    y: Labels,
+    sample_weight: ArrayLike | None,
+    classes: Labels | None,
+    resume: bool = False,
+    groups: Labels | None = None,
+    ignore_label: Name = None,
 ) -> Training:
     """With `resume`, the data must match what the model has been fitted on so far."""
     if is_lazy(profiles):
@@ -67,14 +77,14 @@ def read_training(
     omit = model._omits()
     if resume:
         labels.check_same_classes(classes, model.classes_)
-        batch, classes = model._read(profiles), model.classes_
-        batch.member_names = model.member_names_
+        source, classes = read_profiles(profiles, model._form()), model.classes_
+        source.member_names = model.member_names_
     else:
-        known = None if classes is None else labels.given_classes(classes).tolist()
-        batch = read_profiles(profiles, model.member_axis, omit, classes=known, doubt_axes=False)
-    if batch.classes < 2:
+        source = read_profiles(profiles, model._fresh_form(classes))
+    if source.classes < 2:
         raise ValueError("a fit needs at least two classes; use ff.binary for positive-class scores")
-    found, positions = labels.distinct_labels(y, batch)
-    names = labels.choose_classes(classes, batch.class_names, found, batch.classes)
+    found, positions, weights = labels.weighted_labels(y, sample_weight, source, ignore_label)
+    names = labels.choose_classes(classes, source.class_names, found, source.classes)
     columns = labels.column_numbers(found, positions, names)
-    return Training(batch, columns, labels.sample_weights(sample_weight, batch), names, omit, model.threads)
+    numbers = None if groups is None else labels.distinct_labels(groups, source, "groups")[1]
+    return Training(source, columns, weights, names, omit, model.threads, numbers)

@@ -14,11 +14,11 @@ import os
 import pickle
 import sys
 from pathlib import Path
-from typing import Any
 
 from numba import config
 
 from fastfusion._version import __version__
+from fastfusion.engine.numba_internals import Saved, dumps
 
 _ENGINE = Path(__file__).parents[1]
 _IN_PACKAGE = _ENGINE.parent / "__pycache__" / "kernels"
@@ -70,7 +70,7 @@ def _checksum(file_name: str, body: bytes) -> bytes:
     return hashlib.sha256(file_name.encode() + body).digest()
 
 
-def load(name: str, sources: str, platform: str) -> Any:
+def load(name: str, sources: str, platform: str) -> Saved | None:
     """What `save` was given, or None."""
     file_name = _file_name(name, sources, platform)
     for folder in folders():
@@ -81,9 +81,7 @@ def load(name: str, sources: str, platform: str) -> Any:
     return None
 
 
-def save(name: str, sources: str, platform: str, code: Any) -> None:
-    from numba.core.serialize import dumps
-
+def save(name: str, sources: str, platform: str, code: Saved) -> None:
     file_name, body = _file_name(name, sources, platform), dumps(code)
     for folder in folders():
         draft = folder / f".{os.urandom(8).hex()}.tmp"

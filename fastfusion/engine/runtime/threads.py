@@ -9,12 +9,11 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numba
 import numpy as np
-from numba.np.ufunc import parallel as numba_threads
 
+from fastfusion.engine.numba_internals import thread_limit
 from fastfusion.engine.runtime import tasks
 
 # Costs are rough nanoseconds on one core.
@@ -39,7 +38,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-def check_threads(threads: Any) -> None:
+def check_threads(threads: int | None) -> None:
     if threads is None:
         return
     if isinstance(threads, bool) or not hasattr(threads, "__index__"):
@@ -56,9 +55,7 @@ def _layer() -> str | None:
 
 
 def _allowed(threads: int | None) -> int:
-    # `numba.get_num_threads` would start the threading layer, and takes locks that a fork can leave held.
-    count = getattr(numba_threads, "_get_num_threads", numba.get_num_threads)
-    limit = count() if _layer() else numba.config.NUMBA_NUM_THREADS
+    limit = thread_limit() if _layer() else numba.config.NUMBA_NUM_THREADS  # asking would start the layer
     return limit if threads is None else min(threads, limit)
 
 

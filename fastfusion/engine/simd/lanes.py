@@ -9,43 +9,31 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin, models, register_model
+from numba.extending import models, register_model
 
+from fastfusion.engine.numba_internals import DataModelManager, Signature, Target, Values, register
 from fastfusion.engine.simd.vector import Vector
+
+# A function that only compiled code may call. Numba checks its types, which vary with the precision.
+Inline: TypeAlias = Callable[..., Any]
 
 
 class Lanes(types.Type):
     """`width` floats, or booleans."""
 
-    def __init__(self, dtype: Any, width: int) -> None:
+    def __init__(self, dtype: types.Type, width: int) -> None:
         self.dtype, self.width = dtype, width
         super().__init__(f"Lanes[{dtype}x{width}]")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Lanes) -> None:
+    def __init__(self, manager: DataModelManager, kind: Lanes) -> None:
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.width))
-
-
-def register(function: Any, typer: Callable[..., Any], emit: Callable[..., Any], *patterns: tuple) -> None:
-    """Teach Numba a function directly: an `@overload` would cost a compilation for each use."""
-
-    class Template(AbstractTemplate):
-        key = function
-
-        def generic(self, arguments: tuple, keywords: dict) -> Any:
-            result = None if keywords else typer(*arguments)
-            return None if result is None else result(*map(types.unliteral, arguments))
-
-    infer_global(function, types.Function(Template))
-    for pattern in patterns or [(types.VarArg(types.Any),)]:
-        lower_builtin(function, *pattern)(emit)
 
 
 def _leading(kinds: tuple) -> Lanes | None:
@@ -57,13 +45,14 @@ def _leading(kinds: tuple) -> Lanes | None:
     return None
 
 
-def _register_lanewise(function: Any, formula: Callable, returns: Callable, *patterns: tuple) -> None:
-    def typer(*kinds: Any) -> Any:
+def _register_lanewise(function: Callable, formula: Callable, returns: Callable, *patterns: tuple) -> None:
+    def typer(*kinds: types.Type) -> types.Type | None:
         leading = _leading(kinds)
         return None if leading is None else returns(leading)
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> ir.Value:
-        leading: Any = _leading(signature.args)
+    def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+        leading = _leading(signature.args)
+        assert leading is not None
         vectors = [
             Vector(builder, value)
             if isinstance(kind, Lanes)
@@ -78,13 +67,13 @@ def _register_lanewise(function: Any, formula: Callable, returns: Callable, *pat
     register(function, typer, emit, *patterns)
 
 
-def lanewise(formula: Callable, returns: Callable[[Lanes], Any] = lambda lanes: lanes) -> Any:
+def lanewise(formula: Callable, returns: Callable[[Lanes], types.Type] = lambda lanes: lanes) -> Inline:
     """Make a formula on `Vector`s callable on lanes in kernels, where scalar arguments fill every lane."""
     _register_lanewise(formula, formula, returns)
     return formula
 
 
-def returning(returns: Callable[[Lanes], Any]) -> Callable[[Callable], Any]:
+def returning(returns: Callable[[Lanes], types.Type]) -> Callable[[Callable], Inline]:
     """`lanewise`, for a formula whose result has another type than its arguments."""
     return functools.partial(lanewise, returns=returns)
 
@@ -171,7 +160,7 @@ def any_lane(mask: Vector) -> ir.Value:
     return mask.builder.icmp_unsigned("!=", packed, packed.type(0))
 
 
-def _across(combine: Callable[[Vector, Vector], Vector]) -> Any:
+def _across(combine: Callable[[Vector, Vector], Vector]) -> Inline:
     def reduce(a: Vector) -> Vector:
         span = a.width // 2
         while span:
@@ -197,11 +186,12 @@ def any_suspect(worst: Vector) -> ir.Value:
     return any_lane(worst.as_integers() > worst.like(1).as_integers())
 
 
-def narrow(wide: Any, like: Any) -> Any:
+def narrow(wide: Lanes, like: Lanes) -> Lanes:
     """Round float64 lanes to the type of `like`."""
+    raise NotImplementedError("only compiled code may call this")
 
 
-def _emit_narrow(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> ir.Value:
+def _emit_narrow(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     wide, like = values
     return wide if wide.type == like.type else builder.fptrunc(wide, like.type)
 

@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from fastfusion.engine.simd.lanes import Lanes, register, wide_of
+from fastfusion.engine.numba_internals import (
+    DataModelManager,
+    Lowering,
+    Signature,
+    Target,
+    Typing,
+    Values,
+    call_compiled,
+    register,
+)
+from fastfusion.engine.simd.lanes import Lanes, wide_of
 from fastfusion.engine.simd.vector import I32, Vector, call
 
 WORD = ir.IntType(64)
 BYTES = ir.IntType(8).as_pointer()
 CACHE_LINE = 64
+
+Scalars: TypeAlias = types.CPointer  # points at single numbers
 
 
 class LanesPointer(types.Type):
@@ -28,15 +39,15 @@ class LanesPointer(types.Type):
 
 @register_model(LanesPointer)
 class _PointerModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: LanesPointer) -> None:
+    def __init__(self, manager: DataModelManager, kind: LanesPointer) -> None:
         super().__init__(manager, kind, manager.lookup(kind.lanes).get_value_type().as_pointer())
 
 
-def _emit_get(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> ir.Value:
+def _emit_get(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     return builder.load(builder.gep(values[0], [values[1]]), align=4)
 
 
-def _emit_set(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> ir.Value:
+def _emit_set(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     lanes, kind, value = signature.args[0].lanes, signature.args[2], values[2]
     if not isinstance(kind, Lanes):
         value = Vector.splat(builder, context.cast(builder, value, kind, lanes.dtype), lanes.width).value
@@ -44,7 +55,7 @@ def _emit_set(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple
     return context.get_dummy_value()
 
 
-def _type_set(pointer: Any, index: Any, value: Any) -> Any:
+def _type_set(pointer: types.Type, index: types.Type, value: types.Type) -> types.Type | None:
     fits = isinstance(pointer, LanesPointer) and (value == pointer.lanes or isinstance(value, types.Number))
     return types.none if fits else None
 
@@ -58,45 +69,45 @@ register(
 register(operator.setitem, _type_set, _emit_set, (LanesPointer, types.Integer, types.Any))
 
 
-def _reinterpret(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> ir.Value:
+def _reinterpret(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
     convert = builder.inttoptr if isinstance(signature.args[0], types.Integer) else builder.bitcast
     return convert(values[0], context.get_value_type(signature.return_type))
 
 
 @intrinsic
-def as_words(_: Any, address: Any) -> Any:
+def as_words(_: Typing, address: types.Type) -> Lowering:
     return types.CPointer(types.int64)(address), _reinterpret
 
 
 @intrinsic
-def as_doubles(_: Any, address: Any) -> Any:
+def as_doubles(_: Typing, address: types.Type) -> Lowering:
     return types.CPointer(types.float64)(address), _reinterpret
 
 
 @intrinsic
-def as_scalars(_: Any, address: Any, like: Any) -> Any:
+def as_scalars(_: Typing, address: types.Type, like: types.Type) -> Lowering:
     """A pointer to single floats of the type that the lanes at `like` hold."""
     return types.CPointer(like.lanes.dtype)(address, like), _reinterpret
 
 
 @intrinsic
-def as_wide(_: Any, address: Any, like: Any) -> Any:
+def as_wide(_: Typing, address: types.Type, like: types.Type) -> Lowering:
     """A pointer to float64 lanes, as many to a vector as at `like`."""
     return LanesPointer(wide_of(like.lanes))(address, like), _reinterpret
 
 
 @intrinsic
-def advance(_: Any, pointer: Any, count: Any) -> Any:
+def advance(_: Typing, pointer: types.Type, count: types.Type) -> Lowering:
     return pointer(pointer, types.int64), lambda context, builder, _, values: builder.gep(values[0], values[1:])
 
 
 @intrinsic
-def width_of(_: Any, pointer: Any) -> Any:
+def width_of(_: Typing, pointer: types.Type) -> Lowering:
     return types.int64(pointer), lambda *_: WORD(pointer.lanes.width)
 
 
 @intrinsic
-def zeros_at(_: Any, pointer: Any) -> Any:
+def zeros_at(_: Typing, pointer: types.Type) -> Lowering:
     """Zero lanes of the type that `pointer` points at."""
     return pointer.lanes(pointer), lambda context, *_: context.get_constant_null(pointer.lanes)
 
@@ -107,21 +118,21 @@ def _first_lanes(builder: ir.IRBuilder, count: ir.Value, width: int) -> Vector:
 
 
 @intrinsic
-def load(_: Any, source: Any, like: Any) -> Any:
+def load(_: Typing, source: types.Type, like: types.Type) -> Lowering:
     """One vector from consecutive floats."""
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> ir.Value:
+    def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
         return Vector.load(builder, values[0], context.get_value_type(source.dtype), like.lanes.width).value
 
     return Lanes(source.dtype, like.lanes.width)(source, like), emit
 
 
 @intrinsic
-def load_some(_: Any, source: Any, count: Any, like: Any) -> Any:
+def load_some(_: Typing, source: types.Type, count: types.Type, like: types.Type) -> Lowering:
     """Up to one vector of floats, then zeros. Nothing past the first `count` is touched."""
     lanes = Lanes(source.dtype, like.lanes.width)
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> ir.Value:
+    def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
         zeros = Vector(builder, context.get_constant_null(lanes))
         address = builder.bitcast(values[0], zeros.value.type.as_pointer())
         arguments = [address, I32(4), _first_lanes(builder, values[1], lanes.width).value, zeros.value]
@@ -131,16 +142,16 @@ def load_some(_: Any, source: Any, count: Any, like: Any) -> Any:
 
 
 @intrinsic
-def store(_: Any, target: Any, lanes: Any) -> Any:
+def store(_: Typing, target: types.Type, lanes: types.Type) -> Lowering:
     """One vector to consecutive floats."""
     return types.none(target, lanes), lambda _, builder, __, values: Vector(builder, values[1]).store(values[0])
 
 
 @intrinsic
-def look_up(_: Any, table: Any, positions: Any) -> Any:
+def look_up(_: Typing, table: types.Type, positions: types.Type) -> Lowering:
     """table[position] in each lane, the positions being whole numbers held as floats."""
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> ir.Value:
+    def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
         indices = Vector(builder, values[1]).convert("fptosi", I32).value
         found = values[1]
         for lane in map(I32, range(positions.width)):
@@ -152,10 +163,10 @@ def look_up(_: Any, table: Any, positions: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, pointer: Any) -> Any:
+def prefetch(_: Typing, pointer: types.Type) -> Lowering:
     """Ask for a cache line. The address need not be valid."""
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> None:
+    def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> None:
         arguments = [builder.bitcast(values[0], BYTES), I32(0), I32(3), I32(1)]
         call(builder, "llvm.prefetch.p0", ir.VoidType(), arguments)
 
@@ -163,29 +174,29 @@ def prefetch(_: Any, pointer: Any) -> Any:
 
 
 @intrinsic
-def allocate(_: Any, size: Any) -> Any:
+def allocate(_: Typing, size: types.Type) -> Lowering:
     """The address of `size` fresh bytes, or 0."""
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> ir.Value:
+    def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
         return builder.ptrtoint(call(builder, "malloc", BYTES, values), WORD)
 
     return types.int64(types.int64), emit
 
 
 @intrinsic
-def release(_: Any, address: Any) -> Any:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> None:
+def release(_: Typing, address: types.Type) -> Lowering:
+    def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> None:
         call(builder, "free", ir.VoidType(), [builder.inttoptr(values[0], BYTES)])
 
     return types.none(types.int64), emit
 
 
 @intrinsic
-def read_record(_: Any, record: Any, address: Any) -> Any:
+def read_record(_: Typing, record: types.Type, address: types.Type) -> Lowering:
     """The named tuple `record` of integers, from an int64 array that holds its fields in order."""
     kind = types.NamedUniTuple(types.int64, len(record.instance_class._fields), record.instance_class)
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> ir.Value:
+    def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
         words = builder.inttoptr(values[1], WORD.as_pointer())
         fields = [builder.load(builder.gep(words, [WORD(k)])) for k in range(kind.count)]
         return context.make_tuple(builder, kind, fields)
@@ -194,18 +205,11 @@ def read_record(_: Any, record: Any, address: Any) -> Any:
 
 
 @intrinsic
-def call_at(_: Any, address: Any, arguments: Any) -> Any:
+def call_at(_: Typing, address: types.Type, arguments: types.Type) -> Lowering:
     """Call the compiled function at `address` with a tuple. It must return an integer, not raise."""
     arguments = types.Tuple([types.unliteral(kind) for kind in arguments])
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> ir.Value:
-        # Numba's convention: pointers for the result and for an exception, then the flattened arguments.
-        result = cgutils.alloca_once(builder, WORD)
-        unpacked = cgutils.unpack_tuple(builder, values[1], len(arguments))
-        flattened = context.get_arg_packer(tuple(arguments)).as_arguments(builder, unpacked)
-        passed = [result, ir.Constant(BYTES, None), *flattened]
-        kind = ir.FunctionType(I32, [value.type for value in passed])
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), passed)
-        return builder.load(result)
+    def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+        return call_compiled(context, builder, values[0], tuple(arguments), values[1])
 
     return types.int64(types.int64, arguments), emit

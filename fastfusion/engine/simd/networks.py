@@ -8,18 +8,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastfusion.engine.simd.lanes import vmax, vmin, where
-from fastfusion.engine.simd.memory import WORD, advance
+from fastfusion.engine.numba_internals import Lowering, Signature, Target, Typing, Values, for_range
+from fastfusion.engine.simd.lanes import Inline, vmax, vmin, where
+from fastfusion.engine.simd.memory import WORD
 from fastfusion.engine.simd.vector import Vector
-from fastfusion.engine.stages.tile import Tile, kernel
 
 MOST_MEMBERS = 16384  # the network then has 760,000 comparators
 RUN = 16
@@ -53,17 +51,25 @@ def sorting_cost(members: int, table: np.ndarray) -> float:
     return min(members, RUN) / 4 + 2 * table[0] / members
 
 
-def _run_sorter(with_weights: bool) -> Any:
+def _run_sorter(with_weights: bool) -> Inline:
     @intrinsic
-    def sort_run(_: Any, rows: Any, stride: Any, length: Any, columns: Any, weights: Any, spare: Any) -> Any:
-        def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> None:
+    def sort(
+        _: Typing,
+        rows: types.Type,
+        stride: types.Type,
+        length: types.Type,
+        columns: types.Type,
+        weights: types.Type,
+        spare: types.Type,
+    ) -> Lowering:
+        def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> None:
             rows, stride, length, columns, weights, spare = values
             done = builder.append_basic_block()
             switch = builder.switch(length, done)
             for size in range(1, RUN + 1):
                 switch.add_case(size, case := builder.append_basic_block())
                 builder.position_at_end(case)
-                with cgutils.for_range(builder, columns) as column:
+                with for_range(builder, columns) as column:
                     places = [builder.add(builder.mul(stride, WORD(i)), column.index) for i in range(size)]
                     keys = [Vector(builder, builder.load(builder.gep(rows, [at]), align=4)) for at in places]
                     own = [builder.gep(weights, [WORD(i)]) for i in range(size if with_weights else 0)]
@@ -81,39 +87,7 @@ def _run_sorter(with_weights: bool) -> Any:
 
         return types.none(rows, types.int64, types.int64, types.int64, weights, spare), emit
 
-    return sort_run
+    return sort
 
 
-_sort_run, _sort_run_with_weights = _run_sorter(False), _run_sorter(True)
-
-
-@kernel
-def sort_columns(tile: Tile) -> int:
-    """Sort each column, largest first. `tile.indices` holds the merges."""
-    for first in range(0, tile.members, RUN):
-        length, rows = tile.members - first, advance(tile.supports, first * tile.stride)
-        _sort_run(rows, tile.stride, RUN if length > RUN else length, tile.columns, rows, rows)
-    for k in range(tile.indices[0]):
-        upper = advance(tile.supports, tile.indices[2 * k + 1] * tile.stride)
-        lower = advance(tile.supports, tile.indices[2 * k + 2] * tile.stride)
-        for j in range(tile.columns):
-            a, b = upper[j], lower[j]
-            upper[j], lower[j] = vmax(a, b), vmin(a, b)
-    return 0
-
-
-@kernel
-def sort_columns_with_weights(tile: Tile) -> int:
-    """Also leave in `tile.spare`, in the same place as each support, the weight of the member that gave it."""
-    supports, spare = tile.supports, tile.spare
-    for first in range(0, tile.members, RUN):
-        length, at = RUN if tile.members - first > RUN else tile.members - first, first * tile.stride
-        weights = advance(tile.weights, first)
-        _sort_run_with_weights(advance(supports, at), tile.stride, length, tile.columns, weights, advance(spare, at))
-    for k in range(tile.indices[0]):
-        upper, lower = tile.indices[2 * k + 1] * tile.stride, tile.indices[2 * k + 2] * tile.stride
-        for j in range(tile.columns):
-            a, b, with_a, with_b = supports[upper + j], supports[lower + j], spare[upper + j], spare[lower + j]
-            supports[upper + j], supports[lower + j] = vmax(a, b), vmin(a, b)
-            spare[upper + j], spare[lower + j] = where(a < b, with_b, with_a), where(a < b, with_a, with_b)
-    return 0
+sort_run, sort_run_with_weights = _run_sorter(False), _run_sorter(True)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fastfusion.engine.simd.lanes import worse
+from fastfusion.engine.numba_internals import Lowering, Signature, Target, Typing, Values
+from fastfusion.engine.simd.lanes import Inline, worse
 from fastfusion.engine.simd.memory import WORD
 from fastfusion.engine.simd.vector import Vector
 
@@ -35,12 +34,12 @@ def _sample(builder: ir.IRBuilder, first: ir.Value, step: ir.Value, number: int)
     return builder.gep(first, [builder.mul(step, WORD(number))])
 
 
-def _gatherer(side: int) -> Any:
+def _gatherer(side: int) -> Inline:
     @intrinsic
-    def gather(_: Any, source: Any, step: Any, target: Any, worst: Any) -> Any:
+    def gather(_: Typing, source: types.Type, step: types.Type, target: types.Type, worst: types.Type) -> Lowering:
         """`side` floats of each sample become as many vectors. Returns `worst`, updated by them."""
 
-        def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> ir.Value:
+        def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
             element, seen = context.get_value_type(worst.dtype), Vector(builder, values[3])
             samples = [_sample(builder, values[0], values[1], lane) for lane in range(worst.width)]
             pieces = [Vector.load(builder, sample, element, side) for sample in samples]
@@ -54,12 +53,12 @@ def _gatherer(side: int) -> Any:
     return gather
 
 
-def _scatterer(side: int) -> Any:
+def _scatterer(side: int) -> Inline:
     @intrinsic
-    def scatter(_: Any, source: Any, target: Any, step: Any) -> Any:
+    def scatter(_: Typing, source: types.Type, target: types.Type, step: types.Type) -> Lowering:
         """`side` vectors become as many floats of each sample."""
 
-        def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> None:
+        def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> None:
             vectors = [builder.load(builder.gep(values[0], [WORD(k)]), align=4) for k in range(side)]
             rows = _transpose_squares([Vector(builder, vector) for vector in vectors])
             for lane in range(source.lanes.width):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
+
+from fastfusion.engine.numba_internals import Values, get_or_insert_function
 
 I32 = ir.IntType(32)
 
@@ -115,8 +115,8 @@ class Vector:
 
 
 def call(
-    builder: ir.IRBuilder, name: str, returns: ir.Type, arguments: Sequence[Any], flags: tuple[str, ...] = ()
+    builder: ir.IRBuilder, name: str, returns: ir.Type, arguments: Values, flags: tuple[str, ...] = ()
 ) -> ir.Value:
     """Call an LLVM intrinsic or a C function by name."""
     kind = ir.FunctionType(returns, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments, fastmath=flags)
+    return builder.call(get_or_insert_function(builder.module, kind, name), arguments, fastmath=flags)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastfusion.engine.numba_internals import Lowering, Signature, Target, Typing, Values, alloca_once_value, for_range
 from fastfusion.engine.runtime.compiler import inlined, vector_bytes
-from fastfusion.engine.simd.memory import WORD, advance
+from fastfusion.engine.simd.lanes import Inline
+from fastfusion.engine.simd.memory import WORD, LanesPointer, Scalars, advance
 from fastfusion.engine.simd.vector import Vector
 
 # Eight sums in flight keep two multiply-add units busy. What is left over goes in pairs.
@@ -47,19 +47,21 @@ def _forbid_unrolling(latch: ir.Block) -> None:
     latch.terminator.set_metadata("llvm.loop", loop)
 
 
-def _block(term: Term, size: int) -> Any:
+def _block(term: Term, size: int) -> Inline:
     @intrinsic
-    def accumulate(_: Any, row: Any, length: Any, parameters: Any, option: Any, sums: Any) -> Any:
+    def accumulate(
+        _: Typing, row: types.Type, length: types.Type, parameters: types.Type, option: types.Type, sums: types.Type
+    ) -> Lowering:
         width = row.lanes.width
         # float32 lanes that were widened take two registers each, and only AVX-512 has enough for eight.
         at_once = min(size, _LARGE // 2) if width * row.lanes.dtype.bitwidth // 8 == 2 * vector_bytes() == 64 else size
 
-        def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: tuple) -> None:
+        def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> None:
             zero = context.get_constant_null(row.lanes)
             options = Vector.splat(builder, context.cast(builder, values[3], option, row.lanes.dtype), width)
             for start in range(0, size, at_once):
-                totals = {k: cgutils.alloca_once_value(builder, zero) for k in range(start, start + at_once)}
-                with cgutils.for_range(builder, values[1]) as loop:
+                totals = {k: alloca_once_value(builder, zero) for k in range(start, start + at_once)}
+                with for_range(builder, values[1]) as loop:
                     value = Vector(builder, builder.load(builder.gep(values[0], [loop.index]), align=4))
                     first = builder.gep(values[2], [builder.mul(loop.index, WORD(size))])
                     for k, total in totals.items():
@@ -76,12 +78,14 @@ def _block(term: Term, size: int) -> Any:
     return accumulate
 
 
-def summing(term: Term) -> Any:
+def summing(term: Term) -> Inline:
     """A kernel helper that sets sums[j] by folding `term(total, row[k], parameters[j, k], option)` over k."""
     large, small = _block(term, _LARGE), _block(term, _SMALL)
 
     @inlined
-    def sum_rows(row: Any, length: int, packed: Any, count: int, option: float, sums: Any) -> None:
+    def sum_rows(
+        row: LanesPointer, length: int, packed: Scalars, count: int, option: float, sums: LanesPointer
+    ) -> None:
         j = 0
         while j + _LARGE <= count:
             large(row, length, advance(packed, j * length), option, advance(sums, j))

@@ -7,12 +7,12 @@ first sample of the tile in which they met a bad value.
 
 from __future__ import annotations
 
-from typing import Any
-
 from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.runtime.tasks import task
-from fastfusion.engine.simd.lanes import any_suspect, worse
+from fastfusion.engine.simd.lanes import Inline, Lanes, any_suspect, worse
 from fastfusion.engine.simd.memory import (
+    LanesPointer,
+    Scalars,
     advance,
     as_doubles,
     as_scalars,
@@ -41,7 +41,7 @@ def scratch_vectors(members: int, columns: int, stride: int, spare: int) -> int:
 
 
 @inlined
-def _lay_out(plan: Plan, scratch: Any, columns: int, stride: int, across_classes: int) -> Tile:
+def _lay_out(plan: Plan, scratch: LanesPointer, columns: int, stride: int, across_classes: int) -> Tile:
     members, given, total = plan.members, as_scalars(plan.weights, scratch), zeros_at(scratch)
     for i in range(members):
         scratch[i] = given[i]
@@ -70,7 +70,7 @@ def _lay_out(plan: Plan, scratch: Any, columns: int, stride: int, across_classes
 
 
 @inlined
-def _piece(plan: Plan, tile: Tile, supports: Any, first: int) -> Tile:
+def _piece(plan: Plan, tile: Tile, supports: LanesPointer, first: int) -> Tile:
     """The columns from `first` on that one call of the rule takes."""
     left = tile.columns - first
     return Tile(
@@ -99,9 +99,9 @@ def _apply_rule(plan: Plan, piece: Tile) -> None:
     call_at(plan.rule, (piece,))
 
 
-def _loader(gather: Any, side: int) -> Any:
+def _loader(gather: Inline, side: int) -> Inline:
     @inlined
-    def load_full_tile(table: Any, parts: int, size: int, sample: int, target: Any) -> Any:
+    def load_full_tile(table: Scalars, parts: int, size: int, sample: int, target: LanesPointer) -> Lanes:
         """`side` floats of every sample at a time. One flat loop: nested ones cost as much again to set up."""
         lanes, worst, part, k = width_of(target), zeros_at(target), 0, 0
         ahead = _AHEAD if parts == 1 else _AHEAD_IN_EACH
@@ -123,7 +123,7 @@ _load_by_fours, _load_by_twos = _loader(gather_4, 4), _loader(gather_2, 2)
 
 
 @inlined
-def _load_some(table: Any, parts: int, size: int, sample: int, count: int, target: Any) -> Any:
+def _load_some(table: Scalars, parts: int, size: int, sample: int, count: int, target: LanesPointer) -> Lanes:
     """A float at a time. Lanes past `count` repeat the first sample, so that they hold nothing bad."""
     worst = zeros_at(target)
     for part in range(parts):
@@ -140,7 +140,9 @@ def _load_some(table: Any, parts: int, size: int, sample: int, count: int, targe
 
 
 @task
-def across_samples(scratch: Any, start: int, stop: int, address: int, sources: int, parts: int, out: int) -> int:
+def across_samples(
+    scratch: LanesPointer, start: int, stop: int, address: int, sources: int, parts: int, out: int
+) -> int:
     plan, table, lanes = read_record(Plan, address), as_words(sources), width_of(scratch)
     classes = plan.classes
     tile = _lay_out(plan, scratch, classes, classes, 0)
@@ -188,7 +190,9 @@ def across_samples(scratch: Any, start: int, stop: int, address: int, sources: i
 
 
 @task
-def across_classes(scratch: Any, start: int, stop: int, address: int, sources: int, parts: int, out: int) -> int:
+def across_classes(
+    scratch: LanesPointer, start: int, stop: int, address: int, sources: int, parts: int, out: int
+) -> int:
     plan, table, lanes = read_record(Plan, address), as_words(sources), width_of(scratch)
     classes, whole = plan.classes, plan.classes // lanes
     tile = _lay_out(plan, scratch, (classes + lanes - 1) // lanes, plan.piece | 1, 1)

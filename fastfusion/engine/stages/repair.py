@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from fastfusion.engine.runtime.compiler import inlined
-from fastfusion.engine.simd.lanes import any_lane, any_suspect, full_like, max_across, vmax, vmin, where, worse
+from fastfusion.engine.simd.lanes import Lanes, any_lane, any_suspect, full_like, max_across, vmax, vmin, where, worse
 from fastfusion.engine.simd.memory import advance, as_scalars, read_record, zeros_at
 from fastfusion.engine.stages.plan import BAD_VALUE, CLEAN, FILL_MEAN, FILL_ONE, SLACK, SOME_ABSENT, Plan
 from fastfusion.engine.stages.tile import Tile, stage
 
 
 @inlined
-def _clipped(value: Any) -> Any:
+def _clipped(value: Lanes) -> Lanes:
     return where(value > 0, vmin(value, 1), 0)
 
 

@@ -8,35 +8,35 @@ is a run of its classes, and the lanes past the last class hold zeros.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numba import types
 
 from fastfusion.engine.runtime.compiler import Kernel, inlined
-from fastfusion.engine.simd.lanes import lane_numbers, wide_of
-from fastfusion.engine.simd.memory import LanesPointer, width_of, zeros_at
+from fastfusion.engine.simd.lanes import Lanes, lane_numbers, wide_of
+from fastfusion.engine.simd.memory import LanesPointer, Scalars, width_of, zeros_at
 
 
 class Tile(NamedTuple):
-    supports: Any  # supports[i * stride + j] is member i's in column j; a kernel may overwrite them
+    supports: LanesPointer  # supports[i * stride + j] is member i's in column j; a kernel may overwrite them
     stride: int
     members: int
     columns: int
     classes: int
     across_classes: int
-    weights: Any  # each member's, 0 where it is absent; then their sum; then the count of those present
-    fused: Any  # the result, one vector per column
-    exponents: Any  # a scaled rule's result is fused * 2^exponents * 0^vetoes
-    vetoes: Any
-    spare: Any
-    numbers: Any  # the rule's parameters, in the precision of the supports
-    doubles: Any  # those in float64
-    indices: Any  # those that are integers
-    by_class: Any  # those with one value per class, as float64 lanes: all of column 0's, then column 1's
+    weights: LanesPointer  # each member's, 0 where it is absent; then their sum; then the count of those present
+    fused: LanesPointer  # the result, one vector per column
+    exponents: LanesPointer  # a scaled rule's result is fused * 2^exponents * 0^vetoes
+    vetoes: LanesPointer
+    spare: LanesPointer
+    numbers: Scalars  # the rule's parameters, in the precision of the supports
+    doubles: Scalars  # those in float64
+    indices: Scalars  # those that are integers
+    by_class: LanesPointer  # those with one value per class, as float64 lanes: all of column 0's, then column 1's
 
 
-def _tile_type(pointer: LanesPointer) -> Any:
-    kinds: dict[str, Any] = dict.fromkeys(Tile._fields, pointer)
+def _tile_type(pointer: LanesPointer) -> types.Type:
+    kinds: dict[str, types.Type] = dict.fromkeys(Tile._fields, pointer)
     kinds.update(dict.fromkeys(("stride", "members", "columns", "classes", "across_classes"), types.int64))
     kinds["numbers"] = types.CPointer(pointer.lanes.dtype)
     kinds["doubles"] = types.CPointer(types.float64)
@@ -56,17 +56,17 @@ def stage(function: Callable[[Tile, int], int]) -> Kernel:
 
 
 @inlined
-def total_weight(tile: Tile) -> Any:
+def total_weight(tile: Tile) -> Lanes:
     return tile.weights[tile.members]
 
 
 @inlined
-def count_present(tile: Tile) -> Any:
+def count_present(tile: Tile) -> Lanes:
     return tile.weights[tile.members + 1]
 
 
 @inlined
-def holds_a_class(tile: Tile, column: int) -> Any:
+def holds_a_class(tile: Tile, column: int) -> Lanes:
     """False in the lanes past the last class."""
     width = width_of(tile.supports)
     limit = tile.classes - column * width if tile.across_classes else width

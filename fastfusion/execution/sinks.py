@@ -1,0 +1,58 @@
+"""Where a call's results go."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastfusion.errors import SampleError
+from fastfusion.inputs.forms import Form
+from fastfusion.inputs.names import given_classes
+from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Fused
+
+
+def check_out(out: object, shape: tuple[int, ...], dtype: np.dtype, inputs: list[np.ndarray]) -> None:
+    if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
+        raise TypeError(f"out must be a plain NumPy array, such as np.empty({shape}, '{dtype}'); got {type(out)}")
+    if out.shape != shape:
+        raise ValueError(f"out has the shape {out.shape}, but the result has {shape}")
+    if out.dtype != dtype:
+        raise TypeError(f"out has the dtype {out.dtype}, but the result for these profiles has {dtype}")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only; pass an array that can be written")
+    if any(np.may_share_memory(out, array) and _overlaps(out, array) for array in inputs):
+        raise ValueError("out overlaps the profiles, which must not change; pass a separate array")
+
+
+def _overlaps(out: np.ndarray, array: np.ndarray) -> bool:
+    try:
+        return np.shares_memory(out, array, max_work=100_000)  # type: ignore[arg-type]
+    except RuntimeError:  # too hard to tell
+        return True
+
+
+def classes_of(form: Form, source: Source) -> np.ndarray:
+    """Those that were fitted, else the frames' columns, else the columns' numbers."""
+    if form.classes is not None:
+        return form.classes
+    return np.arange(source.classes) if source.class_names is None else given_classes(source.class_names)
+
+
+def require_labels(columns: np.ndarray, form: Form, read: Callable[[], Source]) -> np.ndarray:
+    """`read` gives the source, which only a message needs."""
+    if form.omit and columns.size and columns.min() < 0:
+        first, source = int(columns.argmin()), read() if columns.ndim else None
+        sample, place = (source.position(first), source.name_sample(first)) if source else (0, "sample 0")
+        mend = ", so it has no class; drop it, or use predict_proba, which gives NaN there"
+        raise SampleError(sample, place, "every member is absent for ", mend)
+    return columns
+
+
+def labels_of(columns: np.ndarray, form: Form, read: Callable[[], Source]) -> Fused:
+    require_labels(columns, form, read)
+    classes = classes_of(form, read()) if form.classes is None else form.classes
+    if classes.dtype == columns.dtype and (classes == np.arange(len(classes))).all():
+        return columns[()]
+    return classes.take(columns)

@@ -1,0 +1,16 @@
+"""Names for what users pass and get."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import ArrayLike
+
+Name: TypeAlias = Hashable  # of a member or a class
+Member: TypeAlias = ArrayLike | None  # frames, tensors and Dask arrays all have `__array__`
+Profiles: TypeAlias = ArrayLike | Sequence[Member] | Mapping[Any, Member]
+Labels: TypeAlias = ArrayLike | Sequence[Name]
+# An array, a frame or a Dask array, as the input was. A union would make every caller narrow it.
+Fused: TypeAlias = Any
+
+Input: TypeAlias = Literal["probabilities", "logits", "multilabel_logits", "binary", "binary_logits"]
+NanPolicy: TypeAlias = Literal["raise", "omit"]
