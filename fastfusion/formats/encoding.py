@@ -5,19 +5,24 @@ from __future__ import annotations
 import datetime
 import decimal
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from inspect import Parameter
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
 
 from fastfusion.execution.formula import Parameters
+from fastfusion.formats import first_version
 from fastfusion.inputs.arrays import library_of
 from fastfusion.inputs.checks import check_limit
+from fastfusion.rules import RULES
 from fastfusion.rules.measure import FuzzyMeasure
 
 ARRAY_KINDS = "biufUSMm"
 # A file need not hold a value for each member, so its size does not bound what checking it would allocate.
 _MOST_MEMBERS = 2**20
+_DEEPEST = 64  # values within values
 # Types that are kept as text: how to write and how to read each.
 _AS_TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
     float: (repr, float),
@@ -36,6 +41,8 @@ class Model(Protocol):
     member_axis: int | None
     _FITTED: ClassVar[tuple[str, ...]]
 
+    @classmethod
+    def _defaults(cls) -> Parameters: ...
     def get_params(self, deep: bool = True) -> Parameters: ...
     def set_params(self, **parameters: Any) -> Model: ...
     def _state(self) -> Parameters: ...
@@ -44,12 +51,15 @@ class Model(Protocol):
     def _require_something_learned(self) -> None: ...
 
 
+T = TypeVar("T")
+Json: TypeAlias = Any  # or what it stands for; a reader checks each part as it takes it
 FindModel: TypeAlias = Callable[[str], "type[Model] | None"]
 
 
 class _Reading(NamedTuple):
     unused: dict[int, np.ndarray]
     find_model: FindModel
+    depth: int
 
 
 class UnknownName(ValueError):
@@ -60,54 +70,90 @@ def _check_member_count(count: int) -> None:
     check_limit("the number of members in a model file", count, _MOST_MEMBERS, "check the order of the axes")
 
 
-def encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    """JSON for a value. Its arrays are appended to `arrays`, and named by their position there."""
-    kind = type(value)
-    if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
-        return value
-    if kind is list:
-        return [encode(entry, arrays) for entry in value]
-    if kind in _AS_TEXT:
-        return {kind.__name__.lower(): _AS_TEXT[kind][0](value)}
-    if kind in (tuple, range):
-        return {"tuple": encode(list(value), arrays)}
-    if kind is dict:
-        return {"dict": [encode(list(pair), arrays) for pair in value.items()]}
-    if isinstance(value, datetime.datetime) and not getattr(value, "nanosecond", 0):  # such as a pandas Timestamp
-        return {"datetime": value.isoformat()}
-    if library_of(value) in ("pandas", "polars", "torch") and hasattr(value, "shape"):
-        return encode(np.asarray(value), arrays)
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in ARRAY_KINDS:
-        arrays.append(np.asarray(value))
-        return {"array" if isinstance(value, np.ndarray) else "scalar": len(arrays) - 1}
-    if isinstance(value, np.ndarray) and value.ndim == 1:
-        return {"objects": encode(value.tolist(), arrays)}
-    if kind is FuzzyMeasure:
-        return {"measure": {"values": encode(value._values, arrays), "lambda": value.lam}}
-    if isinstance(value, Model) and kind.__module__.startswith("fastfusion."):
-        _check_member_count(getattr(value, "n_members_", 0))
-        parameters = {name: encode(entry, arrays) for name, entry in value.get_params(deep=False).items()}
-        state = {name.strip("_"): encode(entry, arrays) for name, entry in value._state().items()}
-        return {"model": {"class": kind.__name__, "parameters": parameters, "fitted": state}}
-    raise TypeError(
-        f"a model file cannot hold {value!r}, of the type {kind.__name__}; use numbers, text, dates or tuples of "
-        "them as names, and fastfusion's own classes as models"
-    )
+def rule_name(value: T) -> T | str:
+    """A rule function's name. Anything else comes back as it is."""
+    names = (name for name, rule in RULES.items() if rule.function is value)
+    return next(names, value) if callable(value) else value
 
 
-def _expect(value: Any, kind: type, what: str) -> Any:
+def _check_depth(depth: int) -> None:
+    check_limit("the depth to which a model file nests", depth, _DEEPEST, "wrap fewer models in each other")
+
+
+def _is_default(value: object, default: object) -> bool:
+    return type(value) is type(default) and value == default
+
+
+@dataclass
+class Encoder:
+    """Turns values into JSON. Their arrays go into `arrays`, and are named by their position there."""
+
+    arrays: list[np.ndarray] = field(default_factory=list)
+    version: int = 1  # the earliest format that holds everything so far
+
+    def _model(self, model: Model, depth: int) -> Json:
+        _check_member_count(getattr(model, "n_members_", 0))
+        name, parameters, state = type(model).__name__, model.get_params(deep=False), model._state()
+        known, defaults = first_version.known_parameters(name, parameters), model._defaults()
+        if name == "FixedRule" and parameters["rule"] in RULES:
+            defaults |= RULES[parameters["rule"]].parameters
+        if known is not None:
+            parameters = {k: v for k, v in parameters.items() if k in known or not _is_default(v, defaults.get(k))}
+        if not first_version.can_read(name, parameters, state):
+            self.version = 2
+        return {
+            "class": name,
+            "parameters": {key: self.encode(entry, depth) for key, entry in parameters.items()},
+            "fitted": {key.strip("_"): self.encode(entry, depth) for key, entry in state.items()},
+        }
+
+    def encode(self, value: Any, depth: int = 0) -> Json:
+        _check_depth(depth := depth + 1)
+        value = rule_name(value)  # a file holds no code, and a rule's name means the same
+        kind = type(value)
+        if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
+            return value
+        if kind is list:
+            return [self.encode(entry, depth) for entry in value]
+        if kind in _AS_TEXT:
+            return {kind.__name__.lower(): _AS_TEXT[kind][0](value)}
+        if kind in (tuple, range):
+            return {"tuple": [self.encode(entry, depth) for entry in value]}
+        if isinstance(value, Mapping):
+            return {"dict": [self.encode(list(pair), depth) for pair in value.items()]}
+        if isinstance(value, datetime.datetime) and not getattr(value, "nanosecond", 0):  # such as a pandas Timestamp
+            return {"datetime": value.isoformat()}
+        if library_of(value) in ("pandas", "polars", "torch", "jax", "jaxlib") and hasattr(value, "shape"):
+            return self.encode(np.asarray(value), depth - 1)
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in ARRAY_KINDS:
+            self.arrays.append(np.asarray(value))
+            return {"array" if isinstance(value, np.ndarray) else "scalar": len(self.arrays) - 1}
+        if isinstance(value, np.ndarray) and value.ndim == 1:
+            return {"objects": [self.encode(entry, depth) for entry in value.tolist()]}
+        if kind is FuzzyMeasure:
+            return {"measure": {"values": self.encode(value._values, depth), "lambda": value.lam}}
+        if isinstance(value, Model) and kind.__module__.startswith("fastfusion."):
+            return {"model": self._model(value, depth)}
+        raise TypeError(
+            f"a model file cannot hold {value!r}, of the type {kind.__name__}; use numbers, text, dates or tuples of "
+            "them as names, and fastfusion's own classes as models"
+        )
+
+
+def _expect(value: Json, kind: type[T], what: str) -> T:
     if type(value) is not kind:
         raise ValueError(f"{what} should be of the type {kind.__name__}, not {type(value).__name__}")
     return value
 
 
-def _decode_model(fields: dict[str, Any], reading: _Reading) -> Model:
+def _decode_model(fields: Json, reading: _Reading) -> Model:
     kind = reading.find_model(fields["class"])
     if kind is None:
         raise UnknownName(f"the model {fields['class']!r}")
-    model, attributes = kind(), {name.strip("_"): name for name in kind._FITTED}
-    for name, entry in fields["parameters"].items():
-        value = _decode(entry, reading)
+    parameters = {name: _decode(entry, reading) for name, entry in fields["parameters"].items()}
+    model = kind(*(parameters[name] for name, default in kind._defaults().items() if default is Parameter.empty))
+    attributes = {name.strip("_"): name for name in kind._FITTED}
+    for name, value in parameters.items():
         try:
             model.set_params(**{name: value})
         except ValueError:
@@ -127,7 +173,7 @@ def _decode_model(fields: dict[str, Any], reading: _Reading) -> Model:
     return model
 
 
-def _decode_array(tag: str, number: Any, unused: dict[int, np.ndarray]) -> Any:
+def _decode_array(tag: str, number: Json, unused: dict[int, np.ndarray]) -> np.ndarray | np.generic:
     """Each array is used once, so a small file cannot stand for a huge model."""
     if _expect(number, int, "an array's number") not in unused:
         raise ValueError(f"array {number} is missing, or is used twice")
@@ -135,7 +181,9 @@ def _decode_array(tag: str, number: Any, unused: dict[int, np.ndarray]) -> Any:
     return array if tag == "array" else array.reshape(())[()]
 
 
-def _decode(value: Any, reading: _Reading) -> Any:
+def _decode(value: Json, reading: _Reading) -> Json:
+    _check_depth(reading.depth)
+    reading = reading._replace(depth=reading.depth + 1)
     if isinstance(value, list):
         return [_decode(entry, reading) for entry in value]
     if not isinstance(value, dict):
@@ -154,16 +202,16 @@ def _decode(value: Any, reading: _Reading) -> Any:
         return _READERS[tag](_expect(content, str, f"a {tag}"))
     if tag not in ("tuple", "dict", "objects"):
         raise UnknownName(f"a value of the kind {tag!r}")
-    entries = _decode(_expect(content, list, f"the content of {tag!r}"), reading)
+    entries = [_decode(entry, reading) for entry in _expect(content, list, f"the content of {tag!r}")]
     if tag == "dict":
         return dict(_expect(pair, list, "a key and its value") for pair in entries)
     return tuple(entries) if tag == "tuple" else np.fromiter(entries, object, len(entries))
 
 
-def decode_all(value: Any, arrays: list[np.ndarray], find_model: FindModel) -> Model:
-    """The inverse of `encode`."""
+def decode_all(value: Json, arrays: list[np.ndarray], find_model: FindModel) -> Model:
+    """The inverse of `Encoder.encode`."""
     unused = dict(enumerate(arrays))
-    decoded = _decode(value, _Reading(unused, find_model))
+    decoded = _decode(value, _Reading(unused, find_model, 1))
     if unused:
         raise ValueError(f"nothing uses array {min(unused)}")
     return decoded

@@ -13,9 +13,9 @@ from numpy.lib import format as npy
 
 from fastfusion._version import __version__
 from fastfusion.destination import Destination
-from fastfusion.formats.encoding import ARRAY_KINDS, FindModel, Model, UnknownName, decode_all, encode
+from fastfusion.formats.encoding import ARRAY_KINDS, Encoder, FindModel, Model, UnknownName, decode_all
 
-FORMAT, VERSION = "fastfusion-model", 1
+FORMAT, VERSION = "fastfusion-model", 2
 _DOCUMENT = "model.json"
 
 
@@ -34,8 +34,9 @@ def _describe(error: Exception) -> str:
 def write(model: Model, path: str | os.PathLike) -> None:
     model._require_something_learned()
     model._check_state()  # what cannot be loaded must not replace a good file
-    arrays: list[np.ndarray] = []
-    document = {"format": FORMAT, "version": VERSION, "written_by": __version__, **encode(model, arrays)}
+    encoder = Encoder()
+    content, arrays = encoder.encode(model), encoder.arrays
+    document = {"format": FORMAT, "version": encoder.version, "written_by": __version__, **content}
     text = json.dumps({**document, "arrays": len(arrays)}, indent=1, allow_nan=False)
     with Destination(os.fsdecode(path)) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)  # undated, so equal models give equal files
