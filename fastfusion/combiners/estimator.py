@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
+from fastfusion.combiners.summary import summarise
 from fastfusion.engine.runtime.threads import check_threads
 from fastfusion.execution.formula import Parameters
 from fastfusion.formats import model_files
@@ -98,8 +99,17 @@ class Estimator:
 
     def __repr__(self) -> str:
         defaults = {name: repr(value) for name, value in self._defaults().items()}
-        given = [f"{name}={value!r}" for name, value in self.get_params().items() if repr(value) != defaults.get(name)]
+        given = [
+            f"{name}={value!r}"
+            for name, value in self.get_params(deep=False).items()
+            if repr(value) != defaults.get(name)
+        ]
         return f"{type(self).__name__}({', '.join(given)})"
+
+    def __str__(self) -> str:
+        """Once fitted, also what it learned."""
+        model = self._snapshot()
+        return summarise(model) if model._state() else repr(model)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
@@ -156,7 +166,7 @@ class Estimator:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write a model file, which `fastfusion.load` opens. A failure leaves an earlier file whole."""
-        model_files.write(self, path)
+        model_files.write(self._snapshot(), path)
 
     def _omits(self) -> bool:
         check_threads(self.threads)
