@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
-from sklearn.base import clone
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from fastfusion.combiners.base import Combiner
 from fastfusion.combiners.fixed import FixedRule
+from fastfusion.inputs.types import Labels, Profiles
+from fastfusion.sklearn.outputs import thawed
+
+CombinerChoice: TypeAlias = Combiner | FrozenEstimator | str | None
 
 
-def class_labels(y: Any, owner: Any) -> np.ndarray:
+def class_labels(y: Labels, owner: BaseEstimator) -> np.ndarray:
     """One label per sample, in the user's own values."""
     name = type(owner).__name__
     if y is None:
@@ -29,16 +34,16 @@ def class_labels(y: Any, owner: Any) -> np.ndarray:
     return labels
 
 
-def is_trainable(combiner: Any) -> bool:
+def is_trainable(combiner: CombinerChoice) -> bool:
     return isinstance(combiner, Combiner) and not isinstance(combiner, FixedRule)
 
 
-def own_copy(combiner: Any) -> Combiner:
+def own_copy(combiner: CombinerChoice) -> Combiner:
     """A combiner to fit, or the fitted one inside a `FrozenEstimator`. The caller lays out the members."""
     if combiner is None or isinstance(combiner, str):
         combiner = FixedRule("mean" if combiner is None else combiner)
     is_frozen = isinstance(combiner, FrozenEstimator)
-    inner = combiner.estimator if is_frozen else combiner
+    inner = thawed(combiner)
     if not isinstance(inner, Combiner):
         raise TypeError(
             f"combiner must be a rule's name or one of fastfusion's combiners, such as ff.LogPool(); got {inner!r}. "
@@ -49,7 +54,14 @@ def own_copy(combiner: Any) -> Combiner:
     return (copy.deepcopy(inner) if is_frozen else clone(inner)).set_params(member_axis=None)
 
 
-def fit_combiner(given: Any, profiles: dict[Any, np.ndarray] | list, y: Any, weights: Any, classes: np.ndarray) -> Any:
+def require_two_classes(classes: np.ndarray) -> None:
+    if len(classes) < 2:
+        raise ValueError(f"there must be at least two classes, but y holds only one class, {classes.tolist()}")
+
+
+def fit_combiner(
+    given: CombinerChoice, profiles: Profiles, y: np.ndarray, weights: ArrayLike | None, classes: np.ndarray
+) -> Combiner:
     """`profiles` and `y` may be empty unless the combiner is trainable."""
     combiner = own_copy(given)
     if not isinstance(given, FrozenEstimator) or not hasattr(combiner, "classes_"):

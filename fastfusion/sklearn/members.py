@@ -1,21 +1,25 @@
-"""One member of a `FusionClassifier`: training it, and reading its outputs in the ensemble's order of classes."""
+"""Training one member of a `FusionClassifier`, on labels and weights in a form that it takes."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import inspect
+import itertools
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
-from sklearn.base import clone
-from sklearn.frozen import FrozenEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, get_tags  # the first is public, despite its name
+from sklearn.utils import Tags, get_tags
 
-from fastfusion import convert
-from fastfusion.inputs.arrays import real_array, working_dtype
+from fastfusion.combiners.fitting.labels import show_names
+from fastfusion.sklearn.outputs import USE_OVR, Output, classes_of, gives_margins, hides_pairs, read_output
+from fastfusion.sklearn.tables import ColumnKey, Features, row_count, take_columns, take_rows
+
+_SAMPLED_ROWS = 1000
 
 
-def tags_of(estimator: Any) -> Any:
+def tags_of(estimator: BaseEstimator) -> Tags | None:
     """None for a model that follows scikit-learn's conventions too loosely to have tags."""
     try:
         return get_tags(estimator) if hasattr(estimator, "__sklearn_tags__") else None
@@ -23,132 +27,114 @@ def tags_of(estimator: Any) -> Any:
         return None
 
 
-def has_input_tag(estimator: Any, tag: str) -> bool:
+def has_input_tag(estimator: BaseEstimator, tag: str) -> bool:
     tags = tags_of(estimator)
     return tags is not None and bool(getattr(tags.input_tags, tag))
 
 
-def row_count(values: Any) -> int | None:
-    """None for what has no rows, such as a number or a text."""
-    if hasattr(values, "shape"):
-        return values.shape[0] if len(values.shape) else None
-    return len(values) if isinstance(values, list | tuple) else None
+def takes_weights(estimator: BaseEstimator) -> bool:
+    """As far as its signature tells: a wrapper may yet hand them to a model that takes none."""
+    if isinstance(estimator, Pipeline):  # its keywords must name a step
+        return False
+    parameters = inspect.signature(estimator.fit).parameters.values()
+    return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
-def with_rows(values: Any) -> Any:
-    """What can only be converted to an array, as that array."""
-    return np.asarray(values) if hasattr(values, "__array__") and not hasattr(values, "shape") else values
+def are_codes(classes: list[Hashable]) -> bool:
+    return set(classes) == set(range(len(classes)))
 
 
-def take_rows(values: Any, rows: np.ndarray | None) -> Any:
-    return values if rows is None else _safe_indexing(values.tocsr() if issparse(values) else values, rows)
+def _names_labels(estimator: BaseEstimator) -> bool:
+    """Whether some parameter would change its meaning if the labels became codes."""
+    return any(
+        isinstance(value, Mapping) if key.endswith("class_weight") else value is not None
+        for key, value in estimator.get_params().items()
+        if key.rpartition("__")[2] in ("class_weight", "constant", "pos_label")
+    )
 
 
-def take_columns(X: Any, key: Any, name: str) -> Any:
-    if key is None:
-        return X
-    table = X.tocsr() if issparse(X) else X if hasattr(X, "shape") else _as_table(X)
-    try:
-        return _safe_indexing(table, key, axis=1)
-    except Exception as error:  # each frame library has its own errors
-        raise ValueError(f"the columns {key!r} of member {name!r} cannot be taken from X: {error}") from error
+def _encoded(y: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.searchsorted(labels, y) if np.isin(y, labels).all() else y
 
 
-def _as_table(rows: Any) -> np.ndarray:
-    table = np.asarray(rows)
-    return np.asarray(rows, object) if table.dtype.kind in "US" else table  # numbers beside text stay numbers
-
-
-def _scores_pairs_of_classes(estimator: Any) -> bool:
-    if isinstance(estimator, Pipeline):
-        return _scores_pairs_of_classes(estimator[-1])
-    if isinstance(estimator, FrozenEstimator):
-        return _scores_pairs_of_classes(estimator.estimator)
-    if hasattr(estimator, "best_estimator_"):
-        return _scores_pairs_of_classes(estimator.best_estimator_)
-    return getattr(estimator, "decision_function_shape", None) == "ovo"
-
-
-class Output(NamedTuple):
-    """What a fitted member says of some samples: one column for each class that it knows."""
-
-    values: np.ndarray
-    classes: list[Any]
-    are_margins: bool
-
-    def aligned(self, classes: list[Any], as_logits: bool) -> np.ndarray:
-        """Probabilities, or logits for them. A class that the member lacks has the probability 0."""
-        values = self.values
-        if self.are_margins and not as_logits:
-            values = convert.softmax(values)
-        elif as_logits and not self.are_margins:
-            with np.errstate(divide="ignore"):
-                values = np.log(values)
-        if self.classes == classes:
-            return values
-        positions = {name: j for j, name in enumerate(classes)}
-        whole = np.full((len(values), len(classes)), -np.inf if as_logits else 0, values.dtype)
-        whole[:, [positions[name] for name in self.classes]] = values
-        return whole
-
-
-def classes_of(estimator: Any, name: str) -> list[Any]:
-    if not hasattr(estimator, "classes_"):
-        raise ValueError(
-            f"member {name!r} has no classes_, so its columns cannot be aligned; it must be a classifier, and "
-            'fitted already if it is frozen or cv="prefit"'
-        )
-    if any(np.ndim(label) for label in estimator.classes_):
-        raise ValueError(f"member {name!r} predicts several labels per sample; use a member with one output")
-    return np.asarray(estimator.classes_).tolist()
-
-
-def read_output(estimator: Any, name: str, X: Any) -> Output:
-    classes = classes_of(estimator, name)
-    are_margins = not hasattr(estimator, "predict_proba") and hasattr(estimator, "decision_function")
-    if are_margins:
-        if len(classes) > 2 and _scores_pairs_of_classes(estimator):
-            raise ValueError(f'member {name!r} scores pairs of classes; set its decision_function_shape to "ovr"')
-        values = real_array(estimator.decision_function(X), f"the output of member {name!r}")
-        if values.shape[1:] in ((), (1,)) and len(classes) == 2:  # the softmax of [0, g] is the sigmoid of g
-            values = np.column_stack([np.zeros_like(values), values])
-        elif values.ndim == 1:
-            values = values[:, None]
-    elif hasattr(estimator, "predict_proba"):
-        values = real_array(estimator.predict_proba(X), f"the output of member {name!r}")
-    else:
-        values = np.asarray(estimator.predict(X)).reshape(-1, 1) == np.asarray(estimator.classes_)
-        if not values.any(axis=1).all():
-            raise ValueError(f"member {name!r} predicts labels that are not among its classes_, {classes}")
-    if values.shape[1:] != (len(classes),):
-        raise ValueError(f"member {name!r} has {len(classes)} classes, but its output has the shape {values.shape}")
-    return Output(values.astype(working_dtype(values.dtype), copy=False), classes, are_margins)
+class Trained(NamedTuple):
+    estimator: BaseEstimator
+    classes: list[Hashable]  # the labels that its columns stand for
 
 
 class Member(NamedTuple):
     name: str
-    estimator: Any
-    columns: Any
+    estimator: BaseEstimator
+    columns: ColumnKey
     is_prefit: bool
-    metadata: dict[str, Any]  # for its fit
+    metadata: dict[str, Features]  # for its fit
+    repeats: np.ndarray | None  # the sample weights, if rows may be repeated in their place
 
-    def train(self, X: Any, y: np.ndarray, rows: np.ndarray | None = None) -> Any:
-        """The estimator, fitted on the given rows or on all."""
-        if self.is_prefit:
-            return self.estimator
-        metadata = {
-            key: take_rows(value, rows) if row_count(value) == len(y) else value for key, value in self.metadata.items()
-        }
+    def train(self, X: Features, y: np.ndarray, rows: np.ndarray | None = None) -> Trained:
+        """Fit a clone on the given rows, or on all.
+
+        It gets the user's own labels and weights if it takes them. No tag says whether it does, and a wrapper fails
+        only when the model inside it does, so after a failure it gets repeated rows, or codes, or both.
+        """
+        needs_no_codes = are_codes(np.unique(y if rows is None else y[rows]).tolist()) and self.repeats is None
+        encodings = [False] if needs_no_codes or _names_labels(self.estimator) else [False, True]
+        repeatings = [False] if self.repeats is None else [False, True] if takes_weights(self.estimator) else [True]
+        *attempts, last = itertools.product(repeatings, encodings)
+        for repeats, encodes in attempts:
+            try:
+                return self._fit(X, y, rows, repeats, encodes)
+            except MemoryError:
+                raise
+            except Exception:  # each library has its own; a fault of another kind comes again in the last attempt
+                continue
+        return self._fit(X, y, rows, *last)
+
+    def _fit(self, X: Features, y: np.ndarray, rows: np.ndarray | None, repeats: bool, encodes: bool) -> Trained:
+        metadata = dict(self.metadata)
+        if repeats and self.repeats is not None:
+            del metadata["sample_weight"]
+            rows = np.arange(len(y)) if rows is None else rows
+            rows = np.repeat(rows, self.repeats[rows])
+        metadata = {key: take_rows(each, rows) if row_count(each) == len(y) else each for key, each in metadata.items()}
+        y = y if rows is None else y[rows]
+        labels, codes = np.unique(y, return_inverse=True)
+        if encodes and isinstance(pairs := metadata.get("eval_set"), list):  # XGBoost's data for early stopping
+            metadata["eval_set"] = [(features, _encoded(np.asarray(truth), labels)) for features, truth in pairs]
         estimator = clone(self.estimator)
-        estimator.fit(self._features(X, rows, rows), take_rows(y, rows), **metadata)
-        return estimator
+        estimator.fit(self.features(X, rows, rows), codes if encodes else y, **metadata)
 
-    def hold_out(self, X: Any, y: np.ndarray, train: np.ndarray | None, test: np.ndarray | None) -> Output:
-        """Its outputs for the `test` rows, when it has learned from the `train` rows alone."""
-        return read_output(self.train(X, y, train), self.name, self._features(X, test, train))
+        own = classes_of(estimator, self.name) or list(range(len(labels)))
+        if len(own) == len(labels) and are_codes(own):
+            return Trained(estimator, labels[np.asarray(own, int)].tolist())
+        if encodes:
+            raise ValueError(
+                f"member {self.name!r} takes no labels but codes, and reports the classes {show_names(own)} after a "
+                f"fit on {len(labels)}; give it every class in every fold"
+            )
+        return Trained(estimator, own)
 
-    def _features(self, X: Any, rows: np.ndarray | None, train: np.ndarray | None) -> Any:
+    def hold_out(
+        self, X: Features, y: np.ndarray, train: np.ndarray | None, test: np.ndarray, prefit: Trained | None
+    ) -> Output:
+        """Its outputs for the `test` rows, when it is prefit or has learned from the `train` rows alone."""
+        estimator, classes = prefit or self.train(X, y, train)
+        return read_output(estimator, self.name, self.features(X, test, train), classes)
+
+    def refuse_pairs(self, trained: Trained, X: Features, count: int) -> None:
+        """Refuse margins between pairs of classes now, and not at the first prediction."""
+        estimator, classes = trained
+        if len(classes) < 3 or not gives_margins(estimator):
+            return
+        if hides_pairs(estimator, self.name, self.features(X, some_rows(count)), classes):
+            raise ValueError(f"member {self.name!r} scores pairs of classes; {USE_OVR}")
+
+    def features(self, X: Features, rows: np.ndarray | None, train: np.ndarray | None = None) -> Features:
         features = take_rows(take_columns(X, self.columns, self.name), rows)
         if train is not None and not self.is_prefit and has_input_tag(self.estimator, "pairwise"):
             return take_columns(features, train, self.name)  # a precomputed kernel has a column per training sample
         return features
+
+
+def some_rows(count: int) -> np.ndarray:
+    """Enough rows to judge a member's outputs by."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, _SAMPLED_ROWS), replace=False))

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array, issparse
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from fastfusion import convert
-from fastfusion.engine.stages.plan import SLACK
 from fastfusion.errors import warn
 from fastfusion.inputs.arrays import real_array
 from fastfusion.inputs.binary import binary
-from fastfusion.sklearn.combining import class_labels, fit_combiner
+from fastfusion.inputs.types import Labels
+from fastfusion.sklearn.combining import CombinerChoice, class_labels, fit_combiner, require_two_classes
+from fastfusion.sklearn.outputs import USE_OVR, in_unit_range, look_like_pairs
+from fastfusion.sklearn.tables import Features
 
 _SUM_SLACK = 1e-3
 _ENOUGH_TO_JUDGE = 50
@@ -25,12 +28,8 @@ _NAME_THE_COUNT = (
 )
 
 
-def _in_unit_range(block: np.ndarray) -> bool:
-    return not ((block < -SLACK) | (block > 1 + SLACK)).any()
-
-
 def _are_probabilities(block: np.ndarray) -> bool:
-    return _in_unit_range(block) and (block.shape[1] == 1 or not (abs(block.sum(axis=1) - 1) > _SUM_SLACK).any())
+    return in_unit_range(block) and (block.shape[1] == 1 or not (abs(block.sum(axis=1) - 1) > _SUM_SLACK).any())
 
 
 def _holds_labels(block: np.ndarray, classes: int) -> bool:
@@ -79,12 +78,12 @@ class StackedProfiles(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     array([False,  True])
     """
 
-    def __init__(self, combiner: Any = None, *, n_members: int | None = None) -> None:
+    def __init__(self, combiner: CombinerChoice = None, *, n_members: int | None = None) -> None:
         self.combiner, self.n_members = combiner, n_members
 
-    def _blocks(self, X: Any, members: int | None, classes: int) -> list[np.ndarray]:
+    def _blocks(self, X: Features, members: int | None, classes: int) -> list[np.ndarray]:
         """Each member's columns."""
-        table: Any = X.tocsr() if issparse(X) else np.asarray(X)
+        table = csr_array(X) if issparse(X) else np.asarray(X)
         width = 1 if classes == 2 else classes
         if table.ndim != 2 or not table.shape[1]:
             raise ValueError(f"X must be a table of the members' outputs, but has the shape {table.shape}")
@@ -102,7 +101,7 @@ class StackedProfiles(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             raise ValueError(f"{error}; {_NAME_THE_COUNT}") from None
         return [table[:, start : start + width] for start in range(0, used, width)]
 
-    def _find_margins(self, blocks: list[np.ndarray], classes: int) -> np.ndarray:
+    def _find_margins(self, blocks: list[np.ndarray], truth: np.ndarray, classes: int) -> np.ndarray:
         margins = np.array([not _are_probabilities(block) for block in blocks])
         for i in np.flatnonzero(margins):
             width = blocks[i].shape[1]
@@ -111,11 +110,13 @@ class StackedProfiles(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             )
             if self.n_members is None:
                 raise ValueError(f"{place} no probabilities; {_NAME_THE_COUNT}")
-            if _in_unit_range(blocks[i]) or _holds_labels(blocks[i], classes):
+            if in_unit_range(blocks[i]) or _holds_labels(blocks[i], classes):
                 raise ValueError(
                     f"{place} neither probabilities nor margins for {classes} classes; check n_members, and that every "
                     "member gives a score for every class of y, or use FusionClassifier, which aligns them"
                 )
+            if classes == 3 and look_like_pairs(blocks[i], truth):
+                raise ValueError(f"{place} margins between pairs of classes; for member {i}, {USE_OVR}")
         return margins
 
     @staticmethod
@@ -124,41 +125,42 @@ class StackedProfiles(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             return [convert.softmax(block) if margin else block for block, margin in zip(blocks, margins, strict=True)]
         return [(convert.sigmoid if margin else binary)(b[:, 0]) for b, margin in zip(blocks, margins, strict=True)]
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> StackedProfiles:
+    def fit(self, X: Features, y: Labels, sample_weight: ArrayLike | None = None) -> StackedProfiles:
         """Fit the combiner on the members' out-of-fold outputs, side by side in `X`."""
         count = self.n_members
         if count is not None and (isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < 1):
             raise ValueError(f"n_members must be a positive whole number or None; got {count!r}")
-        y = class_labels(y, self)
-        check_consistent_length(X, y)
-        classes = np.unique(y)
-        if len(classes) < 2:
-            raise ValueError(f"there must be at least two classes, but y holds only one class, {classes.tolist()}")
+        labels = class_labels(y, self)
+        check_consistent_length(X, labels)
+        classes, truth = np.unique(labels, return_inverse=True)
+        require_two_classes(classes)
         blocks = self._blocks(X, count, len(classes))
-        margins = self._find_margins(blocks, len(classes))
+        margins = self._find_margins(blocks, truth, len(classes))
         if count is None and len(classes) == 2:
-            _warn_of_raw_features(blocks, y == classes[1])
-        combiner = fit_combiner(self.combiner, self._profiles(blocks, margins), y, sample_weight, classes)
+            _warn_of_raw_features(blocks, truth == 1)
+        combiner = fit_combiner(self.combiner, self._profiles(blocks, margins), labels, sample_weight, classes)
         validate_data(self, X, skip_check_array=True)
         self.classes_, self.margins_, self.combiner_ = classes, margins, combiner
         return self
 
-    def _read(self, X: Any) -> list[np.ndarray]:
+    def _read(self, X: Features) -> list[np.ndarray]:
         check_is_fitted(self)
+        if hasattr(X, "columns") and not hasattr(self, "feature_names_in_"):
+            X = np.asarray(X)  # under `set_output`, a stacker fits on an array, yet predicts from a frame
         validate_data(self, X, skip_check_array=True, reset=False)
         return self._profiles(self._blocks(X, len(self.margins_), len(self.classes_)), self.margins_)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Features) -> np.ndarray:
         """The fused probabilities, (n, c), with column j for `classes_[j]`."""
         profiles = self._read(X)
         return self.combiner_.predict_proba(profiles)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Features) -> np.ndarray:
         """The class with the largest `predict_proba`; the first in a tie."""
         profiles = self._read(X)
         return self.combiner_.predict(profiles)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags

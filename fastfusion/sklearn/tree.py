@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from collections.abc import Hashable, Iterator, Mapping
+from typing import ClassVar, TypeAlias
 
 import numpy as np
-from scipy.sparse import issparse
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_matrix, issparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.tree import DecisionTreeClassifier
-from sklearn.utils import check_array
+from sklearn.utils import Tags, check_array
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metadata_routing import UNUSED
 
 from fastfusion import convert
 from fastfusion.combiners.fitting.training import effective_count
+from fastfusion.inputs.types import Labels
 from fastfusion.inputs.checks import choice
 from fastfusion.sklearn.combining import class_labels
 from fastfusion.sklearn.routing import one_weight_each
+from fastfusion.sklearn.tables import Features
+
+Points: TypeAlias = np.ndarray | csr_matrix
 
 _METHODS = ("laplace", "m", "ting_witten", "distance_weighted", "ml")
 _DISTANCES_AT_ONCE = 2**20
@@ -32,11 +37,13 @@ def _by_leaf(leaves: np.ndarray, wanted: np.ndarray) -> Iterator[tuple[int, np.n
     return zip(found.tolist(), np.split(rows, starts)[1:], strict=True)
 
 
-def _points(X: Any) -> Any:
+def _points(X: Features) -> Points:
     return check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X", estimator="distance_weighted")
 
 
-def _weigh_by_distance(queries: Any, points: Any, columns: np.ndarray, weights: np.ndarray, classes: int) -> np.ndarray:
+def _weigh_by_distance(
+    queries: Points, points: Points, columns: np.ndarray, weights: np.ndarray, classes: int
+) -> np.ndarray:
     if issparse(queries) or issparse(points):
         distances = euclidean_distances(queries, points)
     else:
@@ -90,7 +97,7 @@ random_state, max_leaf_nodes, min_impurity_decrease, class_weight, ccp_alpha
         method: str = "laplace",
         *,
         m: float | None = None,
-        priors: Any = None,
+        priors: ArrayLike | None = None,
         criterion: str = "gini",
         splitter: str = "best",
         max_depth: int | None = None,
@@ -98,10 +105,10 @@ random_state, max_leaf_nodes, min_impurity_decrease, class_weight, ccp_alpha
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: float | str | None = None,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
-        class_weight: Any = None,
+        class_weight: Mapping[Hashable, float] | str | None = None,
         ccp_alpha: float = 0.0,
     ) -> None:
         super().__init__(
@@ -130,7 +137,9 @@ random_state, max_leaf_nodes, min_impurity_decrease, class_weight, ccp_alpha
         estimates[:, seen] = convert.leaf_probabilities(counts[:, seen], "m", priors=totals[seen], m=self.m)
         return estimates
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> ProbabilityTree:
+    def fit(
+        self, X: Features, y: Labels, sample_weight: ArrayLike | None = None, check_input: bool = True
+    ) -> ProbabilityTree:
         """Grow the tree, then estimate the probabilities in its leaves."""
         choice(self.method, "method", _METHODS)
         y = class_labels(y, self)
@@ -156,7 +165,7 @@ random_state, max_leaf_nodes, min_impurity_decrease, class_weight, ccp_alpha
             self._mixed_leaves = {leaf: (points[at], columns[at], weights[at]) for leaf, at in _by_leaf(leaves, wanted)}
         return self
 
-    def predict_proba(self, X: Any, check_input: bool = True) -> np.ndarray:
+    def predict_proba(self, X: Features, check_input: bool = True) -> np.ndarray:
         """The estimate in each sample's leaf, (n, c)."""
         leaves = self.apply(X, check_input)
         probabilities = self.leaf_probabilities_[leaves]
@@ -171,12 +180,12 @@ random_state, max_leaf_nodes, min_impurity_decrease, class_weight, ccp_alpha
                     )
         return probabilities
 
-    def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
+    def predict(self, X: Features, check_input: bool = True) -> np.ndarray:
         """The class with the largest `predict_proba`, which need not be the leaf's majority."""
         columns = self.predict_proba(X, check_input).argmax(axis=1)
         return self.classes_[columns]
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = tags.classifier_tags.multi_label = False
         tags.input_tags.allow_nan &= self.method != "distance_weighted"

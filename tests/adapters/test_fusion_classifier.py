@@ -324,7 +324,7 @@ def test_metadata_routing():
         ({"estimators": [("cv", GaussianNB())]}, {}, ValueError, "rename member 'cv'"),
         ({"estimators": [("a", LinearRegression())]}, {}, TypeError, "instance of a classifier"),
         ({"estimators": [("a", GaussianNB)]}, {}, TypeError, "instance of a classifier"),
-        ({"estimators": [("a", FrozenEstimator(DummyClassifier().fit(X, CODES)))]}, {}, ValueError, "none of them"),
+        ({"estimators": [("a", FrozenEstimator(DummyClassifier().fit(X, -CODES)))]}, {}, ValueError, "none of them"),
         ({"estimators": [("a", KNeighborsClassifier())]}, {"sample_weight": WEIGHTS}, TypeError, "'a' does not take"),
         ({"combiner": LogisticRegression()}, {}, TypeError, "use StackingClassifier"),
         ({"combiner": "meen"}, {}, ValueError, "rule"),

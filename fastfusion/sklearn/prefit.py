@@ -1,0 +1,116 @@
+"""Which labels the columns of a prefit member stand for.
+
+Classes 0 to k - 1 may be labels, or codes for other labels, and a network has no classes at all. Either is matched
+with y by convention where that leaves one reading, and its outputs on some rows of X must bear the reading out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from fastfusion.combiners.fitting.labels import show_names
+from fastfusion.sklearn.members import Member, Trained, are_codes, some_rows, tags_of
+from fastfusion.sklearn.outputs import classes_of, how_to_name_classes, read_output, thawed
+from fastfusion.sklearn.tables import Features
+
+_CLEAR = 3  # standard errors
+_NO_COLUMN = -1
+
+
+class _Evidence:
+    """A member's supports for some labelled rows. A reading gives each label's column, or none."""
+
+    def __init__(self, supports: np.ndarray, truth: np.ndarray) -> None:
+        self.supports, self.truth = np.nan_to_num(supports), truth
+        # Every class counts alike, and only a support above its column's mean says anything of the class.
+        self.shares = 1 / np.bincount(truth)[truth]
+        centre = self.shares @ self.supports / (self.shares.sum() or 1)
+        self.merits = np.pad((self.supports - centre) * self.shares[:, None], ((0, 0), (0, 1)))
+
+    def of(self, rows: np.ndarray | slice) -> _Evidence:
+        return _Evidence(self.supports[rows], self.truth[rows])
+
+    def prefers(self, reading: np.ndarray, other: np.ndarray) -> bool:
+        rows = np.arange(len(self.truth))
+        leads = self.merits[rows, reading[self.truth]] - self.merits[rows, other[self.truth]]
+        return bool(leads.sum() > _CLEAR * np.linalg.norm(leads) + 1e-6)
+
+    def refutes(self, reading: np.ndarray) -> bool:
+        """The rival reading is chosen on half the rows and judged on the rest, so chance cannot flatter it."""
+        rows = np.flatnonzero(reading[self.truth] != _NO_COLUMN)
+        rows = rows[np.argsort(self.truth[rows], kind="stable")]
+        chosen_on, judged_on = self.of(rows[::2]), self.of(rows[1::2])
+        seen, places = np.unique(chosen_on.truth, return_inverse=True)
+        totals, rival = np.zeros((len(seen), self.supports.shape[1])), reading.copy()
+        np.add.at(totals, places, chosen_on.merits[:, :-1])
+        labels, columns = linear_sum_assignment(totals, maximize=True)
+        rival[seen[labels]] = columns
+        return judged_on.prefers(rival, reading)
+
+
+def _match(member: Member, own: list[Hashable], classes: np.ndarray, X: Features, y: np.ndarray) -> list[Hashable]:
+    """The labels for columns that are numbered `own`, or not at all."""
+    labels, rows = classes.tolist(), some_rows(len(y))
+    output = read_output(member.estimator, member.name, member.features(X, rows), own or labels)
+    evidence = _Evidence(output.aligned(output.classes), np.searchsorted(classes, y[rows]))
+    columns = {label: column for column, label in enumerate(own)}
+    by_value = np.array([columns.get(label, _NO_COLUMN) for label in labels])
+    shared, is_as_many = np.count_nonzero(by_value != _NO_COLUMN), len(output.classes) == len(labels)
+    if is_as_many:
+        in_order = np.argsort(np.asarray(own)) if own else np.arange(len(labels))
+        if (not shared or evidence.prefers(in_order, by_value)) and not evidence.refutes(in_order):
+            return classes[np.argsort(in_order)].tolist()
+    else:
+        in_order = np.full(len(labels), _NO_COLUMN)
+    is_nested = shared in (len(own), len(labels))
+    if shared and (is_nested or evidence.prefers(by_value, in_order)) and not evidence.refutes(by_value):
+        return own
+    has = f"has the classes {show_names(own)}, which may be codes," if own else "has no classes_,"
+    raise ValueError(
+        f"member {member.name!r} {has} and y holds {show_names(labels)}; its outputs on these {len(rows)} rows fit "
+        f"neither the same labels nor the labels in sorted order clearly enough. Give y the labels that it was "
+        f"trained on, or {how_to_name_classes(member.estimator)}"
+    )
+
+
+def _own_classes(member: Member) -> list[Hashable]:
+    own, model = classes_of(member.estimator, member.name), thawed(member.estimator)
+    if not own and tags_of(model):
+        try:
+            check_is_fitted(model)
+        except NotFittedError:
+            raise ValueError(
+                f'member {member.name!r} has no classes_; it must be fitted already if it is frozen or cv="prefit"'
+            ) from None
+    return own
+
+
+def _is_named(member: Member, own: list[Hashable]) -> bool:
+    is_declared = thawed(member.estimator) is not member.estimator and "classes_" in vars(member.estimator)
+    return is_declared or not are_codes(own)
+
+
+def match_classes(members: Iterable[Member], X: Features, y: np.ndarray) -> tuple[np.ndarray, dict[str, Trained]]:
+    """The ensemble's classes, and each prefit member with the labels of its columns."""
+    classes, matched = np.unique(y), {}
+    in_y = set(classes.tolist())
+    prefit = [(member, _own_classes(member)) for member in members if member.is_prefit]
+    # Those that say most come first, since they may add classes that y lacks.
+    for member, own in sorted(prefit, key=lambda pair: (not _is_named(*pair), not pair[1])):
+        if _is_named(member, own):
+            if in_y.isdisjoint(own):
+                raise ValueError(
+                    f"member {member.name!r} has the classes {show_names(own)}, and y holds none of them; give y the "
+                    "labels that it was trained on"
+                )
+        elif set(own) != set(classes.tolist()):
+            own = _match(member, own, classes, X, y)
+        if not set(classes.tolist()).issuperset(own):
+            classes = np.union1d(classes, np.asarray(own))
+        matched[member.name] = Trained(member.estimator, own)
+    return classes, matched
