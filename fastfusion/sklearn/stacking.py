@@ -96,7 +96,7 @@ class StackedProfiles(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                 "members that are not dropped, and give each predict_proba or decision_function"
             )
         try:
-            table = real_array(table[:, :used].toarray() if issparse(table) else table[:, :used], "X")
+            table = real_array(table[:, :used].toarray() if isinstance(table, csr_array) else table[:, :used], "X")
         except (TypeError, ValueError) as error:
             raise ValueError(f"{error}; {_NAME_THE_COUNT}") from None
         return [table[:, start : start + width] for start in range(0, used, width)]
