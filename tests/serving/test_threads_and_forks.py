@@ -1,5 +1,6 @@
 """No abort, hang or killed child, under either of Numba's usual threading layers."""
 
+import os
 import shutil
 import signal
 import time
@@ -52,6 +53,14 @@ def test_warmup_scorers_and_one_thread_leave_the_users_forks_safe():
 @pytest.mark.parametrize("method", ["open", "spawn"])
 def test_the_start_method_and_numbas_settings_are_left_alone(method):
     run("concurrency", "settings_are_left_alone", method)
+
+
+@needs_linux
+@pytest.mark.parametrize(("chosen", "expected"), [(None, "1 2 1 True"), (2, "2 2 2 True")])
+def test_only_the_default_count_keeps_within_a_cpu_quota(chosen, expected):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two cores")
+    assert run("concurrency", "within_a_quota", NUMBA_NUM_THREADS=chosen) == expected
 
 
 @needs_linux

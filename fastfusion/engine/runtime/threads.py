@@ -13,7 +13,7 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from fastfusion.engine.numba_internals import thread_limit
+from fastfusion.engine.numba_internals import compiler_lock, thread_limit
 from fastfusion.engine.runtime import tasks
 
 # Costs are rough nanoseconds on one core.
@@ -54,9 +54,25 @@ def _layer() -> str | None:
         return None
 
 
+@functools.cache
+def usable_cores() -> int:
+    """The cores that this process may run on, or a container's CPU quota if that is less."""
+    with compiler_lock:  # a fork waits for this lock, so no child inherits half an import
+        import joblib  # slow to import, so not before a batch is worth threads
+
+    return joblib.cpu_count()
+
+
+def _numbas_count() -> int:
+    return thread_limit() if _layer() else numba.config.NUMBA_NUM_THREADS  # asking would start the layer
+
+
 def _allowed(threads: int | None) -> int:
-    limit = thread_limit() if _layer() else numba.config.NUMBA_NUM_THREADS  # asking would start the layer
-    return limit if threads is None else min(threads, limit)
+    limit = _numbas_count()
+    if threads is not None:
+        return min(threads, limit)
+    is_chosen = "NUMBA_NUM_THREADS" in os.environ or limit != numba.config.NUMBA_DEFAULT_NUM_THREADS
+    return limit if is_chosen else min(limit, usable_cores())  # Numba's default knows of no quota
 
 
 @functools.cache
@@ -85,7 +101,7 @@ def parallel_driver() -> Callable[[int, int], int]:
 
 
 def _in_prange(job: np.ndarray, threads: int) -> None:
-    run, users_count = parallel_driver(), _allowed(None)
+    run, users_count = parallel_driver(), _numbas_count()
     if threads == users_count:
         run(tasks.address_of(job), threads)
         return

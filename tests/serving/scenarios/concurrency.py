@@ -1,8 +1,10 @@
 """Threads, forks and interrupts. Usage: python concurrency.py FUNCTION [ARGUMENT...]"""
 
 import _thread
+import builtins
 import faulthandler
 import importlib
+import io
 import multiprocessing
 import os
 import signal
@@ -236,7 +238,7 @@ def serial_use_starts_no_layer():
     in_a_fork(users_kernel)
 
 
-def thread_limits():
+def counting_threads():
     from fastfusion.engine.runtime import threads
 
     teams, helpers, load, start = [], [], threads.parallel_driver, threading.Thread.start
@@ -254,6 +256,12 @@ def thread_limits():
         assert all(count == awake for count, awake in teams)
         return max([count for count, _ in teams] + [1 + helpers.count("fastfusion")])
 
+    return used, teams
+
+
+def thread_limits():
+    used, teams = counting_threads()
+
     def check():
         assert [used(threads=count) for count in (1, 2, 3, None, 99)] == [1, 2, 3, 4, 4]
         numba.set_num_threads(2)
@@ -267,6 +275,20 @@ def thread_limits():
     with ThreadPoolExecutor(1) as pool:
         pool.submit(check).result()
     in_a_fork(check)
+
+
+def within_a_quota():
+    """As in a container that may use one core's time, under either version of control groups."""
+    import fastfusion as ff
+
+    ff.mean(BIG[:9])
+    assert "joblib" not in sys.modules
+    used, _ = counting_threads()
+    files = {"cpu.max": "100000 100000", "cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}
+    files, exists, opened = {f"/sys/fs/cgroup/{name}": text for name, text in files.items()}, os.path.exists, open
+    os.path.exists = lambda path: path in files or exists(path)
+    builtins.open = lambda path, *a, **k: io.StringIO(files[path]) if path in files else opened(path, *a, **k)
+    print(used(), used(threads=2), used(), numba.get_num_threads() == numba.config.NUMBA_NUM_THREADS)
 
 
 def threads_seen_by_the_system():
