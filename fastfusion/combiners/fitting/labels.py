@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +16,8 @@ from fastfusion.inputs.names import NameIndex, given_classes, is_missing, label_
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Labels, Name
 
+Values = TypeVar("Values")
+
 _SHOWN = 10
 _HEAVIEST = 1e250
 _MISSING = "holds missing labels (NaN or None); drop those samples"
@@ -24,7 +27,7 @@ def show_names(names: list[Name]) -> str:
     return str(names) if len(names) <= _SHOWN else f"{str(names[:_SHOWN])[:-1]}, ...]"
 
 
-def _in_sample_order(values: Any, source: Source, what: str) -> Any:
+def _in_sample_order(values: Any, source: Source, what: str) -> ArrayLike:
     """A pandas Series beside frames is aligned by index, unless the frames' own index says nothing."""
     index = getattr(source, "index", None)
     if index is None or library_of(values) != "pandas" or not hasattr(values, "index") or values.index.equals(index):
@@ -38,8 +41,27 @@ def _in_sample_order(values: Any, source: Source, what: str) -> Any:
     raise ValueError(f"the index of {what} does not match that of the frames; align them, or pass {what}.to_numpy()")
 
 
+def fitting_shapes(leading: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    return leading, (*leading, 1), (math.prod(leading),)
+
+
+def joined(values: Values, leading: tuple[int, ...] | None = None) -> Values | np.ndarray:
+    """A list of tensors or arrays as one array, whether each is one sample's or a batch's. Others pass unchanged."""
+    if not isinstance(values, list | tuple) or not values or np.isscalar(values[0]):
+        return values
+    if not (isinstance(values[0], list) or hasattr(values[0], "__array__")):
+        return values
+    parts = [np.atleast_1d(part.detach() if library_of(part) == "torch" else part) for part in values]
+    if len({part.shape[1:] for part in parts}) > 1:
+        return np.concatenate([part.reshape(-1) for part in parts])
+    batches = np.concatenate(parts)
+    if leading is None or batches.shape in fitting_shapes(leading) or len({len(part) for part in parts}) > 1:
+        return batches
+    return batches if parts[0].shape == (1,) else np.stack(parts)
+
+
 def _one_per_sample(array: np.ndarray, source: Source, what: str) -> np.ndarray:
-    if array.shape not in (source.leading, (*source.leading, 1), (source.count,)):
+    if array.shape not in fitting_shapes(source.leading):
         hint = ""
         if what == "y" and array.shape == (*source.leading, source.classes):
             hint = "; for one-hot labels pass y.argmax(axis=-1), and fit multi-label outputs one label at a time"
@@ -70,9 +92,9 @@ def distinct_labels(y: Labels | None, source: Source | None, what: str = "y") ->
     if np.ma.is_masked(y):
         raise ValueError(f"{what} holds masked labels; drop those samples")
     if source is None:
-        labels = label_array(y).reshape(-1)
+        labels = label_array(joined(y)).reshape(-1)
     else:
-        labels = _one_per_sample(label_array(_in_sample_order(y, source, what)), source, what)
+        labels = _one_per_sample(label_array(joined(_in_sample_order(y, source, what), source.leading)), source, what)
     if labels.dtype.kind in "iu" and labels.size and labels.min() >= 0 and labels.max() < 2**16:
         codes = labels.astype(np.int64, copy=False)
         seen = np.zeros(codes.max() + 1, bool)  # much faster than sorting
@@ -142,7 +164,9 @@ def column_numbers(found: np.ndarray, positions: np.ndarray, classes: np.ndarray
 def sample_weights(sample_weight: ArrayLike | None, source: Source) -> np.ndarray:
     if sample_weight is None:
         return np.broadcast_to(1.0, source.count)
-    weights = finite_array(_in_sample_order(sample_weight, source, "sample_weight"), "sample_weight")
+    weights = finite_array(
+        joined(_in_sample_order(sample_weight, source, "sample_weight"), source.leading), "sample_weight"
+    )
     weights = _one_per_sample(np.full(source.count, weights) if weights.ndim == 0 else weights, source, "sample_weight")
     if (weights < 0).any():
         first, before = int(weights.argmin()), "sample_weight must not be negative, but that of "
