@@ -145,6 +145,12 @@ class TemperatureScaling(Estimator):
         """`fit`, then `transform`."""
         return self.fit(profiles, y, **keywords).transform(profiles)
 
+    def set_output(self, *, transform: str | None = None) -> TemperatureScaling:
+        """For scikit-learn's pipelines. It changes nothing, since no one frame can hold profiles."""
+        if transform is not None:
+            choice(transform, "transform", ("default", "pandas", "polars"))
+        return self
+
     def _check_state(self) -> None:
         super()._check_state()
         choice(self.input, "input", ("probabilities", "logits"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -17,7 +18,8 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from fastfusion import convert
 from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.fitting.labels import show_names
+from fastfusion.combiners.fitting.folds import make_folds
+from fastfusion.combiners.fitting.labels import distinct_labels, show_names
 from fastfusion.combiners.temperature import TemperatureScaling
 from fastfusion.errors import warn
 from fastfusion.inputs.types import Labels
@@ -63,8 +65,8 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
         The features of each member, by its name or in order: positions, names, a slice, a mask or a function of
         X, as for `ColumnTransformer`. None, or no entry, means all.
     cv : int, splitter, iterable of splits, or "prefit"
-        The folds for a trainable combiner and for calibration; an int means stratified ones, not shuffled. With
-        "prefit" every member is used as it is, so `fit` needs data that none of them has seen.
+        The folds for a trainable combiner and for calibration; an int means stratified ones, which split no group.
+        With "prefit" every member is used as it is, so `fit` needs data that none of them has seen.
     calibrate : bool
         Whether to fit a temperature for each member on its out-of-fold outputs.
     n_jobs : int, optional
@@ -155,7 +157,15 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
         consumers, rows = self._consumers(), np.arange(len(y))
         if not consumers.uses_cv:
             return [(None, rows)] if consumers.uses_held_out else []
-        splits = check_cv(self.cv, y, classifier=True).split(X, y, **splitting)
+        splitter, groups = check_cv(self.cv, y, classifier=True), splitting.get("groups")
+        if groups is not None and (self.cv is None or isinstance(self.cv, numbers.Integral)):
+            check_consistent_length(y, groups)
+            columns, groups = distinct_labels(y, None)[1], distinct_labels(np.asarray(groups), None, "groups")[1]
+            splits = make_folds(columns, splitter.get_n_splits(), groups)
+            if not splits:
+                raise ValueError("folds that split no group need at least two groups")
+        else:
+            splits = splitter.split(X, y, **splitting)
         folds: list[tuple[np.ndarray | None, np.ndarray]] = [(rows[train], rows[test]) for train, test in splits]
         if not folds:
             raise ValueError("cv gives no split; if it is a generator, it has been used up, so pass a list")
@@ -182,7 +192,7 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
             For the members, the temperatures and the combiner. A member that takes none gets whole numbers as
             repeated rows.
         **metadata
-            `groups`, for `cv`. With metadata routing on, whatever is requested.
+            `groups`, for `cv` and the combiner. With metadata routing on, whatever is requested.
         """
         self._check_parameters()
         X, labels = with_rows(X), class_labels(y, self)
@@ -241,7 +251,9 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
             scaling = TemperatureScaling("logits", nan_policy=own_copy(self.combiner).nan_policy)
             profiles = scaling.fit(profiles, truth, weights, classes).transform(profiles)
             temperatures = scaling.temperatures_
-        return _Fusing(fit_combiner(self.combiner, profiles, truth, weights, classes), temperatures, profiles, rows)
+        groups = np.asarray(routed.groups)[rows] if routed.groups is not None and is_trainable(self.combiner) else None
+        combiner = fit_combiner(self.combiner, profiles, truth, weights, classes, groups)
+        return _Fusing(combiner, temperatures, profiles, rows)
 
     def _outputs(self, X: Features) -> dict[str, np.ndarray]:
         check_is_fitted(self)

@@ -60,12 +60,17 @@ def require_two_classes(classes: np.ndarray) -> None:
 
 
 def fit_combiner(
-    given: CombinerChoice, profiles: Profiles, y: np.ndarray, weights: ArrayLike | None, classes: np.ndarray
+    given: CombinerChoice,
+    profiles: Profiles,
+    y: np.ndarray,
+    weights: ArrayLike | None,
+    classes: np.ndarray,
+    groups: np.ndarray | None = None,
 ) -> Combiner:
     """`profiles` and `y` may be empty unless the combiner is trainable."""
     combiner = own_copy(given)
     if not isinstance(given, FrozenEstimator) or not hasattr(combiner, "classes_"):
-        return combiner.fit(profiles, y, weights, classes)
+        return combiner.fit(profiles, y, weights, classes, groups=groups)
     if combiner.classes_.tolist() != classes.tolist():
         raise ValueError(
             f"the frozen combiner has the classes {combiner.classes_.tolist()}, but here they are "

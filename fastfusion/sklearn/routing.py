@@ -29,6 +29,7 @@ class Routed(NamedTuple):
     repeats: dict[str, np.ndarray]  # for the members whose rows may be repeated in place of weights
     splitting: Metadata
     weights: np.ndarray | None  # for the temperatures and the combiner
+    groups: Features | None  # for the combiner
 
 
 class Consumers(NamedTuple):
@@ -57,19 +58,21 @@ class Consumers(NamedTuple):
     def route(self, owner: BaseEstimator, metadata: Metadata, count: int) -> Routed:
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(owner, "fit", **metadata)
-            weights = routed["combiner"]["fit"].get("sample_weight") if self.uses_held_out else None
+            fusing = routed["combiner"]["fit"] if self.uses_held_out else {}
+            weights = fusing.get("sample_weight")
             return Routed(
                 {name: routed[name]["fit"] for name in self.members},
                 {},
                 routed["cv"]["split"] if self.uses_cv else {},
                 None if weights is None else one_weight_each(weights, count),
+                fusing.get("groups"),
             )
         for key in metadata.keys() - {"sample_weight", "groups"}:
             raise ValueError(f"fit takes only sample_weight and groups; to pass {key}, {_ENABLE}")
         splitting = {"groups": metadata.get("groups")}
         if "sample_weight" not in metadata:
-            return Routed({name: {} for name in self.members}, {}, splitting, None)
-        weights, repeats = one_weight_each(metadata["sample_weight"], count), {}
+            return Routed({name: {} for name in self.members}, {}, splitting, None, splitting["groups"])
+        weights, repeats = one_weight_each(np.asarray(metadata["sample_weight"]), count), {}
         for name, member in self.members.items():
             obstacle = _obstacle_to_repeating(member, weights)
             if obstacle is None:
@@ -80,7 +83,7 @@ class Consumers(NamedTuple):
                     f"since {obstacle}; {_ENABLE}"
                 )
         weighting = {"sample_weight": metadata["sample_weight"]}
-        return Routed(dict.fromkeys(self.members, weighting), repeats, splitting, weights)
+        return Routed(dict.fromkeys(self.members, weighting), repeats, splitting, weights, splitting["groups"])
 
 
 def _obstacle_to_repeating(member: BaseEstimator, weights: np.ndarray) -> str | None:
@@ -92,7 +95,7 @@ def _obstacle_to_repeating(member: BaseEstimator, weights: np.ndarray) -> str | 
     return "it takes a precomputed kernel" if has_input_tag(member, "pairwise") else None
 
 
-def one_weight_each(weights: ArrayLike | Features, count: int) -> np.ndarray:
+def one_weight_each(weights: ArrayLike, count: int) -> np.ndarray:
     checked = finite_array(weights, "sample_weight")
     if checked.shape not in ((), (count,)):
         raise ValueError(f"sample_weight needs one value per sample, the shape ({count},), but has {checked.shape}")

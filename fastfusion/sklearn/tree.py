@@ -17,8 +17,8 @@ from sklearn.utils.metadata_routing import UNUSED
 
 from fastfusion import convert
 from fastfusion.combiners.fitting.training import effective_count
-from fastfusion.inputs.types import Labels
 from fastfusion.inputs.checks import choice
+from fastfusion.inputs.types import Labels
 from fastfusion.sklearn.combining import class_labels
 from fastfusion.sklearn.routing import one_weight_each
 from fastfusion.sklearn.tables import Features

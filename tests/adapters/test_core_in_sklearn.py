@@ -80,6 +80,15 @@ def test_pipeline_with_weights(model):
     assert type(model).__name__ in estimator_html_repr(pipeline)
 
 
+@pytest.mark.parametrize("library", ["default", "pandas", "polars", None])
+def test_set_output_leaves_profiles_as_they_are(library):
+    pipeline = make_pipeline(ff.TemperatureScaling(), ff.WeightedAverage())
+    expected = pipeline.fit(PROFILES, Y).predict_proba(PROFILES)
+    assert_array_equal(clone(pipeline.set_output(transform=library)).fit(PROFILES, Y).predict_proba(PROFILES), expected)
+    with pytest.raises(ValueError, match="transform"):
+        pipeline.set_output(transform="panda")
+
+
 def test_grid_search_over_combiners_and_their_parameters():
     grid = [
         {"fixedrule__rule": ["generalized_mean"], "fixedrule__alpha": [-1, 2]},

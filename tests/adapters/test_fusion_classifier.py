@@ -288,6 +288,31 @@ def test_groups_reach_the_folds():
     assert_allclose(model.oof_profiles_, out_of_fold(members(), cv=GroupKFold(3), groups=groups))
 
 
+def test_a_number_of_folds_splits_no_group():
+    # Each row has a twin in its group, which the nearest neighbour would find across folds.
+    twice, noise = np.tile(X, (2, 1)), np.tile(np.random.default_rng(0).integers(0, 2, 150), 2)
+    model = FusionClassifier([("knn", KNeighborsClassifier(1))], ff.DempsterShafer())
+    assert model.fit(twice, noise).oof_profiles_[np.arange(300), 0, noise].mean() > 0.9
+    groups = [f"patient {i % 150}" for i in range(300)]
+    assert model.fit(twice, noise, groups=groups).oof_profiles_[np.arange(300), 0, noise].mean() < 0.65
+    with pytest.raises(ValueError, match="at least two groups"):
+        model.fit(X, Y, groups=np.zeros(150))
+
+
+@pytest.mark.parametrize("is_routed", [False, True])
+def test_groups_reach_the_combiner_with_their_rows(is_routed):
+    class Watching(ff.DempsterShafer):
+        def fit(self, profiles, y, sample_weight=None, classes=None, *, groups=None):
+            self.seen = groups
+            return super().fit(profiles, y, sample_weight, classes)
+
+    groups, cv = np.arange(150) % 7, list(ShuffleSplit(2, test_size=40, random_state=0).split(X))
+    with sklearn.config_context(enable_metadata_routing=is_routed):
+        combiner = Watching().set_fit_request(groups=True) if is_routed else Watching()
+        model = FusionClassifier(members()[1:2], combiner, cv=cv).fit(X, Y, groups=groups.tolist())
+    assert_array_equal(model.combiner_.seen, groups[model.oof_indices_])
+
+
 def test_metadata_routing():
     groups, cv = np.arange(150) % 7, GroupKFold(3)
     metadata = {"trust": WEIGHTS, "sample_weight": WEIGHTS[::-1], "groups": groups}
