@@ -135,6 +135,11 @@ ARRAY_FORMS: dict[str, list[Callable]] = {
     "dempster_shafer": [_dempster_shafer],
     "grouped_product": [_grouped],
     "log_pool": [lambda xp, x, weights: _from_logs(xp, weights.astype(x.dtype) @ xp.log(xp.maximum(x, 1e-6)))],
+    "power_pool": [
+        lambda xp, x, weights, alpha, beta, epsilon: _normalise(
+            xp, _weigh(xp, (x + epsilon) ** alpha, weights) ** (beta / alpha)
+        )
+    ],
     "logistic": [
         lambda xp, x, weights: _from_logs(xp, x.reshape(len(x), -1) @ weights.reshape(-1, x.shape[2]).astype(x.dtype))
     ],

@@ -12,6 +12,7 @@ from fastfusion.rules.fuzzy import choquet, sugeno
 from fastfusion.rules.logistic import logistic
 from fastfusion.rules.measure import FuzzyMeasure
 from fastfusion.rules.order import maximum, median, minimum, owa, trimmed_mean
+from fastfusion.rules.power_pool import power_pool
 from fastfusion.rules.powers import generalized_mean, geometric_mean, harmonic_mean
 from fastfusion.rules.products import grouped_product, log_pool, product
 from fastfusion.rules.templates import decision_templates, dempster_shafer
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
     from fastfusion.combiners.fixed import FixedRule
     from fastfusion.combiners.fuzzy import FuzzyIntegral
     from fastfusion.combiners.log_pool import LogPool
+    from fastfusion.combiners.log_stacker import LogStacker
     from fastfusion.combiners.logistic import LogisticStacker
+    from fastfusion.combiners.power_pool import PowerPool
     from fastfusion.combiners.temperature import TemperatureScaling
     from fastfusion.combiners.templates import DecisionTemplates, DempsterShafer
     from fastfusion.combiners.weighted import WeightedAverage
@@ -41,7 +44,9 @@ _HOMES = {
     "FixedRule": "combiners.fixed",
     "FuzzyIntegral": "combiners.fuzzy",
     "LogPool": "combiners.log_pool",
+    "LogStacker": "combiners.log_stacker",
     "LogisticStacker": "combiners.logistic",
+    "PowerPool": "combiners.power_pool",
     "TemperatureScaling": "combiners.temperature",
     "WeightedAverage": "combiners.weighted",
     "compare": "selection.comparison",
@@ -58,7 +63,9 @@ __all__ = [
     "FuzzyIntegral",
     "FuzzyMeasure",
     "LogPool",
+    "LogStacker",
     "LogisticStacker",
+    "PowerPool",
     "TemperatureScaling",
     "WeightedAverage",
     "__version__",
@@ -85,6 +92,7 @@ __all__ = [
     "minimum",
     "owa",
     "plot",
+    "power_pool",
     "product",
     "reference",
     "sugeno",

@@ -35,6 +35,8 @@ FITS_BY_SOLVER = {
     "2-additive measure": partial(ff.FuzzyIntegral, measure="2-additive"),
     "full measure": partial(ff.FuzzyIntegral, measure="full"),
     "log pool": ff.LogPool,
+    "power pool": ff.PowerPool,
+    "log stacker": ff.LogStacker,
     "logistic stacker": ff.LogisticStacker,
     "temperatures": ff.TemperatureScaling,
     "AutoFusion": ff.AutoFusion,

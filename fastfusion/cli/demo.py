@@ -69,6 +69,7 @@ def _trained_combiners() -> Iterator[tuple[str, Any]]:
         yield f"decision_templates, {metric}", ff.DecisionTemplates(metric)
     yield "dempster_shafer", ff.DempsterShafer()
     yield "log_pool", ff.LogPool()
+    yield "power_pool", ff.PowerPool()
     yield "logistic_stacker", ff.LogisticStacker()
 
 

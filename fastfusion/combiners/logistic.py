@@ -2,61 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import field
+from typing import Literal
 
 import numpy as np
 
-from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.estimator import State, estimator
-from fastfusion.combiners.fitting.solvers import minimise, softmax_loss
-from fastfusion.combiners.fitting.training import Training, effective_count
-from fastfusion.execution.formula import Formula
-from fastfusion.inputs.checks import check_limit
+from fastfusion.combiners.cross_fitted import CrossFitted
+from fastfusion.combiners.estimator import estimator
+from fastfusion.combiners.fitting.examples import read_examples
+from fastfusion.combiners.fitting.folds import Fold
+from fastfusion.combiners.fitting.matrix_regression import MOST_SEARCHED, MatrixRegression
+from fastfusion.combiners.fitting.priors import Prior, choose_prior, joined
+from fastfusion.combiners.fitting.solvers import TOLERANCE, warn_unless
+from fastfusion.combiners.fitting.training import Training
+from fastfusion.execution.formula import Parameters
+from fastfusion.inputs.checks import check_limit, number
 from fastfusion.rules import RULES
 from fastfusion.rules.parameters import check_template_size
 
-# Each coefficient has a unit Gaussian prior. Those from a member's support for a class to that same class share
-# a centre, so few samples give one weight per member, not the uniform guess that plain shrinkage tends to.
-# The centres and the biases have this variance, as the log pool's weights and biases do.
+# The coefficients from a member's support for a class to that same class share a centre, so few samples give one
+# weight per member, not the uniform guess that plain shrinkage tends to. The centres and the biases have this
+# variance, as the log pool's weights and biases do.
 _WIDE_VARIANCE = 10.0
+_VARIANCES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 _MOST_VALUES = 4096
 
 
-def _fit(profiles: np.ndarray, columns: np.ndarray, sample_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The most probable weights and bias. The loss is convex."""
-    count, members, classes = profiles.shape
-    shares, truth = sample_weights / sample_weights.sum(), (columns, np.arange(count))
-    prior = 1 / effective_count(sample_weights.sum(), count)
-    centre = shares @ profiles.reshape(count, -1)
-    features = profiles.reshape(count, -1) - centre
-    # Members are nearly collinear. Along axes on which the loss curves about equally, far fewer steps are needed.
-    variances, axes = np.linalg.eigh((features.T * shares) @ features)
-    axes /= np.sqrt(np.maximum(variances, 1e-9) + 10 * classes * prior)
-
-    def unpack(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return axes @ point[classes:].reshape(-1, classes), point[:classes]
-
-    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, bias = unpack(point)
-        misfit, slopes = softmax_loss(weights.T @ features.T + bias[:, None], truth, shares)
-        centres = np.einsum("ijj->i", weights.reshape(members, classes, classes)) / (classes + 1 / _WIDE_VARIANCE)
-        pull, bias_pull = prior * (weights - np.kron(centres[:, None], np.eye(classes))), prior * bias / _WIDE_VARIANCE
-        gradient = np.append(slopes.sum(axis=1) + bias_pull, axes.T @ ((slopes @ features).T + pull))
-        return misfit + (np.vdot(weights, pull) + bias @ bias_pull) / 2, gradient
-
-    start, options = np.zeros((members * classes + 1) * classes), {"ftol": 1e-11, "gtol": 1e-7, "maxiter": 300}
-    weights, bias = unpack(minimise(loss, start, options=options).x)
-    return weights.reshape(members, classes, classes), bias - centre @ weights
-
-
 @estimator
-class LogisticStacker(Combiner):
+class LogisticStacker(CrossFitted):
     """A logistic regression on the whole profile, shrunk towards one weight per member. See `logistic`.
 
     It fits `weights_` (L, c, c) and `bias_` by log loss. It needs all its data at once, and L·c ≤ 4,096.
 
     Parameters
     ----------
+    variance : float or "auto"
+        That of each coefficient's Gaussian prior, like scikit-learn's C. With "auto", five folds choose it from
+        0.001 to 1,000; but it is 1 where L·c² is over 65,536.
     nan_policy, member_axis, threads
         As for the functions.
 
@@ -67,14 +50,33 @@ class LogisticStacker(Combiner):
     (7, 10, 10)
     """
 
+    variance: float | Literal["auto"] = 1.0
+
     weights_: np.ndarray = field(init=False)
     bias_: np.ndarray = field(init=False)
+    _RULE = RULES["logistic"]
 
-    def _formula(self) -> Formula:
-        return RULES["logistic"].formula(weights=self.weights_, bias=self.bias_)
+    def _variances(self, size: int) -> Sequence[float]:
+        if not isinstance(self.variance, str):
+            return [number(self.variance, "variance", 1e-12, 1e12)]
+        if self.variance != "auto":
+            raise ValueError(f'variance must be "auto" or a positive number; got {self.variance!r}')
+        return _VARIANCES if size <= MOST_SEARCHED else [1]
 
-    def _learn(self, training: Training) -> State:
+    def _fit(self, training: Training, folds: Sequence[Fold]) -> list[Parameters]:
         members, classes = training.source.members, training.source.classes
+        priors = [Prior(each, _WIDE_VARIANCE, _WIDE_VARIANCE) for each in self._variances(members * classes**2)]
         check_limit("members × classes for a logistic stacker", members * classes, _MOST_VALUES, "use LogPool")
         check_template_size(members, classes)
-        return dict(zip(("weights_", "bias_"), _fit(*training.filled()), strict=True))
+        examples = read_examples(training)
+        centre = np.einsum("n,nik->ik", examples.shares, examples.values).astype(np.float32)
+        examples.values[...] -= centre  # the bias's prior is on the score of the mean profile
+
+        searched = folds or (examples.folds(training.groups) if len(priors) > 1 else [])
+        prior, start = choose_prior(MatrixRegression, examples, searched, priors)
+        start = joined([start.mean(), start]) if folds else start.mean()
+        shares = np.vstack([examples.shares, examples.training_shares(folds)])
+        fitted = MatrixRegression(examples).fit(shares, prior, start, TOLERANCE)
+        warn_unless(fitted.converged, "LogisticStacker")
+        pairs = zip(MatrixRegression.uncentred(fitted.weights, prior), fitted.bias, strict=True)
+        return [{"weights": w, "bias": bias - np.einsum("ik,ikj->j", centre, w)} for w, bias in pairs]

@@ -9,6 +9,7 @@ from ._converters import distance_weighted, leaf_probabilities, sigmoid, softmax
 from ._fuzzy import choquet, sugeno
 from ._means import generalized_mean, geometric_mean, harmonic_mean, logistic, mean, weighted_average
 from ._order import maximum, median, minimum, owa, trimmed_mean
+from ._pools import log_stacker, power_pool  # noqa: F401
 from ._products import grouped_product, log_pool, product
 from ._templates import decision_templates, dempster_shafer
 from ._votes import borda, majority_vote
@@ -32,6 +33,7 @@ __all__ = [
     "median",
     "minimum",
     "owa",
+    "power_pool",
     "product",
     "sigmoid",
     "softmax",

@@ -32,8 +32,10 @@ AT_ONCE = [
     ff.FuzzyIntegral(measure="2-additive"),
     ff.FuzzyIntegral(measure="full"),
     ff.LogPool(),
+    ff.PowerPool(),
     ff.LogisticStacker(),
 ]
+WITH_PRIORS = ff.LogPool | ff.PowerPool | ff.LogisticStacker
 TRAINED = FROM_SUMS + AT_ONCE
 COMBINERS = [*TRAINED, ff.FixedRule("median"), ff.FixedRule("product")]
 FITS = [*TRAINED, ff.TemperatureScaling()]
@@ -61,7 +63,7 @@ def errors_of(profiles, y):
 
 
 def learned(model):
-    names = ("weights_", "bias_", "floor_", "templates_", "covariance_", "temperatures_")
+    names = ("weights_", "bias_", "floor_", "alpha_", "beta_", "epsilon_", "templates_", "covariance_", "temperatures_")
     values = {name: np.asarray(getattr(model, name)) for name in names if hasattr(model, name)}
     return values | {"measure_": model.measure_.table()} if hasattr(model, "measure_") else values
 
@@ -69,7 +71,7 @@ def learned(model):
 def assert_same_fit(first, second):
     ours, theirs = learned(first), learned(second)
     assert ours and ours.keys() == theirs.keys()
-    # The log pool and the stacker stop where their loss is flat. The others are solved outright.
-    tolerance = 2e-3 if isinstance(first, ff.LogPool | ff.LogisticStacker) else 1e-7
+    # The pools and the stacker stop where their loss is flat. The others are solved outright.
+    tolerance = 2e-3 if isinstance(first, WITH_PRIORS) else 1e-7
     for name, values in ours.items():
         np.testing.assert_allclose(values, theirs[name], rtol=0, atol=tolerance, err_msg=name)

@@ -5,7 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from fit_cases import COMBINERS, FITS, TRAINED, assert_same_fit, each, ensemble, fresh, learned
+from fit_cases import COMBINERS, FITS, TRAINED, WITH_PRIORS, assert_same_fit, each, ensemble, fresh, learned
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastfusion as ff
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def depends_on_the_count(model):
-    return isinstance(model, ff.LogPool | ff.LogisticStacker) or getattr(model, "shrinkage", 0) == "auto"
+    return isinstance(model, WITH_PRIORS) or getattr(model, "shrinkage", 0) == "auto"
 
 
 @each(FITS)
@@ -59,7 +59,7 @@ def test_the_order_of_members_and_classes_is_immaterial(blank):
     profiles, y = ensemble()
     shuffled = profiles[:, [2, 0, 3, 1]][:, :, [1, 2, 0]]
     found = fresh(blank).fit(shuffled, y, classes=[1, 2, 0]).predict_proba(shuffled)
-    tolerance = 1e-3 if isinstance(blank, ff.LogPool | ff.LogisticStacker) else 1e-7
+    tolerance = 1e-3 if isinstance(blank, WITH_PRIORS) else 1e-7
     assert_allclose(found, fresh(blank).fit(profiles, y).predict_proba(profiles)[:, [1, 2, 0]], atol=tolerance)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from fit_cases import TRAINED, each, ensemble, fresh
+from fit_cases import TRAINED, WITH_PRIORS, each, ensemble, fresh
 
 import fastfusion as ff
 
@@ -43,7 +43,7 @@ def test_bad_data(data, error, message):
             model.fit(*data)
 
 
-@each(TRAINED)
+@each([model for model in TRAINED if not isinstance(model, WITH_PRIORS)])
 def test_a_class_needs_a_training_sample(blank):
     for data in [(P, Y % 2, None, [0, 1, 2]), (P, Y, Y != 2)]:
         with pytest.raises(ValueError, match=r"classes \[2\] have no training sample"):
@@ -84,6 +84,9 @@ def test_a_model_needs_a_fit_and_then_the_same_shape(blank):
         (ff.DecisionTemplates("minkowski", p=0), ValueError, "p must be positive"),
         (ff.DecisionTemplates("mahalanobis", shrinkage=-1), ValueError, "shrinkage must lie in"),
         (ff.DempsterShafer(nan_policy="ignore"), ValueError, "nan_policy must be one of"),
+        (ff.LogisticStacker("best"), ValueError, '"auto" or a positive number'),
+        (ff.LogisticStacker(0), ValueError, "variance must lie in"),
+        (ff.LogisticStacker(None), TypeError, "variance must be a number"),
         (ff.LogPool(threads=0), ValueError, "threads"),
         (ff.LogPool(member_axis=3), ValueError, "not an axis"),
         (ff.FixedRule("average"), ValueError, "rule must be one of"),
@@ -124,4 +127,4 @@ def test_densities_need_a_member_that_is_ever_right():
 
 def test_a_long_list_of_classes_is_cut_short():
     with pytest.raises(ValueError, match=r"classes \[3, 4, .* 12, \.\.\.\] have no training sample"):
-        ff.LogPool().fit(np.full((3, 2, 1000), 1e-3), [0, 1, 2], classes=range(1000))
+        ff.WeightedAverage(method="greedy").fit(np.full((3, 2, 1000), 1e-3), [0, 1, 2], classes=range(1000))

@@ -31,7 +31,7 @@ def independent_posteriors(n, L, priors=(1 / 3,) * 3):
 
 @pytest.mark.parametrize("decimals", [1, 2, 16])
 @pytest.mark.parametrize("seed", range(2))
-def test_no_weights_bias_or_floor_do_better(seed, decimals):
+def test_the_fit_is_the_best_at_the_largest_floor_within_a_nat(seed, decimals):
     profiles, y = ensemble(seed=seed)
     profiles = profiles.round(decimals)
     profiles[:, 3] = np.roll(profiles[:, 3], 1, axis=1) if seed else profiles[:, 3]
@@ -39,8 +39,9 @@ def test_no_weights_bias_or_floor_do_better(seed, decimals):
     point, right = np.append(model.weights_, model.bias_), best_for(model.floor_, profiles, y)
     assert_allclose(point, right.x, atol=1e-3)
     assert model.weights_.min() >= 0
-    best = min(best_for(floor, profiles, y).fun for floor in 10 ** -np.arange(1, 7, 0.5))
-    assert objective(point, model.floor_, profiles, y) < best * 1.002
+    best = min(best_for(floor, profiles, y).fun for floor in [*10 ** -np.arange(1, 7, 0.5), 1e-37])
+    assert objective(point, model.floor_, profiles, y) < best + 1.01
+    assert model.floor_ == pytest.approx(0.1) or best_for(1.1 * model.floor_, profiles, y).fun > best + 0.8
     assert_array_equal(
         model.supports(profiles), ff.log_pool(profiles, model.weights_, bias=model.bias_, floor=model.floor_)
     )
@@ -68,5 +69,15 @@ def test_the_floor_rises_to_lift_false_vetoes():
 def test_the_floor_sinks_below_the_supports_of_overconfident_members():
     profiles, y = independent_posteriors(4000, 3)
     model = ff.LogPool().fit(softmax(12 * np.log(profiles), axis=2), y)
-    assert model.floor_ < 1e-20
+    assert model.floor_ < 1e-15
     assert_allclose(12 * model.weights_, ff.LogPool().fit(profiles, y).weights_, atol=0.02)
+
+
+def test_a_member_that_later_sticks_at_zero_does_not_silence_the_rest():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=3000)
+    profiles = softmax(np.eye(2)[y][:, None] + rng.standard_normal((3000, 5, 2)), axis=2)
+    model = ff.LogPool().fit(profiles, y)
+    assert model.floor_ > 1e-3 and model.score(profiles, y) > 0.93
+    profiles[:, 0] = [1, 0]
+    assert model.score(profiles, y) > 0.7

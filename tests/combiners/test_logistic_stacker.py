@@ -5,20 +5,39 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 import fastfusion as ff
+from fastfusion.combiners.fitting.folds import make_folds
 
 
-def test_it_finds_the_most_probable_coefficients():
+@pytest.mark.parametrize("variance", [1.0, 0.01, 30])
+def test_it_finds_the_most_probable_coefficients(variance):
     """The prior is written out here as a plain ridge, with a wide weight for each member beside the matrix."""
     (profiles, y), repeats = ensemble(150), np.resize([1, 2, 3], 150)
     centred = profiles - np.average(profiles, 0, repeats)
 
+    def weights(point):
+        return np.sqrt(variance) * point[7:].reshape(4, 3, 3) + np.sqrt(10) * point[:4, None, None] * np.eye(3)
+
     def logs(point):
-        weights = point[7:].reshape(4, 3, 3) + np.sqrt(10) * point[:4, None, None] * np.eye(3)
-        return log_softmax(np.einsum("sik,ikj->sj", centred, weights) + np.sqrt(10) * point[4:7], axis=1)
+        return log_softmax(np.einsum("sik,ikj->sj", centred, weights(point)) + np.sqrt(10) * point[4:7], axis=1)
 
     best = minimize(lambda point: point @ point / 2 - logs(point)[np.arange(150), y] @ repeats, np.zeros(43))
-    found = ff.LogisticStacker().fit(profiles, y, repeats).predict_proba(profiles)
-    np.testing.assert_allclose(found, np.exp(logs(best.x)), atol=1e-4)
+    model = ff.LogisticStacker(variance).fit(profiles, y, repeats)
+    np.testing.assert_allclose(model.predict_proba(profiles), np.exp(logs(best.x)), atol=1e-4)
+    np.testing.assert_allclose(model.weights_, weights(best.x), atol=2e-3)
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_auto_takes_the_variance_with_the_least_held_out_loss(shift):
+    profiles, y = ensemble(300)
+    profiles = np.roll(profiles, shift, axis=2)
+
+    def loss(variance, train, test):
+        found = ff.LogisticStacker(variance).fit(profiles[train], y[train]).predict_proba(profiles[test])
+        return -np.log(found[np.arange(len(test)), y[test]]).sum()
+
+    best = min((0.03, 0.1, 0.3, 1, 3, 10), key=lambda variance: sum(loss(variance, *fold) for fold in make_folds(y)))
+    right = ff.LogisticStacker(best).fit(profiles, y)
+    np.testing.assert_allclose(ff.LogisticStacker("auto").fit(profiles, y).weights_, right.weights_, atol=1e-3)
 
 
 def test_it_undoes_columns_that_every_member_has_rotated():

@@ -6,8 +6,8 @@ import fastfusion as ff
 from fastfusion.rules import RULES
 
 NAMES = sorted(RULES)
-NORMALISED_BY_DEFAULT = {"product", "grouped_product", "log_pool", "logistic", "dempster_shafer"}
-ALWAYS_NORMALISED = {"log_pool", "logistic", "dempster_shafer"}
+NORMALISED_BY_DEFAULT = {"product", "grouped_product", "log_pool", "logistic", "power_pool", "dempster_shafer"}
+ALWAYS_NORMALISED = {"log_pool", "logistic", "power_pool", "dempster_shafer"}
 ALPHAS = (0, *(sign * size for size in (1e-16, 0.01, 0.24, 0.25, 0.5, 1, 2.5, 100, 1e12, np.inf) for sign in (-1, 1)))
 LARGEST_TABLE = 10
 LARGEST_COVARIANCE = 72  # Decomposing larger ones on every call would take most of the tests' time.
@@ -93,6 +93,24 @@ def _logistic(rng, L, c):
     return {"steep, with a bias": {"weights": steep, "bias": 3 * rng.standard_normal(c)}}
 
 
+def _power_pool(rng, L, c):
+    """Each of the two kernels, the quick one at the edges of its range."""
+    plain, sparse, wild = _weights(rng, L).values()
+    cases = [
+        (sparse, 0.5, 32, 0),
+        (wild, -5, 3, 0),
+        (plain, 1e-6, 5, 1e-3),
+        (wild, -0.02, 2.4, 1e-29),
+        (plain, 0, L, 1e-9),
+        (sparse, 1e-16, 1, 0),
+        (wild, 0.01, 3, 0),
+        (sparse, -100, 40, 0),
+    ]
+    bias = 3 * rng.standard_normal(c)
+    names = "weights", "alpha", "beta", "epsilon"
+    return {str(case[1:]): dict(zip(names, case, strict=True), bias=bias) for case in cases}
+
+
 def _generalized_mean(rng, L, c):
     labels, weights = zip(*_weights(rng, L).items(), strict=True)
     variants = {f"alpha={alpha}": {"alpha": alpha} for alpha in ALPHAS}
@@ -173,6 +191,7 @@ _VARIANTS = {
     "logistic": _logistic,
     "majority_vote": _optionally_weighted,
     "owa": _owa,
+    "power_pool": _power_pool,
     "product": _product,
     "sugeno": _fuzzy,
     "trimmed_mean": _trimmed_mean,

@@ -41,6 +41,8 @@ COMBINERS = {
     "fitted Dempster-Shafer": ff.DempsterShafer,
     "fitted log pool": ff.LogPool,
     "logistic stacker": ff.LogisticStacker,
+    "fitted power pool": ff.PowerPool,
+    "log stacker": ff.LogStacker,
     "auto, fixed": lambda **keywords: ff.AutoFusion(candidates=["mean", "product"], cv=2, **keywords),
     "auto, fitted": lambda **keywords: ff.AutoFusion(candidates=[ff.WeightedAverage()], cv=2, **keywords),
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastfusion.combiners.fitting.solvers import minimise
+from fastfusion.combiners.fitting.solvers import minimise, warn_unless
 from fastfusion.combiners.fitting.training import effective_count
 
 _PULL = 2.0  # the penalty is -2 · mean log share, so no part's share reaches 0
@@ -30,5 +30,7 @@ def fit_shares(out_of_fold: np.ndarray, columns: np.ndarray, weights: np.ndarray
         credit = shares * (right @ (weights / mixed)) + pull / parts
         return -np.log(mixed) @ weights - pull * np.log(shares).mean(), (1 + pull) * shares - credit
 
-    options = {"ftol": 1e-14, "gtol": 1e-10}
-    return shares_at(minimise(loss, np.zeros(parts), bounds=[(-30, 30)] * parts, options=options).x)
+    widest = np.full(parts, 30.0)
+    found = minimise(loss, np.zeros(parts), bounds=(-widest, widest), tolerance=1e-14)
+    warn_unless(found.converged, "a blend's shares")
+    return shares_at(found.point)

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
-from typing import Any
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from fastfusion.errors import warn
 from fastfusion.inputs.checks import number
 
+if TYPE_CHECKING:
+    from threadpoolctl import LibController
+
 NEGLIGIBLE = 1e-12  # an eigenvalue below this share of the largest is rounding
+TOLERANCE = 1e-11  # in a mean log loss
+_FIRST_STEPS, MOST_STEPS = 25, 2000
+_LINE_SEARCH_FAILED = 2
 
 
-def check_shrinkage(shrinkage: Any) -> None:
+def check_shrinkage(shrinkage: float | str) -> None:
     if isinstance(shrinkage, str) and shrinkage != "auto":
         raise ValueError(f'shrinkage must be "auto" or a number from 0 to 1; got {shrinkage!r}')
     if not isinstance(shrinkage, str):
         number(shrinkage, "shrinkage", 0, 1)
 
 
-def shrink(matrix: np.ndarray, shrinkage: Any, samples: float) -> np.ndarray:
+def shrink(matrix: np.ndarray, shrinkage: float | str, samples: float) -> np.ndarray:
     """(1 - s) S + s (trace S / p) I, with "auto" for Chen and others' (2010) oracle approximating s."""
     size, trace = len(matrix), np.trace(matrix)
     if isinstance(shrinkage, str):
@@ -81,36 +90,92 @@ def minimum_norm_least_squares(gram: np.ndarray, moments: np.ndarray) -> np.ndar
 
 
 @functools.cache
-def _blas_libraries() -> list[Any]:
+def _blas_libraries() -> list[LibController]:
+    import scipy.optimize  # noqa: F401  (it loads a BLAS of its own)
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def minimise(loss: Callable[..., tuple[float, np.ndarray]], start: np.ndarray, **keywords: Any) -> Any:
-    """SciPy's L-BFGS-B, for a loss that also returns its gradient.
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """NumPy and SciPy each bring a BLAS, whose idle threads spin while the other works.
 
-    NumPy and SciPy each bring a BLAS, whose idle threads spin while the other works. On small products that
-    is many times slower than one thread.
+    On small products that is many times slower than one thread. One thread also always adds in the same order.
     """
-    from scipy.optimize import minimize
-
     # A count of 1 may be the doing of a fit on another thread, which will restore it.
     threaded = [(library, count) for library in _blas_libraries() if (count := library.num_threads or 1) > 1]
     try:
         for library, _ in threaded:
             library.set_num_threads(1)
-        return minimize(loss, start, method="L-BFGS-B", jac=True, **keywords)
+        yield
     finally:
         for library, count in threaded:
             library.set_num_threads(count)
 
 
-def softmax_loss(scores: np.ndarray, truth: tuple, shares: np.ndarray) -> tuple[float, np.ndarray]:
-    """The weighted log loss of scores (c, n), and its slope in each, which overwrites them. `truth` indexes them."""
-    scores -= scores.max(axis=0)
-    right = scores[truth]
-    totals = np.exp(scores, out=scores).sum(axis=0)
-    scores *= shares / totals
-    scores[truth] -= shares
-    return (np.log(totals) - right) @ shares, scores
+class Minimum(NamedTuple):
+    point: np.ndarray
+    value: float
+    converged: bool
+
+
+@one_blas_thread()
+def minimise(
+    loss: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    start: np.ndarray,
+    *,
+    scales: np.ndarray | float = 1.0,
+    bounds: tuple[np.ndarray, np.ndarray] | None = None,
+    tolerance: float = TOLERANCE,
+    steps: int | None = None,
+) -> Minimum:
+    """SciPy's L-BFGS-B, for a loss that also returns its gradient. It stops when a step gains under `tolerance`.
+
+    `scales` are roughly the roots of the loss's curvature in each variable. Evening those out saves steps.
+    """
+    from scipy.optimize import Bounds, minimize
+
+    def scaled(point: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = loss(point / scales)
+        return value, gradient / scales
+
+    limits = None if bounds is None else Bounds(bounds[0] * scales, bounds[1] * scales)
+    options = {
+        "ftol": tolerance,
+        "gtol": 1e-9,
+        "maxiter": steps or MOST_STEPS,
+        "maxcor": 30 if len(start) < 300 else 10,
+    }
+    found = minimize(scaled, start * scales, method="L-BFGS-B", jac=True, bounds=limits, options=options)
+    # A line search also fails at the very bottom, where rounding hides every gain.
+    downhill = found.x - found.jac if limits is None else np.clip(found.x - found.jac, limits.lb, limits.ub)
+    is_flat = found.status == _LINE_SEARCH_FAILED and np.abs(downhill - found.x).max() < math.sqrt(
+        max(tolerance, TOLERANCE)
+    )
+    return Minimum(found.x / scales, float(found.fun), bool(found.success or is_flat))
+
+
+class _Progress(Protocol):
+    @property
+    def converged(self) -> bool: ...
+
+
+Progress = TypeVar("Progress", bound=_Progress)
+
+
+def in_stages(improve: Callable[[Progress, int], Progress], start: Progress) -> Progress:
+    """Call `improve` with ever more steps, for a fit that measures the curvature anew each time it starts."""
+    steps, left = _FIRST_STEPS, MOST_STEPS
+    while left and not start.converged:
+        steps = min(steps, left)
+        start, steps, left = improve(start, steps), 2 * steps, left - steps
+    return start
+
+
+def warn_unless(converged: bool, fit: str) -> None:
+    if not converged:
+        warn(
+            f"the fit of {fit} stopped before it converged, so better parameters may exist. Nearly separable "
+            "samples under a weak prior cause this: scale sample_weight down, add samples, or drop some members"
+        )

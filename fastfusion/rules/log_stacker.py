@@ -1,0 +1,112 @@
+"""A softmax of a linear function of the profile's logarithms: what `LogStacker` computes."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfusion.engine.runtime.compiler import inlined
+from fastfusion.engine.simd.lanes import fma, narrow, vmax, widen
+from fastfusion.engine.simd.maths import LN2, exp2_parts, wide_log2
+from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, zeros_at
+from fastfusion.engine.stages import blocks
+from fastfusion.engine.stages.tile import Tile, count_present, kernel
+from fastfusion.execution.recipe import Recipe, Setting
+from fastfusion.inputs.checks import check_limit, finite_array, one_each
+from fastfusion.rules.averages import dot_products
+from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
+from fastfusion.rules.logistic import _fill_absent
+from fastfusion.rules.parameters import check_template_size
+
+OFFSET = 0.001  # added before the logarithm, so that no support is a veto
+_MOST_WEIGHT = 10**6  # exponents are whole numbers held in float32
+
+
+@inlined
+def _give(tile: Tile, scores: LanesPointer) -> None:
+    like = zeros_at(tile.fused)
+    for j in range(tile.columns):
+        mantissa, whole = exp2_parts(scores[j] + tile.by_class[j])
+        tile.fused[j], tile.exponents[j], tile.vetoes[j] = narrow(mantissa, like), narrow(whole, like), like
+
+
+@kernel
+def _log_stacker(tile: Tile) -> int:
+    size, logs = tile.members * tile.classes, as_wide(tile.spare, tile.spare)
+    for k in range(size):
+        logs[k] = wide_log2(tile.supports[k] + OFFSET)
+    if tile.indices[0]:
+        _fill_absent(tile, logs)
+    dot_products(logs, size, tile.doubles, tile.classes, 0.0, advance(logs, size))
+    _give(tile, advance(logs, size))
+    return 0
+
+
+@kernel
+def _log_stacker_by_member(tile: Tile) -> int:
+    """To fill an absent row with the mean of those present is to share its weight equally among them."""
+    weights, unused = as_wide(tile.spare, tile.spare), zeros_at(tile.by_class)
+    for i in range(tile.members):
+        unused = fma(widen(1 - tile.weights[i]), tile.doubles[i], unused)
+    unused /= widen(vmax(count_present(tile), 1))
+    for i in range(tile.members):
+        weights[i] = widen(tile.weights[i]) * (unused + tile.doubles[i])
+    scores = advance(weights, tile.members)
+    for j in range(tile.columns):
+        total = zeros_at(weights)
+        for i in range(tile.members):
+            total = fma(wide_log2(tile.supports[i * tile.stride + j] + OFFSET), weights[i], total)
+        scores[j] = total
+    _give(tile, scores)
+    return 0
+
+
+def _by_member(weights: np.ndarray) -> np.ndarray:
+    """(L,) where each matrix is a multiple of the identity, which is c times cheaper to apply."""
+    if weights.ndim == 1:
+        return weights
+    diagonals = np.einsum("ijj->ij", weights)
+    is_plain = (diagonals == diagonals[:, :1]).all() and np.count_nonzero(weights) == np.count_nonzero(diagonals)
+    return diagonals[:, 0] if is_plain else weights
+
+
+@declare(
+    lambda members, classes, rng: {"weights": rng.normal(size=(members, classes, classes)) / members},
+    normalize=True,
+    public=False,
+    weights=PER_MEMBER,
+    bias=PER_CLASS,
+)
+def log_stacker(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = None) -> Recipe:
+    """μ[j] ∝ exp(bias[j] + Σ_i Σ_k weights[i, k, j] z[i, k]), where z[i] is log(d[i] + 0.001), centred over k.
+
+    Weights of shape (L,) stand for those multiples of the identity.
+    """
+    members, classes = setting.members, setting.classes
+    weights = finite_array(weights, "weights")
+    if weights.shape not in ((members,), (members, classes, classes)):
+        raise ValueError(
+            f"for {members} members and {classes} classes, weights need the shape ({members}, {classes}, {classes}) "
+            f"or ({members},); got {weights.shape}"
+        )
+    weights = _by_member(weights)
+    heaviest = np.abs(weights).reshape(-1, classes if weights.ndim == 3 else 1).sum(axis=0).max()
+    check_limit("the sum of a class's weights", int(min(heaviest, 1e18)), _MOST_WEIGHT, "scale them down")
+    bias = np.zeros(classes) if bias is None else one_each(bias, "bias", classes, "class")
+    by_class = np.maximum(bias - bias.max(), -1e300)[None] / LN2
+    if weights.ndim == 1:
+        return Recipe(
+            _log_stacker_by_member, 14, doubles=weights, by_class=by_class, spare=2 * (members + classes), scaled=True
+        )
+    check_template_size(members, classes)
+    weights -= weights.mean(axis=1, keepdims=True)  # the same as centring z
+    return Recipe(
+        _log_stacker,
+        classes + 14,
+        "profile",
+        doubles=blocks.pack(weights.reshape(-1, classes).T),
+        indices=np.array([setting.omit]),
+        by_class=by_class,
+        spare=2 * (members * classes + blocks.padded(classes)),
+        scaled=True,
+    )
