@@ -14,10 +14,11 @@ from fastfusion.inputs.arrays import real_array, working_dtype
 from fastfusion.inputs.checks import choice, finite_array, number, one_each
 from fastfusion.inputs.frames import in_one_row_order, is_frame, plain_array, read_frames
 from fastfusion.inputs.lazy import as_dask_array, is_lazy, map_samples
+from fastfusion.inputs.ranking import ranks
 from fastfusion.inputs.source import Source
 from fastfusion.rules import converters
 
-__all__ = ["distance_weighted", "leaf_probabilities", "sigmoid", "softmax"]
+__all__ = ["distance_weighted", "leaf_probabilities", "ranks", "sigmoid", "softmax"]
 
 _LEAF_METHODS = ("ml", "laplace", "m", "ting_witten")
 
