@@ -7,12 +7,13 @@ where one class wins nearly every sample, and for multi-label outputs.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Name, Profiles
 from fastfusion.selection.text import decimal
 
 __all__ = ["chance_level_warning"]
@@ -21,9 +22,11 @@ _MOST_SAMPLES = 10_000
 _MOST_VALUES = 2**22
 _FEWEST_SAMPLES = 20
 _NEGLIGIBLE = 0.05  # a correlation that counts as none, however many samples show it
-_WORKING = 0.4  # one that useful members reach; too few samples to rule it out are too few to warn
+_WORKING = 0.4  # of the usual correlation, which weak members reach; too few samples to rule it out are too few to warn
+_WEAKEST = 0.15  # a correlation that it is always enough to rule out
 _FLAT = 0.05  # of the widest member's spread; a baseline varies a little, since each fold has its own priors
 _MOST_NAMED = 8
+_MOST_ROUNDS = 10
 
 
 def take_rows(source: Source, rows: np.ndarray, omit: bool) -> np.ndarray:
@@ -44,89 +47,119 @@ def _rows_to_judge(count: int, members: int, classes: int) -> np.ndarray:
     return scattered_rows(count, min(_MOST_SAMPLES, max(_MOST_VALUES // (members * classes), 10 * _FEWEST_SAMPLES)))
 
 
-def pairwise_correlation(deviations: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """(L, L), from centred values (n, L, c) that are 0 where absent. NaN where a pair has nothing to show."""
-    rows = deviations.swapaxes(0, 1).reshape(deviations.shape[1], -1)
-    # squares[i, k] sums member i over the samples where member k is present too.
-    squares = np.einsum("sij,sij->is", deviations, deviations) @ present
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.clip(rows @ rows.T / (np.sqrt(squares) * np.sqrt(squares.T)), -1, 1)
-
-
-def _concentration(deviations: np.ndarray) -> float:
+def _concentration(deviations: np.ndarray) -> np.ndarray:
     """1 for a member that varies along one direction, and 1 / √k for one that varies equally along k."""
-    narrow = deviations if len(deviations) >= deviations.shape[1] else deviations.T
-    gram = narrow.T @ narrow
-    return float(np.linalg.norm(gram) / np.trace(gram))
+    narrow = deviations.transpose((1, 0, 2) if len(deviations) >= deviations.shape[2] else (1, 2, 0))
+    grams = narrow.swapaxes(1, 2) @ narrow
+    return np.linalg.norm(grams, axis=(1, 2)) / np.einsum("ijj->i", grams)
 
 
-def _camps(linked: np.ndarray) -> list[np.ndarray]:
-    """The connected components, largest first. SciPy's would add its import to every command's start."""
-    camp = np.arange(len(linked))
-    while not np.array_equal(camp, merged := np.where(linked, camp, camp[:, None]).min(axis=1)):
-        camp = merged
-    return sorted((np.flatnonzero(camp == first) for first in np.unique(camp)), key=len, reverse=True)
+class _Agreement(NamedTuple):
+    correlation: np.ndarray  # NaN where too few samples show it
+    noise: np.ndarray  # a bound on its standard deviation when the rows are shuffled
+
+    def is_clear(self) -> np.ndarray:
+        return self.correlation >= np.maximum(3 * self.noise, _NEGLIGIBLE)
+
+    def is_below(self, level: float) -> np.ndarray:
+        return self.correlation + 2 * self.noise < level
 
 
-def _listed(names: Sequence[Any]) -> str:
+class _Outputs(NamedTuple):
+    """The members that vary, centred and scaled alike. An absent row is 0."""
+
+    deviations: np.ndarray
+    present: np.ndarray
+    concentration: np.ndarray
+    members: np.ndarray
+
+    @classmethod
+    def of(cls, profiles: np.ndarray) -> _Outputs:
+        present = ~np.isnan(profiles[:, :, 0])
+        counts = np.maximum(present.sum(axis=0), 1)
+        deviations = np.nan_to_num(profiles - np.nansum(profiles, axis=0, dtype=np.float64) / counts[:, None], False)
+        spread = np.sqrt(np.einsum("sij,sij->i", deviations, deviations) / counts)
+        varying = np.flatnonzero(spread > max(_FLAT * spread.max(), 1e-9))
+        deviations = deviations[:, varying] / spread[varying, None]
+        return cls(deviations, present[:, varying], _concentration(deviations), varying)
+
+    def agreement(self, others: _Outputs, camp: np.ndarray) -> _Agreement:
+        """Of each member with the sum of a camp, less itself. One test a member sees more than one for each pair."""
+        pool, inside = np.einsum("sij,i->sj", others.deviations, camp), camp * (others is self)
+        together = self.present & ((others.present @ camp)[:, None] > inside)
+        own, cross = (np.einsum("sij,sij->si", self.deviations, side) for side in (self.deviations, pool[:, None]))
+        rest = np.einsum("sj,sj->s", pool, pool)[:, None] - inside * (2 * cross - own)
+        own, cross, rest = (np.sum(sums, axis=0, where=together) for sums in (own, cross - inside * own, rest))
+        counts = np.where(together.sum(axis=0) >= _FEWEST_SAMPLES, together.sum(axis=0), np.nan)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            noise = np.sqrt(self.concentration * _concentration(pool[:, None]) / counts)
+            # A camp whose members cancel out, as two with opposite columns do, says nothing.
+            return _Agreement(np.where(rest > 1e-9 * counts, cross / np.sqrt(own * rest), np.nan), noise)
+
+    def main_camp(self) -> np.ndarray:
+        """1 for the member that agrees most with the rest, and for all who can be joined to it."""
+        everyone = np.ones(len(self.members))
+        camp = np.eye(1, len(everyone), np.nan_to_num(self.agreement(self, everyone).correlation, nan=-2).argmax())[0]
+        for _ in range(_MOST_ROUNDS):
+            camp, before = np.maximum(camp, self.agreement(self, camp).is_clear()), camp
+            if camp.all() or (camp == before).all():
+                break
+        return camp
+
+    def sharpness(self, profiles: np.ndarray) -> float:
+        """The share of the classes' variance that the members claim to explain.
+
+        If they are calibrated, they correlate by that much even where their errors are independent.
+        """
+        values = profiles[:, self.members]
+        means = np.nanmean(values, axis=0)
+        return float(np.nanvar(values, axis=0).sum() / (means * (1 - means)).sum())
+
+
+def _listed(names: Sequence[Name]) -> str:
     shown = ", ".join(map(repr, names[:_MOST_NAMED]))
-    return shown if len(names) <= _MOST_NAMED else f"{shown} and {len(names) - _MOST_NAMED} more"
+    return shown if len(names) <= _MOST_NAMED else f"{shown} and {len(names) - _MOST_NAMED:,} more"
 
 
-def find_chance_agreement(profiles: np.ndarray, names: Sequence[Any] | None) -> str | None:
-    """`chance_level_warning` for checked profiles (n, L, c)."""
-    if len(profiles) < _FEWEST_SAMPLES:
+def _among_members(profiles: np.ndarray, names: Sequence[Name] | None, truth: _Outputs | None) -> str | None:
+    outputs = _Outputs.of(profiles)
+    if len(outputs.members) < 2:
         return None
-    profiles = profiles[_rows_to_judge(*profiles.shape)]
-    present = ~np.isnan(profiles[:, :, 0])
-    counts = np.maximum(present.sum(axis=0), 1)
-    deviations = np.nan_to_num(profiles - np.nansum(profiles, axis=0, dtype=np.float64) / counts[:, None])
-    spread = np.sqrt(np.einsum("sij,sij->i", deviations, deviations) / counts)
-    varying = np.flatnonzero(spread > max(_FLAT * spread.max(), 1e-9))
-    if len(varying) < 2:
-        return None
-
-    deviations, present = deviations[:, varying], present[:, varying].astype(np.float64)
-    correlation, together = pairwise_correlation(deviations, present), present.T @ present
-    concentration = np.array([_concentration(member) for member in deviations.swapaxes(0, 1)])
-    # A bound on the standard deviation of the correlation when the rows are shuffled.
-    noise = np.sqrt(np.outer(concentration, concentration) / np.maximum(together, 1))
-    at_chance = (correlation < np.maximum(3 * noise, _NEGLIGIBLE)) & (correlation + 2 * noise < _WORKING)
-    known = (together >= _FEWEST_SAMPLES) & ~np.isnan(correlation)
-    camps = _camps(known & ~at_chance)
-    strays = [i for camp in camps[1:] if known[np.ix_(camp, camps[0])].any() for i in camp]
-    if not strays:
+    camp = outputs.main_camp()
+    found = outputs.agreement(outputs, camp)
+    # Where the others agree little, a member that agrees a little less is weak, and it takes many samples to say more.
+    usual = np.nanmedian(found.correlation[camp > 0]) if camp.sum() > 1 else outputs.sharpness(profiles)
+    strays = (camp == 0) & ~found.is_clear() & found.is_below(max(_WORKING * usual, _WEAKEST))
+    if truth is not None:
+        is_vouched_for = outputs.agreement(truth, np.ones(1)).is_clear()
+        strays &= ~(is_vouched_for & is_vouched_for[camp > 0].any())
+    if not strays.any():
         return None
 
-    highest = np.where(known, correlation, -1)[np.ix_(strays, camps[0])].max()
-    named = [int(i) if names is None else names[i] for i in sorted(varying[strays])]
-    if len(camps[0]) == 1:
+    named = [i if names is None else names[i] for i in outputs.members[strays].tolist()]
+    if camp.sum() == 1:
         who = "the members agree with each other"
     elif len(named) == 1:
         who = f"member {named[0]!r} agrees with the rest"
     else:
         who = f"members {_listed(named)} agree with the rest"
+    highest = decimal(found.correlation[strays].max(), ".2f")
     return (
-        f"{who} only at chance level (their supports correlate by {decimal(highest, '.2f')} at most). That "
-        "usually means misaligned rows: check that every member lists the same samples, and the same classes, "
-        "in the same order"
+        f"{who} only at chance level (their supports correlate by {highest} at most). That usually means misaligned "
+        "rows: check that every member lists the same samples, and the same classes, in the same order"
     )
 
 
-def find_misalignment(profiles: np.ndarray, names: Sequence[Any] | None, columns: np.ndarray | None) -> str | None:
-    """`find_chance_agreement`, and then the same question between the members and the true classes."""
-    among_members = find_chance_agreement(profiles, names)
-    if among_members or columns is None:
-        return among_members
-    rows = _rows_to_judge(*profiles.shape)
-    mean = np.nanmean(profiles[rows], axis=1, dtype=np.float64)
-    truth = columns[rows, None] == np.arange(mean.shape[1])
-    if not find_chance_agreement(np.stack([mean, truth], axis=1), None):
+def _with_the_truth(mean: np.ndarray, one_hot: np.ndarray, truth: _Outputs) -> str | None:
+    fused = _Outputs.of(mean[:, None])
+    if not fused.members.size:
         return None
+    found = fused.agreement(truth, np.ones(1))
     # On a hard problem even sound members correlate little with y, but y still rises with their supports.
-    claimed, seen = mean - mean.mean(axis=0), truth - truth.mean(axis=0)
-    doubt = 2 * np.linalg.norm(claimed) * np.linalg.norm(seen) / np.sqrt(len(rows))
-    if np.vdot(claimed, seen) + doubt > _WORKING * np.vdot(claimed, claimed):
+    claimed, seen = mean - mean.mean(axis=0), one_hot - one_hot.mean(axis=0)
+    doubt = 2 * np.linalg.norm(claimed) * np.linalg.norm(seen) / np.sqrt(len(mean))
+    may_rise = np.vdot(claimed, seen) + doubt > _WORKING * np.vdot(claimed, claimed)
+    if may_rise or found.is_clear()[0] or not found.is_below(_WORKING)[0]:
         return None
     return (
         "the members agree with y only at chance level. Check that y lists the same samples in the same order, "
@@ -134,7 +167,20 @@ def find_misalignment(profiles: np.ndarray, names: Sequence[Any] | None, columns
     )
 
 
-def chance_level_warning(profiles: Any) -> str | None:
+def find_misalignment(profiles: np.ndarray, names: Sequence[Name] | None, columns: np.ndarray | None) -> str | None:
+    """`chance_level_warning` for checked profiles (n, L, c), and then the same question of the true classes."""
+    if len(profiles) < _FEWEST_SAMPLES:
+        return None
+    rows = _rows_to_judge(*profiles.shape)
+    profiles = profiles[rows]
+    if columns is None or np.ptp(columns[rows]) == 0:
+        return _among_members(profiles, names, None)
+    one_hot = columns[rows, None] == np.arange(profiles.shape[2])
+    truth, mean = _Outputs.of(one_hot[:, None].astype(np.float64)), np.nanmean(profiles, axis=1).astype(np.float64)
+    return _among_members(profiles, names, truth) or _with_the_truth(mean, one_hot, truth)
+
+
+def chance_level_warning(profiles: Profiles) -> str | None:
     """Say which members agree with the others no more than shuffled rows would, or None if none do.
 
     Members whose output hardly varies, such as a baseline that predicts the priors, are left out, and too
@@ -156,4 +202,4 @@ def chance_level_warning(profiles: Any) -> str | None:
     """
     source = read_profiles(profiles, Form(omit=True, doubt_axes=False))
     rows = _rows_to_judge(source.count, source.members, source.classes)
-    return find_chance_agreement(take_rows(source, rows, omit=True), source.member_names)
+    return find_misalignment(take_rows(source, rows, omit=True), source.member_names, None)

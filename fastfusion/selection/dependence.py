@@ -1,13 +1,36 @@
-"""How far members make the same mistakes, and which of them belong together."""
+"""How far members make the same mistakes, and which of them belong together.
+
+A table of pairs is made and read a few rows at a time, so that it is the only array of its size.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
-from fastfusion.selection.agreement import pairwise_correlation
-
+MANY_MEMBERS = 2000  # past which a table of pairs is in single precision
+_ROWS = 256
 _MOST_GROUPS = 12
 _FLAT = 1e-7  # the root mean square below which what is left of a member's supports is rounding
+
+
+def _bands(members: int) -> Iterator[slice]:
+    return (slice(start, start + _ROWS) for start in range(0, members, _ROWS))
+
+
+def _precision(members: int) -> type[np.floating]:
+    return np.float32 if members > MANY_MEMBERS else np.float64
+
+
+def _symmetric_table(members: int, between: Callable[[slice, slice], np.ndarray]) -> np.ndarray:
+    table = np.empty((members, members), _precision(members))
+    for band in _bands(members):
+        rest = slice(band.start, None)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            table[band, rest] = values = between(band, rest)
+        table[rest, band] = values.T
+    return table
 
 
 def error_correlation(profiles: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -16,14 +39,60 @@ def error_correlation(profiles: np.ndarray, columns: np.ndarray) -> np.ndarray:
     Centring within the true class makes it 0 for members that are independent given the class, which is
     what the product assumes. It is NaN for a member whose errors do not vary.
     """
-    present = ~np.isnan(profiles[:, :, 0])
-    deviations = np.nan_to_num(profiles).astype(np.float64, copy=False)
-    order = np.argsort(columns, kind="stable")
+    count, members, _ = profiles.shape
+    deviations = np.nan_to_num(profiles.swapaxes(0, 1).astype(_precision(members), order="C"), copy=False)
+    present, order = ~np.isnan(profiles[:, :, 0].T), np.argsort(columns, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(columns[order])) + 1):
-        centre = deviations[rows].sum(axis=0) / np.maximum(present[rows].sum(axis=0), 1)[:, None]
-        deviations[rows] -= centre * present[rows, :, None]
-    deviations[:, np.einsum("sij,sij->i", deviations, deviations) < len(profiles) * _FLAT**2] = 0
-    return pairwise_correlation(deviations, present.astype(np.float64))
+        counts = np.maximum(present[:, rows].sum(axis=1, keepdims=True), 1)
+        centre = deviations[:, rows].sum(axis=1, dtype=np.float64) / counts
+        deviations[:, rows] -= centre[:, None] * present[:, rows, None]
+    squares = np.einsum("isj,isj->is", deviations, deviations)
+    squares[squares.sum(axis=1) < count * _FLAT**2] = np.nan
+    flat, present = deviations.reshape(members, -1), present.astype(deviations.dtype)
+
+    def between(some: slice, others: slice) -> np.ndarray:
+        # Each of a pair is summed over the samples where the other is present too.
+        scale = np.sqrt(squares[some] @ present[others].T) * np.sqrt(present[some] @ squares[others].T)
+        return np.clip(flat[some] @ flat[others].T / scale, -1, 1)
+
+    return _symmetric_table(members, between)
+
+
+def disagreement(tops: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """(L, L): of the samples where two members are present, the share on which their top classes differ."""
+    count, members = tops.shape
+    # Numbering each sample's top classes anew needs at most L columns, however many classes there are.
+    places = np.unique(np.arange(count)[:, None] * (tops.max() + 1) + tops, return_inverse=True)[1].reshape(tops.shape)
+    votes, present = np.zeros((members, places.max() + 1), np.float32), present.astype(np.float32)
+    votes[np.arange(members), places] = present
+
+    def between(some: slice, others: slice) -> np.ndarray:
+        together = (present[:, some].T @ present[:, others]).astype(_precision(members))
+        return (together - votes[some] @ votes[others].T) / together
+
+    return _symmetric_table(members, between)
+
+
+def _off_diagonal(table: np.ndarray) -> Iterator[np.ndarray]:
+    for band in _bands(len(table)):
+        rows = table[band].copy()
+        np.fill_diagonal(rows[:, band], np.nan)
+        yield rows
+
+
+def with_others(table: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each member's mean with the others, and the mean of all pairs. NaN where there is none."""
+    sums, counts = np.hstack(
+        [(np.nansum(rows, axis=1, dtype=np.float64), (~np.isnan(rows)).sum(axis=1)) for rows in _off_diagonal(table)]
+    )
+    with np.errstate(invalid="ignore"):
+        return sums / counts, float(sums.sum() / counts.sum())
+
+
+def greatest_pair(table: np.ndarray) -> list[int]:
+    """Some pair must have a value."""
+    first = np.nanargmax(np.concatenate([np.fmax.reduce(rows, axis=1) for rows in _off_diagonal(table)]))
+    return sorted([int(first), int(np.nanargmax(np.where(np.arange(len(table)) == first, np.nan, table[first])))])
 
 
 def nested_groupings(correlation: np.ndarray) -> list[list[int]]:

@@ -16,7 +16,7 @@ from fastfusion.inputs.forms import Form, omits, read_profiles
 from fastfusion.inputs.types import NanPolicy
 from fastfusion.selection import verdict
 from fastfusion.selection.agreement import find_misalignment, scattered_rows, take_rows
-from fastfusion.selection.dependence import error_correlation
+from fastfusion.selection.dependence import MANY_MEMBERS, disagreement, error_correlation, greatest_pair, with_others
 from fastfusion.selection.samples import Samples, read_labelled, refuse_lazy
 from fastfusion.selection.text import aligned, counted, decimal, percent, wrapped
 
@@ -31,11 +31,6 @@ def _mean_where(values: np.ndarray, counts: np.ndarray, axis: int | None) -> Any
     """NaN, without a warning, where nothing counts."""
     with np.errstate(invalid="ignore"):
         return np.where(counts, values, 0).sum(axis=axis, dtype=np.float64) / counts.sum(axis=axis)
-
-
-def _with_others(matrix: np.ndarray, axis: int | None = None) -> Any:
-    """The mean off the diagonal."""
-    return _mean_where(matrix, ~np.isnan(matrix) & ~np.eye(len(matrix), dtype=bool), axis)
 
 
 def _plain(value: Any) -> Any:
@@ -90,17 +85,18 @@ class Diagnosis:
     notes: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, ready for JSON, with None for NaN."""
-        return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
+        """Plain values, ready for JSON, with None for NaN, and for the tables of pairs past 2,000 members."""
+        too_large = ("error_correlation", "disagreement") if len(self.members) > MANY_MEMBERS else ()
+        return {f.name: None if f.name in too_large else _plain(getattr(self, f.name)) for f in fields(self)}
 
     def _member_table(self) -> list[str]:
-        correlation = None if self.error_correlation is None else _with_others(self.error_correlation, 1)
+        correlation = None if self.error_correlation is None else with_others(self.error_correlation)[0]
         columns: list[tuple[str, Any, Callable[[float], str]]] = [
             ("accuracy", self.accuracy, "{:.3f}".format),
             ("confidence", self.confidence, "{:.3f}".format),
             ("overconfidence", self.overconfidence, partial(decimal, form="+.3f")),
             ("error correlation", correlation, partial(decimal, form=".2f")),
-            ("disagreement", _with_others(self.disagreement, 1), percent),
+            ("disagreement", with_others(self.disagreement)[0], percent),
             ("vetoes", self.vetoed_by, percent),
         ]
         cells = [["member", *map(str, self.members[:_MOST_SHOWN])]]
@@ -111,12 +107,11 @@ class Diagnosis:
         return aligned(list(zip(*cells, strict=True))) + [f"... and {hidden:,} more, in to_dict()"] * (hidden > 0)
 
     def _pair_summary(self, title: str, matrix: np.ndarray | None, show: Callable[[float], str]) -> list[str]:
-        if matrix is None or np.isnan(_with_others(matrix)):
+        if matrix is None or math.isnan(mean := with_others(matrix)[1]):
             return []
-        pairs = np.triu_indices(len(matrix), 1)
-        first, second = (side[np.nanargmax(matrix[pairs])] for side in pairs)
+        first, second = greatest_pair(matrix)
         return [
-            f"{title}: {show(_with_others(matrix))} on average, and at most {show(matrix[first, second])}, "
+            f"{title}: {show(mean)} on average, and at most {show(matrix[first, second])}, "
             f"between members {self.members[first]!r} and {self.members[second]!r}."
         ]
 
@@ -206,7 +201,7 @@ def diagnose(
     present, tops, totals = ~np.isnan(values[:, :, 0]), values.argmax(axis=2), values.sum(axis=2, dtype=np.float64)
     top_shares = np.divide(values.max(axis=2), totals, out=np.full(totals.shape, 1 / width), where=totals > 0)
     confidence = _mean_where(top_shares, present, 0)
-    disagreement = np.array([_mean_where(tops != tops[:, [i]], present & present[:, [i]], 0) for i in range(members)])
+    differing = disagreement(tops, present)
     zeros = values[np.arange(count), :, np.nansum(values, axis=1).argmax(axis=1) if columns is None else columns] == 0
     vetoed, names = float(zeros.any(axis=1).mean()), list(range(members)) if names is None else names
     if _mean_where(abs(totals - 1) > 0.1, present, None) > 0.5:
@@ -215,13 +210,13 @@ def diagnose(
     misaligned = find_misalignment(values, names, columns)
     accuracy = overconfidence = correlation = None
     if columns is None:
-        suits, sentence = verdict.guess(vetoed, _with_others(disagreement))
+        suits, sentence = verdict.guess(vetoed, with_others(differing)[1])
     else:
         accuracy, correlation = _mean_where(tops == columns[:, None], present, 0), error_correlation(values, columns)
         overconfidence = confidence - accuracy
         samples = Samples(values, columns, np.ones(count), {"nan_policy": nan_policy, "member_axis": -2})
         suits, sentence = verdict.judge(
-            samples, verdict.Traits(names, overconfidence, _with_others(correlation), vetoed)
+            samples, verdict.Traits(names, overconfidence, with_others(correlation)[1], vetoed)
         )
     if members == 1:
         sentence = "With one member there is nothing to combine: the mean and the product are that member."
@@ -236,7 +231,7 @@ def diagnose(
         confidence=confidence,
         overconfidence=overconfidence,
         error_correlation=correlation,
-        disagreement=disagreement,
+        disagreement=differing,
         vetoed=vetoed,
         vetoed_by=_mean_where(zeros, present, 0),
         suits=suits,

@@ -4,7 +4,7 @@ from made_ensembles import independent, near_copies
 from scipy.special import expit, softmax
 
 import fastfusion as ff
-from fastfusion.selection.agreement import chance_level_warning
+from fastfusion.selection.agreement import chance_level_warning, find_misalignment
 
 
 def shuffled(profiles, members, seed=1):
@@ -88,3 +88,24 @@ def test_real_misaligned_networks(shared_data):
 
 def test_real_multi_label_networks_are_aligned(shared_data):
     assert chance_level_warning([np.load(path) for path in (shared_data / "ecg_multilabel").glob("*.npy")]) is None
+
+
+@pytest.mark.parametrize(("count", "classes", "strength"), [(170, 2, 0.7), (100, 10, 1.0)])
+def test_weak_members_on_few_samples_are_not_called_misaligned(count, classes, strength):
+    ensembles = [independent(count, 6, classes, strength, seed) for seed in range(20)]
+    assert not any(find_misalignment(profiles, None, labels) for profiles, labels in ensembles)
+    assert sum(bool(chance_level_warning(profiles)) for profiles, _ in ensembles) <= 1
+
+
+def test_the_same_weak_members_are_caught_once_the_samples_are_enough():
+    assert chance_level_warning(shuffled(independent(1000, 6, 2, 0.7)[0], [4])).startswith("member 4 agrees")
+
+
+def test_the_labels_vouch_for_two_members_that_hardly_agree():
+    profiles, labels = independent(1500, 2, 2, strength=0.2)
+    assert "each other" in chance_level_warning(profiles)
+    assert find_misalignment(profiles, None, labels) is None
+
+
+def test_one_shuffled_member_is_found_among_thousands():
+    assert chance_level_warning(shuffled(near_copies(100, 3000)[0], [77])).startswith("member 77 agrees")

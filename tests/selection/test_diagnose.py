@@ -113,3 +113,19 @@ def test_refusals():
         ff.diagnose(np.empty((0, 3, 2)))
     with pytest.raises(ValueError, match="one value per sample"):
         ff.diagnose(SMALL, [0, 1])
+
+
+def test_thousands_of_members_give_the_figures_that_a_few_of_them_give():
+    profiles, labels = independent(30, 2100, strength=2)
+    profiles[:, 2050], few = profiles[:, 300], [0, 255, 256, 300, 2050, 2099]
+    many, expected = ff.diagnose(profiles, labels), ff.diagnose(profiles[:, few], labels)
+    for table in ("error_correlation", "disagreement"):
+        np.testing.assert_allclose(getattr(many, table)[np.ix_(few, few)], getattr(expected, table), atol=1e-5)
+        assert many.to_dict()[table] is None
+    assert "between members 300 and 2050" in " ".join(str(many).split())
+
+
+def test_control_characters_in_names_are_shown_and_not_obeyed():
+    report = ff.diagnose({"a\x1b[2J": SMALL[:, 0], "b\nWarning": SMALL[:, 1]}, [0, 0, 1, 1])
+    assert all(map(str.isprintable, str(report).split("\n")))
+    assert "\nb\\nWarning " in str(report)
