@@ -6,19 +6,21 @@ Each function draws on `ax`, or on a new figure, and returns the Axes.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.combiners.fitting.metrics import METRICS, Outcome, standard_error
+from fastfusion.combiners.fixed import FixedRule
+from fastfusion.execution.formula import Parameters
 from fastfusion.inputs.checks import choice, finite_array
+from fastfusion.inputs.types import Labels, Name, NanPolicy, Profiles
 from fastfusion.rules.measure import FuzzyMeasure
-from fastfusion.rules.powers import generalized_mean
-from fastfusion.selection.auto import AutoFusion
-from fastfusion.selection.losses import METRICS, TITLES, sample_losses, standard_error
-from fastfusion.selection.samples import load, read_labelled, usable_rows
+from fastfusion.selection.samples import at_least_two, probabilities_of, read_labelled, take, usable_rows
 from fastfusion.selection.table import Comparison
+from fastfusion.selection.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,6 +34,12 @@ _MOST_TEMPLATES = 25
 _TEMPLATES_ACROSS = 5
 
 
+class Model(Protocol):
+    """A combiner, or a FusionClassifier."""
+
+    def get_params(self, deep: bool = True) -> Parameters: ...
+
+
 def _axes(ax: Axes | None, width: float, height: float) -> Axes:
     if ax is not None:
         return ax
@@ -42,37 +50,40 @@ def _axes(ax: Axes | None, width: float, height: float) -> Axes:
     return plt.subplots(figsize=(width, height), layout="constrained")[1]
 
 
-def _plain(name: Any) -> str:
+def _plain(name: Name) -> str:
     """Matplotlib would read text between dollar signs as a formula."""
-    return str(name).replace("$", r"\$")
+    return printable(name).replace("$", r"\$")
 
 
-def _ticks(names: Sequence[Any], most: int) -> tuple[range, list[str]]:
+def _ticks(names: Sequence[Name], most: int) -> tuple[range, list[str]]:
     places = range(0, len(names), math.ceil(len(names) / most))
     return places, [_plain(names[place]) for place in places]
 
 
-def _inner(model: Any) -> Any:
-    """The combiner in a FusionClassifier, or the choice of an AutoFusion."""
-    return getattr(model, "combiner_", model)
+def _layers(model: object) -> Iterator[object]:
+    """The model, and each one that it wraps, from the outermost in."""
+    while model is not None:
+        yield model
+        model = getattr(model, "combiner_", None)
 
 
-def _learnt(model: Any, attribute: str, owners: str) -> Any:
-    rule = _inner(model)
-    if not hasattr(rule, attribute):
-        raise ValueError(f"{rule!r} has no {attribute}; pass a fitted {owners}")
-    return getattr(rule, attribute)
+def _held_by(model: object, attribute: str) -> Any:
+    return next((getattr(layer, attribute) for layer in _layers(model) if hasattr(layer, attribute)), None)
 
 
-def _member_names(model: Any, given: Sequence[Any] | None, count: int) -> list[Any]:
-    names = getattr(_inner(model), "member_names_", None) if given is None else given
+def _not_learnt(model: object, attribute: str, owners: str) -> ValueError:
+    return ValueError(f"{[*_layers(model)][-1]!r} has no {attribute}; pass a fitted {owners}")
+
+
+def _member_names(model: object, given: Sequence[Name] | None, count: int) -> list[Name]:
+    names = _held_by(model, "member_names_") if given is None else given
     if names is not None and len(names) != count:
         raise ValueError(f"members has {len(names)} names, but there are {count} members")
     return list(range(count) if names is None else names)
 
 
-def comparison(result: Comparison | AutoFusion, *, top: int | None = _MOST_ROWS, ax: Axes | None = None) -> Axes:
-    """Each candidate's loss, best first, with one paired standard error against the best to each side.
+def comparison(result: Comparison | Model, *, top: int | None = _MOST_ROWS, ax: Axes | None = None) -> Axes:
+    """Each candidate's score, best first, with one paired standard error against the best to each side.
 
     Parameters
     ----------
@@ -88,13 +99,14 @@ def comparison(result: Comparison | AutoFusion, *, top: int | None = _MOST_ROWS,
     >>> [label.get_text() for label in ax.get_yticklabels()][0]
     'LogPool()'
     """
-    table = getattr(result, "comparison_", getattr(_inner(result), "comparison_", result))
+    table = _held_by(result, "comparison_") or result
     if not isinstance(table, Comparison):
         raise TypeError(f"result must come from ff.compare, or be a fitted AutoFusion; got {result!r}")
     if top is not None and top < 1:
         raise ValueError(f"top must be at least 1, or None for all; got {top}")
     rows = [row for place, row in enumerate(table) if top is None or place < top or row.name == table.recommended]
-    losses = np.array([getattr(row, table.metric) for row in rows])
+    scores, metric = table.scores, METRICS[table.metric]
+    losses = np.array([scores[row.name] for row in rows])
     spreads = np.array([row.standard_error for row in rows])
 
     ax = _axes(ax, 8, 1.5 + 0.22 * len(rows))
@@ -110,25 +122,26 @@ def comparison(result: Comparison | AutoFusion, *, top: int | None = _MOST_ROWS,
     if losses[0] > 0 and losses[-1] > 5 * losses[0]:
         ax.set_xscale("log")
         if losses[-1] < 300 * losses[0]:
-            ax.xaxis.get_major_locator().set_params(subs=(1, 2, 5))  # type: ignore[call-arg]
+            ax.locator_params(axis="x", subs=(1, 2, 5))
         ax.xaxis.set_major_formatter("{x:g}")
         ax.tick_params(axis="x", which="minor", labelbottom=False)
     ax.set_yticks(range(len(rows)), [_plain(row.name) for row in rows], fontsize="small")
     ax.set_ylim(len(rows) - 0.4, -0.6)
-    ax.set_xlabel(f"{TITLES[table.metric]} ± paired standard error against the best")
+    ax.set_xlabel(f"{metric.title} ± paired standard error against the best")
     ax.grid(axis="y", alpha=0.25)
-    ax.legend(loc="upper right")
+    ax.legend(loc="upper right" if metric.sign > 0 else "upper left")
     return ax
 
 
 def alpha_curve(
-    profiles: Any,
-    y: ArrayLike,
+    profiles: Profiles,
+    y: Labels,
     alphas: ArrayLike | None = None,
     *,
     metric: str = "error",
-    classes: ArrayLike | None = None,
-    nan_policy: str = "raise",
+    classes: Labels | None = None,
+    ignore_label: Name = None,
+    nan_policy: NanPolicy = "raise",
     member_axis: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -136,11 +149,10 @@ def alpha_curve(
 
     Parameters
     ----------
-    profiles, y, classes, nan_policy, member_axis
+    profiles, y, metric, classes, ignore_label, nan_policy, member_axis
         As for `ff.compare`.
     alphas : array, optional
         By default from −50, nearly the minimum, to 50, nearly the maximum.
-    metric : "error", "log_loss" or "brier"
     ax : Axes, optional
 
     Examples
@@ -149,37 +161,38 @@ def alpha_curve(
     >>> ax.lines[0].get_ydata().round(2)
     array([0.07, 0.05, 0.05])
     """
-    which = METRICS.index(choice(metric, "metric", METRICS))
+    judge = METRICS[choice(metric, "metric", METRICS)]
     default = [*np.negative(_POSITIVE_ALPHAS), 0, *_POSITIVE_ALPHAS]
     grid = np.unique(finite_array(default if alphas is None else alphas, "alphas"))
     if not grid.size:
         raise ValueError("alphas is empty; give at least one value, or leave it out")
-    training = read_labelled(profiles, y, None, classes, nan_policy, member_axis)
-    samples = load(training, usable_rows(training))
+    reader = FixedRule(nan_policy=nan_policy, member_axis=member_axis)
+    training = read_labelled(reader, profiles, y, classes, ignore_label)
+    samples = take(training, at_least_two(usable_rows(training)))
 
     def losses_at(alpha: float) -> np.ndarray:
-        fused = generalized_mean(samples.profiles, alpha, normalize=True, **samples.options)
-        return sample_losses(fused, samples.columns)[which]
+        fused = probabilities_of(FixedRule("generalized_mean", alpha=alpha), samples)
+        return judge.terms(Outcome.of(fused, samples.columns))
 
     means = np.array([losses_at(alpha).mean() for alpha in grid])
-    best = losses_at(grid[means.argmin()])
+    best = losses_at(grid[np.argmin(judge.sign * means)])
     spreads = np.array([standard_error(losses_at(alpha) - best) for alpha in grid])
 
     ax = _axes(ax, 7, 4)
     (line,) = ax.plot(grid, means, marker=".")
     ax.fill_between(grid, means - spreads, means + spreads, color=line.get_color(), alpha=0.2, linewidth=0)
     ax.set_xscale("symlog", linthresh=1)
-    ax.xaxis.get_major_locator().set_params(subs=(1, 3))  # type: ignore[call-arg]
+    ax.locator_params(axis="x", subs=(1, 3))
     ax.xaxis.set_major_formatter(lambda alpha, _: f"{alpha:g}".replace("-", "−"))
     for alpha, name in [(-1, "harmonic"), (0, "geometric"), (1, "mean")]:
         if grid[0] <= alpha <= grid[-1]:
             ax.axvline(alpha, color="gray", linewidth=0.6, linestyle=":")
             ax.text(alpha, 1.01, name, transform=ax.get_xaxis_transform(), ha="center", va="bottom", size="small")
-    ax.set(xlabel="α, from the minimum to the maximum", ylabel=TITLES[metric])
+    ax.set(xlabel="α, from the minimum to the maximum", ylabel=judge.title)
     return ax
 
 
-def _chosen_classes(names: list[Any], only: Sequence[Any] | None) -> list[int]:
+def _chosen_classes(names: list[Name], only: Sequence[Name] | None) -> list[int]:
     if only is None and len(names) > _MOST_TEMPLATES:
         raise ValueError(f"{len(names)} templates are too many to read; name the classes to draw with only=[...]")
     wanted = names if only is None else list(only) if np.iterable(only) and not isinstance(only, str) else [only]
@@ -189,7 +202,11 @@ def _chosen_classes(names: list[Any], only: Sequence[Any] | None) -> list[int]:
 
 
 def templates(
-    model: Any, *, only: Sequence[Any] | None = None, members: Sequence[Any] | None = None, ax: Axes | None = None
+    model: Model | ArrayLike,
+    *,
+    only: Sequence[Name] | None = None,
+    members: Sequence[Name] | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Each class's decision template as a heat map, with a row per member and a column per class.
 
@@ -209,9 +226,10 @@ def templates(
     >>> [panel.get_title() for panel in ff.plot.templates(model, only=[3, 8]).child_axes[:2]]
     ['true class 3', 'true class 8']
     """
-    is_model = hasattr(model, "fit")
-    stack = _learnt(model, "templates_", "DecisionTemplates or DempsterShafer") if is_model else model
-    stack = finite_array(stack, "templates")
+    given = _held_by(model, "templates_") if hasattr(model, "fit") else model
+    if given is None:
+        raise _not_learnt(model, "templates_", "DecisionTemplates or DempsterShafer")
+    stack = finite_array(np.asarray(given), "templates")
     if stack.ndim != 3 or stack.shape[0] != stack.shape[2] or not stack.size:
         raise ValueError(f"templates need the shape (classes, members, classes); got {stack.shape}")
     class_names = np.asarray(getattr(model, "classes_", range(len(stack)))).tolist()
@@ -239,7 +257,7 @@ def templates(
     return ax
 
 
-def shapley(model: Any, *, members: Sequence[Any] | None = None, ax: Axes | None = None) -> Axes:
+def shapley(model: Model | FuzzyMeasure, *, members: Sequence[Name] | None = None, ax: Axes | None = None) -> Axes:
     """Each member's Shapley value under a fuzzy measure, against an equal share.
 
     Parameters
@@ -255,7 +273,9 @@ def shapley(model: Any, *, members: Sequence[Any] | None = None, ax: Axes | None
     >>> [round(float(bar.get_width()), 2) for bar in ax.patches]
     [0.45, 0.55]
     """
-    measure = model if isinstance(model, FuzzyMeasure) else _learnt(model, "measure_", "FuzzyIntegral, or a measure")
+    measure = model if isinstance(model, FuzzyMeasure) else _held_by(model, "measure_")
+    if measure is None:
+        raise _not_learnt(model, "measure_", "FuzzyIntegral, or a measure")
     values = measure.shapley()
     names = _member_names(model, members, len(values))
 

@@ -9,17 +9,19 @@ from dataclasses import KW_ONLY, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastfusion.combiners.base import Combiner
 from fastfusion.combiners.estimator import State, estimator
+from fastfusion.combiners.fitting.training import Training
 from fastfusion.execution.formula import Formula
-from fastfusion.inputs.types import Labels, Name
 from fastfusion.rules.measure import FuzzyMeasure
-from fastfusion.selection.candidates import SET_FROM_SAMPLES, by_name
-from fastfusion.selection.comparison import compare
-from fastfusion.selection.samples import load, read_labelled, usable_rows
+from fastfusion.selection.candidates import Candidates, by_name
+from fastfusion.selection.comparison import Seed, run_comparison
+from fastfusion.selection.folds import CrossValidation
+from fastfusion.selection.samples import MaxSamples, take
 from fastfusion.selection.table import Comparison
+from fastfusion.selection.text import printable
+from fastfusion.selection.trials import fitted
 
 __all__ = ["AutoFusion"]
 
@@ -69,38 +71,23 @@ class AutoFusion(Combiner):
     """
 
     metric: str = "log_loss"
-    cv: Any = 5
-    random_state: Any = 0
+    cv: CrossValidation = 5
+    random_state: Seed = 0
     _: KW_ONLY
-    candidates: Any = None
-    max_samples: int | str | None = "auto"
+    candidates: Candidates | None = None
+    max_samples: MaxSamples = "auto"
     progress: bool | None = None
 
     combiner_: Combiner = field(init=False)
     _comparison: State = field(init=False)  # in plain values, as a model file holds it
 
-    def fit(
-        self,
-        profiles: Any,
-        y: Any,
-        sample_weight: ArrayLike | None = None,
-        classes: Labels | None = None,
-        *,
-        groups: Labels | None = None,
-        ignore_label: Name = None,
-    ) -> AutoFusion:
-        """Choose and fit a rule, on profiles that were held out from the members' training."""
-        if groups is not None or ignore_label is not None:
-            raise TypeError("AutoFusion takes neither groups nor ignore_label")
-        table = compare(profiles, y, sample_weight=sample_weight, classes=classes, **self.get_params(deep=False))
-        chosen = table.combiner()
-        if self.candidates is None and table.recommended in SET_FROM_SAMPLES:
-            training = read_labelled(profiles, y, sample_weight, classes, self.nan_policy, self.member_axis)
-            chosen = SET_FROM_SAMPLES[table.recommended](load(training, usable_rows(training), self.threads))
-        chosen.set_params(nan_policy=self.nan_policy, member_axis=self.member_axis, threads=self.threads)
-        chosen.fit(profiles, y, sample_weight, classes)
-        names = {name: getattr(chosen, name) for name in Combiner._FITTED}
-        return self._adopt({**names, "combiner_": chosen, "_comparison": table._to_saved()})
+    def _learn(self, training: Training) -> State:
+        settings = self.candidates, self.cv, self.metric, self.max_samples, self.random_state, self.progress
+        table, chosen, rows = run_comparison(training, *settings)
+        whole = training if len(rows) == len(training.columns) else take(training, rows)
+        blank = chosen.candidate.make(whole)
+        blank.set_params(nan_policy=self.nan_policy, member_axis=self.member_axis, threads=self.threads)
+        return {"combiner_": fitted(blank, whole), "_comparison": table._to_saved()}
 
     def _chosen(self) -> Any:
         self._require_fitted()
@@ -154,4 +141,4 @@ class AutoFusion(Combiner):
     def __str__(self) -> str:
         if not self.__sklearn_is_fitted__():
             return repr(self)
-        return f"{self!r} chose {self.choice_}\n{self.comparison_}"
+        return f"{self!r} chose {printable(self.choice_)}\n{self.comparison_}"

@@ -5,11 +5,12 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.fitting.metrics import METRICS
 from fastfusion.combiners.fitting.training import Training
 from fastfusion.combiners.fixed import FixedRule
 from fastfusion.combiners.fuzzy import FuzzyIntegral
@@ -17,13 +18,15 @@ from fastfusion.combiners.log_pool import LogPool
 from fastfusion.combiners.logistic import LogisticStacker
 from fastfusion.combiners.templates import DecisionTemplates, DempsterShafer
 from fastfusion.combiners.weighted import WeightedAverage
-from fastfusion.inputs.frames import check_label_order
 from fastfusion.rules import RULES
 from fastfusion.selection.dependence import error_correlation, nested_groupings
-from fastfusion.selection.losses import METRICS, sample_losses
-from fastfusion.selection.samples import Samples
+from fastfusion.selection.samples import class_shares, probabilities_of
 from fastfusion.selection.tempering import tempered_product
-from fastfusion.selection.text import counted
+from fastfusion.selection.text import counted, printable
+
+Entry: TypeAlias = Combiner | str | Callable  # a combiner, or a rule's name or function
+Candidates: TypeAlias = Entry | Iterable[Entry] | Mapping[str, Entry]
+Model = TypeVar("Model", bound=Combiner)
 
 _ALPHAS = (-5, 0.5, 2, 5)  # beside the named means at -1, 0 and 1
 _UNEVEN = 1.5  # the ratio of class shares past which priors matter to a product
@@ -34,16 +37,16 @@ _MOST_WORK = 2e10
 
 class Candidate(NamedTuple):
     name: str
-    make: Callable[[Samples], Combiner]  # a new combiner, given only samples that it may learn from
+    make: Callable[[Training], Combiner]  # a new combiner, given only samples that it may learn from
     parameters: int = 0  # how many numbers it learns from them
     obstacle: str | None = None
 
 
-def unfitted(combiner: Combiner, **options: Any) -> Combiner:
-    return type(combiner)(**{**copy.deepcopy(combiner.get_params(deep=False)), **options})
+def unfitted(combiner: Model) -> Model:
+    return type(combiner)(**copy.deepcopy(combiner.get_params(deep=False)))
 
 
-def count_parameters(combiner: Any, members: int, classes: int) -> int:
+def count_parameters(combiner: Combiner, members: int, classes: int) -> int:
     if isinstance(combiner, FixedRule):
         return 0
     if isinstance(combiner, WeightedAverage):
@@ -92,37 +95,33 @@ def _fixed_rules(shape: tuple[int, int]) -> Iterator[Candidate]:
     yield _candidate("Borda count", FixedRule("borda"), shape, _needs_members(members, 2) or is_vote)
 
 
-def _log_loss(rule: FixedRule, samples: Samples) -> float:
-    probabilities = unfitted(rule, **samples.options).predict_proba(samples.profiles)
-    return sample_losses(probabilities, samples.columns)[METRICS.index("log_loss")] @ samples.weights
-
-
-def _grouped_product(samples: Samples) -> Combiner:
+def _grouped_product(samples: Training) -> Combiner:
     """The errors' correlation says who belongs together, and the log loss how many groups there are."""
-    groupings = nested_groupings(error_correlation(samples.profiles, samples.columns))
+    groupings = nested_groupings(error_correlation(samples.source.to_array(samples.omit), samples.columns))
     rules = [FixedRule("grouped_product", groups=groups, floor=1e-6) for groups in groupings]
-    return min(rules, key=lambda rule: _log_loss(rule, samples))
+    loss = functools.partial(METRICS["log_loss"].value, columns=samples.columns, weights=samples.weights)
+    return min(rules, key=lambda rule: loss(probabilities_of(rule, samples)))
 
 
-def product_with_priors(samples: Samples) -> Combiner:
-    return FixedRule("product", priors=samples.class_shares())
+def product_with_priors(samples: Training) -> Combiner:
+    return FixedRule("product", priors=class_shares(samples))
 
 
 # These come out as a FixedRule, whose own `fit` learns nothing more.
-SET_FROM_SAMPLES: dict[str, Callable[[Samples], Combiner]] = {
+SET_FROM_SAMPLES: dict[str, Callable[[Training], Combiner]] = {
     "tempered product": tempered_product,
     "grouped product": _grouped_product,
     "product with priors": product_with_priors,
 }
 
 
-def has_uneven_classes(samples: Samples) -> bool:
-    shares = samples.class_shares()
+def has_uneven_classes(samples: Training) -> bool:
+    shares = class_shares(samples)
     return bool(shares.max() > _UNEVEN * shares.min())
 
 
-def _fitted_rules(samples: Samples, training_size: int) -> Iterator[Candidate]:
-    _, members, classes = samples.profiles.shape
+def _fitted_rules(samples: Training, training_size: int) -> Iterator[Candidate]:
+    members, classes = samples.source.members, samples.source.classes
     values, pairs = members * classes, members * (members + 1) // 2
 
     def obstacle(unknowns: int, work_per_sample: float, solve: float = 0) -> str | None:
@@ -176,40 +175,42 @@ def _fitted_rules(samples: Samples, training_size: int) -> Iterator[Candidate]:
         yield Candidate(name, SET_FROM_SAMPLES[name], parameters, reason)
 
 
-def _alone(member: int, samples: Samples) -> Combiner:
-    return FixedRule("weighted_average", weights=np.eye(1, samples.profiles.shape[1], member)[0])
+def _alone(member: int, samples: Training) -> Combiner:
+    return FixedRule("weighted_average", weights=np.eye(1, samples.source.members, member)[0])
 
 
-def _single_members(samples: Samples, names: list[Any] | None, metric: str) -> Iterator[Candidate]:
-    members = samples.profiles.shape[1]
+def _losses_alone(samples: Training, metric: str) -> Iterator[float]:
+    """A member learns nothing here, so its loss on these samples is the one that the table would show."""
+    stand_in, judge = probabilities_of(FixedRule("mean"), samples), METRICS[metric]
+    for own in samples.source.to_array(samples.omit).swapaxes(0, 1):
+        totals = own.sum(axis=1, keepdims=True)
+        own = np.divide(own, totals, out=np.full_like(own, 1 / own.shape[1]), where=totals > 0)
+        yield judge.sign * judge.value(np.where(np.isnan(totals), stand_in, own), samples.columns, samples.weights)
+
+
+def _single_members(samples: Training, metric: str) -> Iterator[Candidate]:
+    members, names = samples.source.members, samples.source.member_names
     shown = list(range(members))
     if members > _MOST_SINGLES:
-        # A member learns nothing here, so its loss on these samples is the one that the table would show.
-        mean, losses = unfitted(FixedRule("mean"), **samples.options), []
-        stand_in: np.ndarray = mean.predict_proba(samples.profiles)
-        for member in shown:
-            own: np.ndarray = mean.predict_proba(samples.profiles[:, member : member + 1])
-            own = np.where(np.isnan(own), stand_in, own)
-            losses.append(sample_losses(own, samples.columns)[METRICS.index(metric)] @ samples.weights)
-        shown = sorted(np.argsort(losses, kind="stable")[:_MOST_SINGLES].tolist())
+        shown = sorted(np.argsort(list(_losses_alone(samples, metric)), kind="stable")[:_MOST_SINGLES].tolist())
         rest = f"the other {counted(members - _MOST_SINGLES, 'single member')}"
         yield Candidate(rest, functools.partial(_alone, 0), obstacle=f"no better than the {_MOST_SINGLES} listed")
     for member in shown:
         yield Candidate(f"member {member if names is None else names[member]!r}", functools.partial(_alone, member))
 
 
-def default_candidates(samples: Samples, names: list[Any] | None, training_size: int, metric: str) -> list[Candidate]:
-    _, members, classes = samples.profiles.shape
-    singles = _single_members(samples, names, metric) if members > 1 else ()
+def default_candidates(samples: Training, training_size: int, metric: str) -> list[Candidate]:
+    members, classes = samples.source.members, samples.source.classes
+    singles = _single_members(samples, metric) if members > 1 else ()
     return [*_fixed_rules((members, classes)), *singles, *_fitted_rules(samples, training_size)]
 
 
-def by_name(entry: Any) -> Any:
+def by_name(entry: Entry) -> Entry:
     """A rule function's name. Anything else comes back as it is."""
     return next((name for name, rule in RULES.items() if rule.function is entry), entry)
 
 
-def _as_combiner(entry: Any) -> Combiner:
+def _as_combiner(entry: Entry) -> Combiner:
     if isinstance(entry, Combiner):
         return entry
     name = by_name(entry)
@@ -218,22 +219,19 @@ def _as_combiner(entry: Any) -> Combiner:
     return FixedRule(name)
 
 
-def given_candidates(candidates: Any, training: Training) -> list[Candidate]:
+def given_candidates(candidates: Candidates, training: Training) -> list[Candidate]:
     """From rule names, rule functions and combiners, in a list or in a dict that names them."""
     if isinstance(candidates, str) or not isinstance(candidates, Iterable):
         candidates = [candidates]
-    is_named, source = isinstance(candidates, Mapping), training.source
-    found: dict[str, Candidate] = {}
-    for key, entry in candidates.items() if is_named else enumerate(candidates):
+    source, found = training.source, dict[str, Candidate]()
+    for key, entry in candidates.items() if isinstance(candidates, Mapping) else enumerate(candidates):
         combiner = _as_combiner(entry)
-        if isinstance(combiner, FixedRule):
-            combiner._formula()  # a misspelt name is a mistake, not a reason to skip
-            for what, value in combiner.get_params().items():  # the trials see bare arrays, so they cannot check this
-                check_label_order(value, what, source.member_names, training.classes.tolist())
+        if isinstance(combiner, FixedRule):  # a misspelt name is a mistake, not a reason to skip
+            combiner._formula().check_order(source.member_names, training.classes.tolist())
         plain = repr(combiner) if combiner is entry else combiner.get_params()["rule"]
-        name = str(key) if is_named else " ".join(plain.split())
+        name = str(key) if isinstance(candidates, Mapping) else " ".join(plain.split())
         if name in found:
-            raise ValueError(f"two candidates are both called {name}; drop one, or name them in a dict")
+            raise ValueError(f"two candidates are both called {printable(name)}; drop one, or name them in a dict")
         found[name] = _candidate(name, combiner, (source.members, source.classes))
     if not found:
         raise ValueError("candidates is empty; list at least one, or pass None to try every sensible rule")

@@ -3,36 +3,49 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.combiners.fitting.folds import Fold, make_folds
+from fastfusion.combiners.fitting.metrics import METRICS
 from fastfusion.combiners.fitting.training import Training
+from fastfusion.combiners.fixed import FixedRule
 from fastfusion.combiners.templates import DecisionTemplates
 from fastfusion.errors import warn
 from fastfusion.inputs.checks import choice
-from fastfusion.inputs.types import Labels, NanPolicy
-from fastfusion.selection import folds as splitting
+from fastfusion.inputs.types import Labels, Name, NanPolicy, Profiles
 from fastfusion.selection.agreement import find_misalignment
-from fastfusion.selection.candidates import Candidate, default_candidates, given_candidates
-from fastfusion.selection.losses import METRICS
-from fastfusion.selection.samples import Samples, load, read_labelled, usable_rows
+from fastfusion.selection.candidates import Candidate, Candidates, default_candidates, given_candidates
+from fastfusion.selection.folds import CrossValidation, among, is_whole_number, read_cv
+from fastfusion.selection.ranking import rank
+from fastfusion.selection.samples import (
+    MaxSamples,
+    at_least_two,
+    read_labelled,
+    sample_limit,
+    stratified_sample,
+    take,
+    usable_rows,
+)
 from fastfusion.selection.table import Comparison
-from fastfusion.selection.text import counted
-from fastfusion.selection.trials import Trial, rank, run_trial, times_held_out
+from fastfusion.selection.text import counted, printable
+from fastfusion.selection.trials import ALWAYS_SHOWN, Contest, Trial
 
 __all__ = ["compare"]
+
+Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
 _FEW_SAMPLES = 100
 _QUIET_SECONDS = 2
 
 
-def _generator(random_state: Any) -> np.random.Generator:
+def _generator(random_state: Seed) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
         return np.random.default_rng(random_state.randint(2**31))
-    is_seed = splitting.is_whole_number(random_state) and random_state >= 0
+    is_seed = is_whole_number(random_state) and random_state >= 0
     if not (is_seed or random_state is None or isinstance(random_state, np.random.Generator)):
         raise ValueError(f"random_state must be a whole number from 0, a generator or None; got {random_state!r}")
     return np.random.default_rng(random_state)
@@ -51,30 +64,41 @@ def _with_progress(candidates: list[Candidate], progress: bool | None) -> Iterab
     return tqdm(candidates, "comparing", unit="rule", delay=delay, leave=False, miniters=1)
 
 
-def _choose_samples(
-    training: Training, max_samples: Any, threads: int | None, rng: np.random.Generator, notes: list[str]
-) -> tuple[np.ndarray, Samples]:
-    source = training.source
-    most, rows = splitting.sample_limit(max_samples, source.members, source.classes), usable_rows(training)
-    if len(rows) < source.count:
-        notes.append(f"Left out: {counted(source.count - len(rows), 'sample')} with no weight or no member present.")
+def _draw(training: Training, rows: np.ndarray, most: float, rng: np.random.Generator) -> tuple[np.ndarray, Training]:
     if len(rows) <= most:
-        return rows, load(training, rows, threads)
-    drawn, stands_for = splitting.stratified_sample(training.columns[rows], int(most), rng)
-    notes.append(
-        f"To save time, this used a stratified sample of {len(drawn):,} of the {len(rows):,} samples, weighted "
-        "back to their class shares. max_samples=None uses them all."
-    )
-    samples = load(training, rows[drawn], threads)
+        return rows, take(training, rows)
+    drawn, stands_for = stratified_sample(training.columns[rows], int(most), rng)
+    samples = take(training, rows[drawn])
     return rows[drawn], samples._replace(weights=samples.weights * stands_for)
 
 
-def _caveats(trials: list[Trial], scored: np.ndarray, cv: Any, folds: int) -> Iterable[str]:
-    if splitting.is_whole_number(cv) and folds < cv:
-        yield f"There were samples for only {folds} of the {cv} folds."
-    if splitting.is_whole_number(cv) and not scored.all():
-        yield f"Not scored, but kept for training: {counted(int((~scored).sum()), 'sample')}, each alone in its class."
-    if scored.sum() < _FEW_SAMPLES:
+def _folds(cv: int | list[Fold], training: Training, rows: np.ndarray, rng: np.random.Generator) -> list[Fold]:
+    if not isinstance(cv, int):
+        return among(rows, cv, len(training.columns))
+    folds = make_folds(training.columns[rows], cv, None if training.groups is None else training.groups[rows], rng)
+    if not folds:
+        raise ValueError("the samples are all in one group, so none can be held out; add groups, or leave groups out")
+    return folds
+
+
+def _on_the_samples(given: int, usable: int, compared: int) -> Iterator[str]:
+    if usable < given:
+        yield f"Left out: {counted(given - usable, 'sample')} with no weight, an ignored label or no member present."
+    if compared < usable:
+        yield (
+            f"To save time, this used a stratified sample of {compared:,} of the {usable:,} samples, weighted "
+            "back to their class shares. max_samples=None uses them all."
+        )
+
+
+def _caveats(trials: list[Trial], contest: Contest, cv: int | list[Fold]) -> Iterator[str]:
+    is_grouped, unscored = contest.samples.groups is not None, len(contest.samples.columns) - len(contest.scored)
+    if isinstance(cv, int) and len(contest.folds) < cv:
+        yield f"There were {'groups' if is_grouped else 'samples'} for only {len(contest.folds)} of the {cv} folds."
+    if isinstance(cv, int) and unscored:
+        why = "each in a group that holds a whole class" if is_grouped else "each alone in its class"
+        yield f"Not scored, but kept for training: {counted(unscored, 'sample')}, {why}."
+    if len(contest.scored) < _FEW_SAMPLES:
         yield "With so few samples, the order is mostly chance, and the standard errors are rough."
     if any(isinstance(trial.combiner, DecisionTemplates) for trial in trials):
         yield (
@@ -83,17 +107,79 @@ def _caveats(trials: list[Trial], scored: np.ndarray, cv: Any, folds: int) -> It
         )
 
 
+def _run_all(contest: Contest, listed: list[Candidate], progress: bool | None) -> tuple[list[Trial], dict[str, str]]:
+    """The trials, and the reason for each candidate that has none."""
+    trials, skipped = [], {candidate.name: candidate.obstacle for candidate in listed if candidate.obstacle}
+    for candidate in _with_progress([candidate for candidate in listed if not candidate.obstacle], progress):
+        try:
+            trials.append(contest.run(candidate))
+        except ValueError as refusal:
+            skipped[candidate.name] = str(refusal)
+    if not trials:
+        reasons = " ".join(f"{name}: {why}." for name, why in skipped.items())
+        raise ValueError(f"no candidate could run. {printable(reasons)}")
+    return trials, skipped
+
+
+class Result(NamedTuple):
+    table: Comparison
+    chosen: Trial
+    rows: np.ndarray  # the usable ones, whether or not they were all compared
+
+
+def run_comparison(
+    training: Training,
+    candidates: Candidates | None,
+    cv: CrossValidation,
+    metric: str,
+    max_samples: MaxSamples,
+    random_state: Seed,
+    progress: bool | None,
+) -> Result:
+    choice(metric, "metric", METRICS)
+    rng, most, plan = _generator(random_state), sample_limit(max_samples, training.source), read_cv(cv, training)
+    listed = None if candidates is None else given_candidates(candidates, training)
+    usable = at_least_two(usable_rows(training))
+    rows, samples = _draw(training, usable, most, rng)
+    source, notes = samples.source, list(_on_the_samples(len(training.columns), len(usable), len(rows)))
+    if misaligned := find_misalignment(source.to_array(samples.omit), source.member_names, samples.columns):
+        warn(misaligned)
+        notes.insert(0, f"Warning: {misaligned}.")
+
+    contest = Contest(samples, _folds(plan, training, rows, rng), metric)
+    contest.check_metric()
+    listed = listed or default_candidates(samples, min(len(train) for train, _ in contest.folds), metric)
+    trials, skipped = _run_all(contest, listed, progress)
+    ranked, chosen = rank(trials, contest)
+    table = Comparison(
+        metric=metric,
+        n_samples=len(contest.scored),
+        n_members=source.members,
+        n_classes=source.classes,
+        n_folds=len(contest.folds),
+        recommended=chosen.candidate.name,
+        rows=ranked,
+        skipped=skipped,
+        notes=(*notes, *_caveats(trials, contest, plan)),
+        _combiners={trial.candidate.name: trial.combiner for trial in trials},
+        _scores=None if metric in ALWAYS_SHOWN else {trial.candidate.name: trial.values[metric] for trial in trials},
+    )
+    return Result(table, chosen, usable)
+
+
 def compare(
-    profiles: Any,
-    y: Any,
-    candidates: Any = None,
-    cv: Any = 5,
+    profiles: Profiles,
+    y: Labels,
+    candidates: Candidates | None = None,
+    cv: CrossValidation = 5,
     *,
     metric: str = "log_loss",
     sample_weight: ArrayLike | None = None,
     classes: Labels | None = None,
-    max_samples: int | str | None = "auto",
-    random_state: Any = 0,
+    groups: Labels | None = None,
+    ignore_label: Name = None,
+    max_samples: MaxSamples = "auto",
+    random_state: Seed = 0,
     progress: bool | None = None,
     nan_policy: NanPolicy = "raise",
     member_axis: int | None = None,
@@ -110,13 +196,17 @@ def compare(
     candidates : list or dict of rule names and combiners, optional
         A dict's keys name the rows. By default, every rule that suits the data's size, and each member alone.
     cv : int, a scikit-learn splitter, or a list of (train, test) indices
-        A number means shuffled, stratified folds. For groups, pass `list(GroupKFold().split(y, y, groups))`.
-    metric : "log_loss", "error" or "brier"
-        What to rank by. All three are reported.
+        A number means shuffled, stratified folds.
+    metric : "log_loss", "error", "brier", "roc_auc", "average_precision", "balanced_accuracy" or "f1"
+        What to rank by. The first three are always reported.
     sample_weight : array (n,), optional
         Weighs both the fits and the losses.
     classes : array (c,), optional
         The class of each column. By default the frames' columns, or else the sorted labels.
+    groups : array (n,), optional
+        Each sample's patient or user, say. No fold splits a group, and the standard errors count groups.
+    ignore_label : optional
+        Samples with this label are left out.
     max_samples : "auto", int or None
         Larger data are compared on a stratified sample. "auto" is 20,000, or fewer for large profiles.
     random_state : int, Generator or None
@@ -129,7 +219,8 @@ def compare(
     Returns
     -------
     Comparison
-        Prints as a table. It has `best`, `recommended`, `rows`, `skipped`, `combiner(name)` and `to_dict()`.
+        Prints its main rows, and `table()` gives them all. It has `best`, `recommended`, `rows`, `scores`, `skipped`,
+        `combiner(name)` and `to_dict()`.
 
     Warns
     -----
@@ -145,35 +236,6 @@ def compare(
     >>> round(result["mean"].log_loss, 3)
     0.201
     """
-    choice(metric, "metric", METRICS)
-    splitting.check_cv(cv)
-    rng, notes = _generator(random_state), list[str]()
-    training = read_labelled(profiles, y, sample_weight, classes, nan_policy, member_axis, threads)
-    shape, names = (training.source.members, training.source.classes), training.source.member_names
-    listed = None if candidates is None else given_candidates(candidates, training)
-    rows, samples = _choose_samples(training, max_samples, threads, rng, notes)
-    if misaligned := find_misalignment(samples.profiles, names, samples.columns):
-        warn(misaligned)
-        notes.insert(0, f"Warning: {misaligned}.")
-    if splitting.is_whole_number(cv):
-        folds = splitting.stratified_folds(samples.columns, int(cv), rng)
-    else:
-        folds = splitting.given_folds(cv, training.columns, rows)
-    listed = listed or default_candidates(samples, names, min(len(train) for train, _ in folds), metric)
-
-    trials, skipped = [], {candidate.name: candidate.obstacle for candidate in listed if candidate.obstacle}
-    for candidate in _with_progress([candidate for candidate in listed if not candidate.obstacle], progress):
-        try:
-            trials.append(run_trial(candidate, samples, training.classes, folds))
-        except ValueError as refusal:
-            skipped[candidate.name] = str(refusal)
-    if not trials:
-        raise ValueError("no candidate could run. " + " ".join(f"{name}: {why}." for name, why in skipped.items()))
-
-    scored = times_held_out(folds, len(rows)) > 0
-    ranked, recommended = rank(trials, samples.weights[scored], metric)
-    notes += _caveats(trials, scored, cv, len(folds))
-    combiners = {trial.candidate.name: trial.combiner for trial in trials}
-    return Comparison(
-        metric, int(scored.sum()), *shape, len(folds), recommended, ranked, skipped, tuple(notes), combiners
-    )
+    reader = FixedRule(nan_policy=nan_policy, member_axis=member_axis, threads=threads)
+    training = read_labelled(reader, profiles, y, classes, ignore_label, sample_weight, groups)
+    return run_comparison(training, candidates, cv, metric, max_samples, random_state, progress).table

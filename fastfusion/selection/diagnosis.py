@@ -9,25 +9,28 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from fastfusion.combiners.estimator import Estimator, State
+from fastfusion.combiners.fitting.training import Training
+from fastfusion.combiners.fixed import FixedRule
 from fastfusion.errors import warn
-from fastfusion.inputs.forms import Form, omits, read_profiles
-from fastfusion.inputs.types import NanPolicy
+from fastfusion.inputs.checks import check_limit
+from fastfusion.inputs.forms import read_profiles
+from fastfusion.inputs.types import Labels, Name, NanPolicy, Profiles
 from fastfusion.selection import verdict
-from fastfusion.selection.agreement import find_misalignment, scattered_rows, take_rows
+from fastfusion.selection.agreement import find_misalignment, scattered_rows
 from fastfusion.selection.dependence import MANY_MEMBERS, disagreement, error_correlation, greatest_pair, with_others
-from fastfusion.selection.samples import Samples, read_labelled, refuse_lazy
+from fastfusion.selection.samples import ample_count, read_labelled, refuse_lazy, take, usable_rows
 from fastfusion.selection.text import aligned, counted, decimal, percent, wrapped
 
 __all__ = ["diagnose"]
 
-_MOST_VALUES = 2**24
-_FEWEST_KEPT = 2000
+_AMPLE_VALUES = 2**24
+_MOST_MEMBERS = 10_000  # each table of pairs then takes 400 MB
 _MOST_SHOWN = 30
 
 
-def _mean_where(values: np.ndarray, counts: np.ndarray, axis: int | None) -> Any:
+def _mean_where(values: np.ndarray, counts: np.ndarray, axis: int | None) -> np.ndarray:
     """NaN, without a warning, where nothing counts."""
     with np.errstate(invalid="ignore"):
         return np.where(counts, values, 0).sum(axis=axis, dtype=np.float64) / counts.sum(axis=axis)
@@ -71,7 +74,7 @@ class Diagnosis:
 
     n_samples: int
     n_classes: int
-    members: list[Any]
+    members: list[Name]
     accuracy: np.ndarray | None
     confidence: np.ndarray
     overconfidence: np.ndarray | None
@@ -84,14 +87,14 @@ class Diagnosis:
     warning: str | None
     notes: tuple[str, ...]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> State:
         """Plain values, ready for JSON, with None for NaN, and for the tables of pairs past 2,000 members."""
         too_large = ("error_correlation", "disagreement") if len(self.members) > MANY_MEMBERS else ()
         return {f.name: None if f.name in too_large else _plain(getattr(self, f.name)) for f in fields(self)}
 
     def _member_table(self) -> list[str]:
         correlation = None if self.error_correlation is None else with_others(self.error_correlation)[0]
-        columns: list[tuple[str, Any, Callable[[float], str]]] = [
+        columns: list[tuple[str, np.ndarray | None, Callable[[float], str]]] = [
             ("accuracy", self.accuracy, "{:.3f}".format),
             ("confidence", self.confidence, "{:.3f}".format),
             ("overconfidence", self.overconfidence, partial(decimal, form="+.3f")),
@@ -134,34 +137,40 @@ class Diagnosis:
         )
 
 
-def _read(profiles: Any, y: Any, classes: Any, nan_policy: Any, member_axis: Any) -> tuple[Any, Any, Any, list[str]]:
-    """The profiles and true columns to report on, the members' names if any, and notes on what was left out."""
+def _unlabelled(reader: Estimator, profiles: Profiles) -> Training:
+    """As if every sample were of the first class."""
     refuse_lazy(profiles)
-    training = None if y is None else read_labelled(profiles, y, None, classes, nan_policy, member_axis)
-    source = (
-        read_profiles(profiles, Form(member_axis=member_axis, omit=omits(nan_policy)))
-        if training is None
-        else training.source
-    )
+    source = read_profiles(profiles, reader._fresh_form(doubt_axes=True))
     if source.classes < 2:
         raise ValueError("a diagnosis needs at least two classes; use ff.binary for positive-class scores")
-    rows = scattered_rows(source.count, max(_MOST_VALUES // (source.members * source.classes), _FEWEST_KEPT))
-    notes = [f"These are a random sample of the {source.count:,} samples."] if len(rows) < source.count else []
-    values = take_rows(source, rows, omits(nan_policy))
-    anyone = ~np.isnan(values[:, :, 0]).all(axis=1)
-    if not anyone.any():
-        raise ValueError("there is no sample (with a member present) to diagnose")
-    if not anyone.all():
-        notes.append(f"Left out: {counted(int((~anyone).sum()), 'sample')} with no member present.")
-        values, rows = values[anyone], rows[anyone]
-    return values, None if training is None else training.columns[rows], source.member_names, notes
+    return Training(
+        source, np.zeros(source.count, int), np.ones(source.count), np.arange(source.classes), reader._omits()
+    )
+
+
+def _to_report_on(training: Training) -> tuple[Training, list[str]]:
+    """Samples that fit in memory, and notes on what was left out."""
+    mend = "check the order of the axes, or diagnose some of the members"
+    check_limit("the number of members in a diagnosis", training.source.members, _MOST_MEMBERS, mend)
+    usable, notes = usable_rows(training), []
+    if not usable.size:
+        raise ValueError("there is no sample (with a member present, and not ignored) to diagnose")
+    if ignored := int(np.count_nonzero(training.weights == 0)):
+        notes.append(f"Left out: {counted(ignored, 'sample')} with the ignored label.")
+    if empty := len(training.columns) - ignored - len(usable):
+        notes.append(f"Left out: {counted(empty, 'sample')} with no member present.")
+    rows = usable[scattered_rows(len(usable), ample_count(training.source, _AMPLE_VALUES))]
+    if len(rows) < len(usable):
+        notes.append(f"These are a random sample of the {len(usable):,} samples.")
+    return take(training, rows), notes
 
 
 def diagnose(
-    profiles: Any,
-    y: Any = None,
+    profiles: Profiles,
+    y: Labels | None = None,
     *,
-    classes: ArrayLike | None = None,
+    classes: Labels | None = None,
+    ignore_label: Name = None,
     nan_policy: NanPolicy = "raise",
     member_axis: int | None = None,
 ) -> Diagnosis:
@@ -175,6 +184,8 @@ def diagnose(
         The true classes. Without them there is no accuracy or error correlation, and the advice is cautious.
     classes : array (c,), optional
         The class of each column. By default the frames' columns, or else the sorted labels.
+    ignore_label : optional
+        Samples with this label are left out.
     nan_policy, member_axis
         As for the functions. A member is judged on the samples where it is present.
 
@@ -196,14 +207,17 @@ def diagnose(
     >>> report.accuracy.round(2)
     array([0.93, 0.91, 0.81, 0.96, 0.96, 0.94, 0.94])
     """
-    values, columns, names, notes = _read(profiles, y, classes, nan_policy, member_axis)
+    reader = FixedRule(nan_policy=nan_policy, member_axis=member_axis)
+    training = _unlabelled(reader, profiles) if y is None else read_labelled(reader, profiles, y, classes, ignore_label)
+    samples, notes = _to_report_on(training)
+    values, columns = samples.source.to_array(samples.omit), None if y is None else samples.columns
     count, members, width = values.shape
     present, tops, totals = ~np.isnan(values[:, :, 0]), values.argmax(axis=2), values.sum(axis=2, dtype=np.float64)
     top_shares = np.divide(values.max(axis=2), totals, out=np.full(totals.shape, 1 / width), where=totals > 0)
     confidence = _mean_where(top_shares, present, 0)
     differing = disagreement(tops, present)
     zeros = values[np.arange(count), :, np.nansum(values, axis=1).argmax(axis=1) if columns is None else columns] == 0
-    vetoed, names = float(zeros.any(axis=1).mean()), list(range(members)) if names is None else names
+    vetoed, names = float(zeros.any(axis=1).mean()), samples.source.member_names or list(range(members))
     if _mean_where(abs(totals - 1) > 0.1, present, None) > 0.5:
         notes.append("Most rows do not sum to 1. This report takes each sample to have exactly one class.")
 
@@ -214,7 +228,6 @@ def diagnose(
     else:
         accuracy, correlation = _mean_where(tops == columns[:, None], present, 0), error_correlation(values, columns)
         overconfidence = confidence - accuracy
-        samples = Samples(values, columns, np.ones(count), {"nan_policy": nan_policy, "member_axis": -2})
         suits, sentence = verdict.judge(
             samples, verdict.Traits(names, overconfidence, with_others(correlation)[1], vetoed)
         )

@@ -1,65 +1,32 @@
-"""Which samples a comparison uses, and which of them it holds out together."""
+"""The folds that a caller asks for, checked."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Protocol, TypeAlias, TypeGuard, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-Fold = tuple[np.ndarray, np.ndarray]
+from fastfusion.combiners.fitting.folds import Fold
+from fastfusion.combiners.fitting.training import Training
 
-_MOST_UNSCORED = 0.1  # of the samples
+Split: TypeAlias = tuple[ArrayLike, ArrayLike]
 
 
-def is_whole_number(value: Any) -> bool:
+@runtime_checkable
+class Splitter(Protocol):
+    def split(self, X: np.ndarray, y: np.ndarray, groups: np.ndarray | None = None, /) -> Iterable[Split]: ...
+
+
+CrossValidation: TypeAlias = int | Splitter | Iterable[Split]
+
+
+def is_whole_number(value: object) -> TypeGuard[int]:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
-def _shuffled_by_class(columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    shuffled = rng.permutation(len(columns))
-    return shuffled[np.argsort(columns[shuffled], kind="stable")]
-
-
-def stratified_sample(columns: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """About `most` rows, and for each the number of samples that it stands for.
-
-    Classes are drawn in proportion, but a rare one keeps more than its share, so that it can still be judged.
-    """
-    counts = np.bincount(columns)
-    least = max(most // (4 * int(np.count_nonzero(counts))), 2)
-    kept = np.minimum(counts, np.maximum(np.round(counts * (most / len(columns))).astype(np.int64), least))
-    order = _shuffled_by_class(columns, rng)
-    place_in_class = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
-    rows = np.sort(order[place_in_class < np.repeat(kept, counts)])
-    return rows, counts[columns[rows]] / kept[columns[rows]]
-
-
-def stratified_folds(columns: np.ndarray, count: int, rng: np.random.Generator) -> list[Fold]:
-    """Deal each class round the folds, so that a class of two samples is in every training set.
-
-    A class's only sample is never held out, since no fit could know its class then; unless there are so
-    many that leaving them unscored would change the question.
-    """
-    alone = np.bincount(columns)[columns] == 1
-    order = _shuffled_by_class(columns, rng)
-    if alone.mean() <= _MOST_UNSCORED:
-        order = order[~alone[order]]
-    fold_of = np.full(len(columns), -1)
-    fold_of[order] = np.arange(len(order)) % count
-    return [(np.flatnonzero(fold_of != k), np.flatnonzero(fold_of == k)) for k in range(min(count, len(order)))]
-
-
-def check_cv(cv: Any) -> None:
-    if is_whole_number(cv):
-        if cv < 2:
-            raise ValueError(f"cv must be at least 2 folds; got {cv}")
-    elif isinstance(cv, str | bytes) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
-        raise TypeError(f"cv must be a number of folds, a splitter, or a list of (train, test) indices; got {cv!r}")
-
-
-def _checked_fold(fold: Any, count: int) -> Fold:
+def _checked_fold(fold: Split, count: int, groups: np.ndarray | None) -> Fold:
     try:
         train, test = (np.asarray(part) for part in fold)
     except (TypeError, ValueError):
@@ -70,39 +37,45 @@ def _checked_fold(fold: Any, count: int) -> Fold:
             raise ValueError(f"each fold in cv needs train and test indices, whole numbers from 0 to {count - 1}")
     if np.isin(test, train).any():
         raise ValueError("a fold in cv tests on samples that it trains on, which flatters the fitted rules")
+    if groups is not None and np.isin(groups[test], groups[train]).any():
+        raise ValueError(
+            "a fold in cv has one group on both of its sides; give cv a number of folds, or a splitter that keeps "
+            "groups whole, such as GroupKFold"
+        )
     return train, test
 
 
-def _split(splitter: Any, columns: np.ndarray) -> list[Any]:
+def _split(splitter: Splitter, training: Training) -> list[Split]:
+    features = np.empty((len(training.columns), 1), np.int8)
+    if training.groups is not None:
+        return list(splitter.split(features, training.columns, training.groups))
     try:
-        return list(splitter.split(np.empty((len(columns), 1), np.int8), columns))
+        return list(splitter.split(features, training.columns))
     except ValueError as error:
-        if "'groups'" not in str(error):
-            raise
-        raise ValueError(f"{splitter!r} needs the groups; pass cv=list(splitter.split(y, y, groups))") from None
+        raise ValueError(
+            f"{splitter!r} could not split the samples: {error} If it needs groups, pass groups=, or "
+            "cv=list(splitter.split(y, y, groups))"
+        ) from error
 
 
-def given_folds(cv: Any, columns: np.ndarray, rows: np.ndarray) -> list[Fold]:
-    """The caller's folds over all the samples, as positions among the `rows` that are compared."""
-    splits = _split(cv, columns) if hasattr(cv, "split") else cv
-    position = np.full(len(columns), -1)
+def read_cv(cv: CrossValidation, training: Training) -> int | list[Fold]:
+    """A number of folds, or the caller's own over all the samples."""
+    if is_whole_number(cv):
+        if cv < 2:
+            raise ValueError(f"cv must be at least 2 folds; got {cv}")
+        return int(cv)
+    if isinstance(cv, str | bytes) or not isinstance(cv, Splitter | Iterable):
+        raise TypeError(f"cv must be a number of folds, a splitter, or a list of (train, test) indices; got {cv!r}")
+    splits = _split(cv, training) if isinstance(cv, Splitter) else cv
+    return [_checked_fold(split, len(training.columns), training.groups) for split in splits]
+
+
+def among(rows: np.ndarray, folds: list[Fold], count: int) -> list[Fold]:
+    """Folds over `count` samples, as positions among some of their rows."""
+    position = np.full(count, -1)
     position[rows] = np.arange(len(rows))
-    folds = []
-    for split in splits:
-        train, test = (position[part] for part in _checked_fold(split, len(columns)))
-        if train.max() >= 0 and test.max() >= 0:
-            folds.append((train[train >= 0], test[test >= 0]))
-    if not folds:
+    placed = [(position[train], position[test]) for train, test in folds]
+    kept = [(train[train >= 0], test[test >= 0]) for train, test in placed if min(train.max(), test.max()) >= 0]
+    if not kept:
         raise ValueError("cv gave no fold with samples on both sides; a generator is spent after one use, so list it")
-    return folds
-
-
-def sample_limit(max_samples: Any, members: int, classes: int) -> float:
-    """By default 20,000. Large profiles get fewer, to stay near 2^23 values, but 2,000 and 5 a class at least."""
-    if max_samples is None:
-        return math.inf
-    if isinstance(max_samples, str) and max_samples == "auto":
-        return min(20_000, max(2**23 // (members * classes), 2_000, 5 * classes))
-    if not is_whole_number(max_samples) or max_samples < 2:
-        raise ValueError(f'max_samples must be "auto", None or a whole number of at least 2; got {max_samples!r}')
-    return int(max_samples)
+    return kept

@@ -2,57 +2,119 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import math
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.estimator import Estimator
+from fastfusion.combiners.fitting.folds import shuffled_by_class
 from fastfusion.combiners.fitting.training import Training, read_training
-from fastfusion.combiners.fixed import FixedRule
+from fastfusion.execution.call import Call, Output
 from fastfusion.inputs.lazy import is_lazy
+from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Labels, Name, Profiles
 from fastfusion.selection.agreement import take_rows
+from fastfusion.selection.folds import is_whole_number
+
+MaxSamples = int | Literal["auto"] | None
+
+_MOST_SAMPLES, _AMPLE_SAMPLES, _FEWEST_SAMPLES = 20_000, 2_000, 100
+_AMPLE_VALUES, _MOST_VALUES = 2**23, 2**25
 
 
-class Samples(NamedTuple):
-    profiles: np.ndarray  # (n, L, c); an absent member's row is all NaN, but someone is always present
-    columns: np.ndarray
-    weights: np.ndarray
-    options: dict[str, Any]  # the keywords that a rule or a combiner needs for these profiles
-
-    def take(self, rows: np.ndarray) -> Samples:
-        return Samples(self.profiles[rows], self.columns[rows], self.weights[rows], self.options)
-
-    def class_shares(self) -> np.ndarray:
-        """All positive, as priors must be: each class gets one more sample of the mean weight."""
-        totals = np.bincount(self.columns, self.weights / self.weights.mean(), self.profiles.shape[2]) + 1
-        return totals / totals.sum()
-
-
-def refuse_lazy(profiles: Any) -> None:
+def refuse_lazy(profiles: Profiles) -> None:
     if is_lazy(profiles):
         raise TypeError("this needs its profiles in memory; pass a sample, such as profiles[::100].compute()")
 
 
 def read_labelled(
-    profiles: Any, y: Any, sample_weight: Any, classes: Any, nan_policy: Any, member_axis: Any, threads: Any = None
+    reader: Estimator,
+    profiles: Profiles,
+    y: Labels,
+    classes: Labels | None,
+    ignore_label: Name,
+    sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
 ) -> Training:
-    """Read and check as a combiner's fit does."""
+    """Read as a fit of `reader` does."""
     refuse_lazy(profiles)
-    reader = FixedRule(nan_policy=nan_policy, member_axis=member_axis, threads=threads)
-    return read_training(reader, profiles, y, sample_weight, classes)
+    return read_training(reader, profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
 
 
 def usable_rows(training: Training) -> np.ndarray:
-    """The samples that have some weight, and some member present."""
+    """The samples that have some weight, and some member present. Every value is checked on the way."""
     usable = training.weights > 0
-    if training.omit:
-        for start, block in training.source.checked_blocks(omit=True):
-            usable[start : start + len(block)] &= ~np.isnan(block[:, :, 0]).all(axis=1)
-    if usable.sum() < 2:
-        raise ValueError(f"this needs at least 2 samples with a member present and some weight; got {usable.sum()}")
+    for start, block in training.source.checked_blocks(training.omit):
+        usable[start : start + len(block)] &= ~np.isnan(block[:, :, 0]).all(axis=1)
     return np.flatnonzero(usable)
 
 
-def load(training: Training, rows: np.ndarray, threads: int | None = None) -> Samples:
-    options = {"nan_policy": "omit" if training.omit else "raise", "member_axis": -2, "threads": threads}
-    profiles = take_rows(training.source, rows, training.omit)
-    return Samples(profiles, training.columns[rows], training.weights[rows], options)
+def at_least_two(rows: np.ndarray) -> np.ndarray:
+    if len(rows) < 2:
+        raise ValueError(f"this needs at least 2 samples with a member present and some weight; got {len(rows)}")
+    return rows
+
+
+def take(training: Training, rows: np.ndarray) -> Training:
+    order = np.argsort(rows, kind="stable")
+    values = take_rows(training.source, rows[order], training.omit)[np.argsort(order)]
+    source = Source(values, values.shape, values.dtype)
+    source.member_names = training.source.member_names
+    groups = None if training.groups is None else training.groups[rows]
+    return training._replace(
+        source=source, columns=training.columns[rows], weights=training.weights[rows], groups=groups
+    )
+
+
+def ample_count(source: Source, ample_values: int = _AMPLE_VALUES) -> int:
+    """How many samples to keep in memory. Large profiles still get 2,000, and 5 a class, where those fit."""
+    values = source.members * source.classes
+    wanted = max(ample_values // values, _AMPLE_SAMPLES, 5 * source.classes)
+    return min(wanted, max(_MOST_VALUES // values, _FEWEST_SAMPLES))
+
+
+def sample_limit(max_samples: MaxSamples, source: Source) -> float:
+    if max_samples is None:
+        return math.inf
+    if isinstance(max_samples, str) and max_samples == "auto":
+        return min(_MOST_SAMPLES, ample_count(source))
+    if not is_whole_number(max_samples) or max_samples < 2:
+        raise ValueError(f'max_samples must be "auto", None or a whole number of at least 2; got {max_samples!r}')
+    return int(max_samples)
+
+
+def stratified_sample(columns: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """About `most` rows, and for each the number of samples that it stands for.
+
+    Classes are drawn in proportion, but a rare one keeps more than its share, so that it can still be judged.
+    Where there is no room for one of each class, as in a vocabulary, the draw is a plain one.
+    """
+    counts = np.bincount(columns)
+    classes = int(np.count_nonzero(counts))
+    if classes > most:
+        return np.sort(rng.choice(len(columns), most, replace=False)), np.full(most, len(columns) / most)
+    least = max(most // (4 * classes), 2)
+    kept = np.minimum(counts, np.maximum(np.round(counts * (most / len(columns))).astype(np.int64), least))
+    order = shuffled_by_class(columns, rng)
+    place_in_class = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+    rows = np.sort(order[place_in_class < np.repeat(kept, counts)])
+    return rows, counts[columns[rows]] / kept[columns[rows]]
+
+
+def class_shares(samples: Training) -> np.ndarray:
+    """All positive, as priors must be: each class gets one more sample of the mean weight."""
+    totals = np.bincount(samples.columns, samples.weights / samples.weights.mean(), len(samples.classes)) + 1
+    return totals / totals.sum()
+
+
+def prepared(model: Combiner, samples: Training, output: Output = "proba") -> Call:
+    """The model's formula for these samples, whatever form of input the model itself is set for."""
+    form = model._form()._replace(input=samples.source.input, omit=samples.omit)
+    return Call(model._formula(), form, output, samples.threads)
+
+
+def probabilities_of(model: Combiner, samples: Training) -> np.ndarray:
+    return prepared(model, samples).run(samples.source)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.estimator import State
+from fastfusion.combiners.fitting.metrics import METRICS
 from fastfusion.selection.candidates import unfitted
-from fastfusion.selection.losses import METRICS, TITLES
 from fastfusion.selection.text import aligned, counted, wrapped
+
+_LEADERS, _MEMBERS = 4, 3
+_ALL_SHOWN = 10  # rows, up to which hiding some would save nothing
 
 
 class Row(NamedTuple):
@@ -30,17 +34,19 @@ def _duration(seconds: float) -> str:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """What `compare` returns. It prints as a table, iterates over its rows, and gives a row by name.
+    """What `compare` returns. It prints its main rows, iterates over its rows, and gives a row by name.
 
     Attributes
     ----------
     best : str
-        The name of the candidate with the lowest loss.
+        The name of the candidate that does best on the metric.
     recommended : str
         The name of the simplest candidate whose distance from the best is noise. `AutoFusion` takes it.
     rows : tuple
         Best first, each with `name`, `error`, `log_loss`, `brier`, `standard_error`, `parameters` and
         `seconds_per_profile`.
+    scores : dict
+        Each candidate's value of the metric, best first.
     skipped : dict
         The reason for each candidate that was left out.
     notes : tuple of str
@@ -58,6 +64,11 @@ class Comparison:
     skipped: dict[str, str]
     notes: tuple[str, ...]
     _combiners: dict[str, Combiner]
+    _scores: dict[str, float] | None = None  # only for a metric that the rows do not hold
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return {row.name: self._scores[row.name] if self._scores else getattr(row, self.metric) for row in self}
 
     @property
     def best(self) -> str:
@@ -87,43 +98,60 @@ class Comparison:
         """
         return unfitted(self._combiners[self[self.recommended if name is None else name].name])
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> State:
         """Plain values, ready for JSON. `pandas.DataFrame(result.to_dict()["rows"])` is the table."""
-        plain = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "_combiners"}
-        rows = [row._asdict() for row in self]
-        return {"best": self.best, **plain, "rows": rows, "skipped": dict(self.skipped), "notes": list(self.notes)}
+        return {"best": self.best, **self._plain(), "scores": self.scores}
 
-    def _to_saved(self) -> dict[str, Any]:
-        saved = {name: value for name, value in self.to_dict().items() if name != "best"}
-        return {**saved, "combiners": self._combiners}
+    def _plain(self) -> State:
+        plain = {field.name: getattr(self, field.name) for field in fields(self) if not field.name.startswith("_")}
+        rows = [row._asdict() for row in self]
+        return {**plain, "rows": rows, "skipped": dict(self.skipped), "notes": list(self.notes)}
+
+    def _to_saved(self) -> State:
+        """Without what can be derived, so that the first version of the model format holds it where it can."""
+        return {**self._plain(), "combiners": self._combiners, **({"scores": self._scores} if self._scores else {})}
 
     @classmethod
-    def _from_saved(cls, saved: dict[str, Any]) -> Comparison:
+    def _from_saved(cls, saved: State) -> Comparison:
         rebuilt = {**saved, "rows": tuple(Row(**row) for row in saved["rows"]), "notes": tuple(saved["notes"])}
-        table = cls(_combiners=rebuilt.pop("combiners"), **rebuilt)
-        if (
-            table.metric not in METRICS
-            or table.recommended not in table
-            or {r.name for r in table} != {*table._combiners}
-        ):
+        table = cls(_combiners=rebuilt.pop("combiners"), _scores=rebuilt.pop("scores", None), **rebuilt)
+        if table.metric not in METRICS or table.recommended not in table or {*table.scores} != {*table._combiners}:
             raise ValueError("the comparison's rows, metric and choice disagree")
         return table
 
-    def __repr__(self) -> str:
-        # Plain ASCII, so that it prints on any console and into any log.
-        title, least = TITLES[self.metric], getattr(self.rows[0], self.metric)
-        cells = [["  candidate", "error", "log loss", "Brier", "behind", "+/- s.e.", "parameters", "per profile"]]
-        for row in self:
-            behind = [f"{getattr(row, self.metric) - least:.4f}", f"{row.standard_error:.4f}"]
+    def _main_rows(self) -> list[Row]:
+        """The leaders and the choice, beside what a user would otherwise do: the mean, a fixed rule or a member."""
+        if len(self) <= _ALL_SHOWN:
+            return list(self)
+        members = [row.name for row in self if row.name.startswith("member ")]
+        fixed = [row.name for row in self if not row.parameters and row.name not in members]
+        wanted = {self.recommended, "mean", *members[:_MEMBERS], *fixed[:1]}
+        return [row for place, row in enumerate(self) if place < _LEADERS or row.name in wanted]
+
+    def _headline(self) -> str:
+        scores = self.scores
+        beside = f", against {scores['mean']:.4f} for the mean" if "mean" in scores and self.best != "mean" else ""
+        return f"Best: {self.best}, with {METRICS[self.metric].title} {scores[self.best]:.4f}{beside}."
+
+    def _cells(self, rows: list[Row]) -> list[list[str]]:
+        scores, own = self.scores, [METRICS[self.metric].title] if self._scores else []
+        cells = [["  candidate", *own, "error", "log loss", "Brier", "behind", "+/- s.e.", "parameters", "per profile"]]
+        for row in rows:
+            values = [scores[row.name]] * len(own) + [row.error, row.log_loss, row.brier]
+            behind = [f"{abs(scores[row.name] - scores[self.best]):.4f}", f"{row.standard_error:.4f}"]
             cells.append(
                 [
                     f"{'*' if row.name == self.recommended else ' '} {row.name}",
-                    *(f"{getattr(row, metric):.4f}" for metric in METRICS),
+                    *(f"{value:.4f}" for value in values),
                     *(["best", ""] if row.name == self.best else behind),
                     f"{row.parameters:,}",
                     _duration(row.seconds_per_profile),
                 ]
             )
+        return cells
+
+    def _text(self, rows: list[Row]) -> str:
+        # Plain ASCII, so that it prints on any console and into any log.
         why = "it is the best" if self.recommended == self.best else f"it is simpler than {self.best}, and within noise"
         reasons: dict[str, list[str]] = {}
         for name, reason in self.skipped.items():
@@ -135,6 +163,16 @@ class Comparison:
         ]
         heading = (
             f"{counted(self.n_samples, 'sample')} held out in {counted(self.n_folds, 'fold')}, "
-            f"{counted(self.n_members, 'member')}, {counted(self.n_classes, 'class')}; ranked by {title}"
+            f"{counted(self.n_members, 'member')}, {counted(self.n_classes, 'class')}; "
+            f"ranked by {METRICS[self.metric].title}"
         )
-        return "\n".join([heading, "", *aligned(cells), "", *map(wrapped, paragraphs)])
+        hidden = [f"  ... and {len(self) - len(rows)} more, in table()"] * (len(rows) < len(self))
+        table = [*aligned(self._cells(rows)), *hidden]
+        return "\n".join([wrapped(self._headline()), heading, "", *table, "", *map(wrapped, paragraphs)])
+
+    def table(self) -> str:
+        """The text with every row."""
+        return self._text(list(self))
+
+    def __repr__(self) -> str:
+        return self._text(self._main_rows())

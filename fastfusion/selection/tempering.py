@@ -6,19 +6,19 @@ import math
 
 import numpy as np
 
-from fastfusion.combiners.fitting.training import effective_count
+from fastfusion.combiners.fitting.training import Training, effective_count
 from fastfusion.combiners.fixed import FixedRule
-from fastfusion.selection.samples import Samples
 
 _FLOORS = (1e-1, 1e-2, 1e-3, 1e-6, 1e-15)
 _POWERS = 1e-2, 1e2  # as multiples of the geometric mean's
 
 
-def tempered_product(samples: Samples) -> FixedRule:
+def tempered_product(samples: Training) -> FixedRule:
     """The power and the floor with the least log loss."""
     from scipy.optimize import minimize_scalar
 
-    count, members, classes = samples.profiles.shape
+    logs = np.log(np.maximum(samples.source.to_array(samples.omit), 1e-30), dtype=np.float64)
+    count, members, classes = logs.shape
     shares = samples.weights / samples.weights.sum()
     # As in Platt's scaling, the targets allow for one more mistake, or separable samples would make it certain.
     doubt = 1 / (effective_count(samples.weights.sum(), count) + 2)
@@ -29,8 +29,8 @@ def tempered_product(samples: Samples) -> FixedRule:
 
     fits = []
     for floor in _FLOORS:
-        logs = np.log(np.maximum(samples.profiles, floor))
-        scores = np.ascontiguousarray(np.einsum("sij->js", np.nan_to_num(logs, copy=False), dtype=float)) / members
+        floored = np.nan_to_num(np.maximum(logs, math.log(floor)), copy=False)
+        scores = np.ascontiguousarray(np.einsum("sij->js", floored)) / members
         scores -= scores.max(axis=0)
         right = scores[samples.columns, np.arange(count)]
         expected = ((1 - doubt) * right + doubt * (scores.sum(axis=0) - right) / (classes - 1)) @ shares

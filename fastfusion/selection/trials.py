@@ -1,4 +1,4 @@
-"""Cross-validating one candidate, and ranking the results."""
+"""Cross-validating candidates on one set of folds."""
 
 from __future__ import annotations
 
@@ -8,93 +8,95 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.fixed import FixedRule
+from fastfusion.combiners.fitting.folds import Fold
+from fastfusion.combiners.fitting.metrics import METRICS, Outcome
+from fastfusion.combiners.fitting.training import Training
 from fastfusion.selection.candidates import Candidate
-from fastfusion.selection.folds import Fold
-from fastfusion.selection.losses import METRICS, sample_losses, standard_error
-from fastfusion.selection.samples import Samples
-from fastfusion.selection.table import Row
+from fastfusion.selection.samples import prepared, probabilities_of, take
 
-_TIMED_VALUES = 2**18
+ALWAYS_SHOWN = ("error", "log_loss", "brier")
+
+_TIMED_VALUES = 2**17
 _FEWEST_TIMED = 32
-_NEGLIGIBLE_SHARE = 0.01
-_NEGLIGIBLE_TOTAL = 2  # nats over all the samples, the usual bar for telling two likelihoods apart
 
 
 class Trial(NamedTuple):
     candidate: Candidate
     combiner: Combiner  # unfitted, and set up from all the samples
-    losses: np.ndarray  # (metrics, scored samples)
+    values: dict[str, float]  # by metric
+    terms: np.ndarray  # of the chosen metric, for each sample that was scored
     seconds: float
 
 
-def times_held_out(folds: list[Fold], count: int) -> np.ndarray:
-    return sum((np.bincount(test, minlength=count) for _, test in folds), np.zeros(count, np.int64))
+class _HeldOut(NamedTuple):
+    """Results for the folds' test samples, one fold after another."""
+
+    probabilities: np.ndarray
+    said: np.ndarray
+    model: Combiner  # one of those that gave them
 
 
-def _fitted(candidate: Candidate, samples: Samples, classes: np.ndarray) -> Combiner:
-    model = candidate.make(samples).set_params(**samples.options)
-    if isinstance(model, FixedRule):
-        return model
-    # The real names, so that a refusal names the classes as the caller does.
-    return model.fit(samples.profiles, classes[samples.columns], samples.weights, classes)
+def fitted(blank: Combiner, samples: Training) -> Combiner:
+    return blank._adopt({**samples.names(), **blank._learn(samples)})
 
 
-def _seconds_per_profile(model: Combiner, profiles: np.ndarray) -> float:
-    """On one thread, in a batch that is large enough to hide the cost of the call."""
-    batch = np.resize(profiles, (max(_TIMED_VALUES // profiles[0].size, _FEWEST_TIMED), *profiles.shape[1:]))
-    model.set_params(threads=1)
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        model.predict_proba(batch)
-        times.append(time.perf_counter() - start)
-    return min(times) / len(batch)
+def _results(model: Combiner, samples: Training) -> _HeldOut:
+    probabilities = probabilities_of(model, samples)
+    return _HeldOut(probabilities, probabilities.argmax(axis=1), model)
 
 
-def run_trial(candidate: Candidate, samples: Samples, classes: np.ndarray, folds: list[Fold]) -> Trial:
-    """A sample that several folds hold out counts once, with the mean of its losses."""
-    combiner, repeats = candidate.make(samples), times_held_out(folds, len(samples.columns))
-    if candidate.parameters:
-        totals = np.zeros((len(METRICS), len(repeats)))
-        for train, test in folds:
-            model = _fitted(candidate, samples.take(train), classes)
-            found = sample_losses(model.predict_proba(samples.profiles[test]), samples.columns[test])
-            np.add.at(totals.T, test, found.T)
-        losses = totals / np.maximum(repeats, 1)
-    else:
-        model = _fitted(candidate, samples, classes)
-        losses = sample_losses(model.predict_proba(samples.profiles), samples.columns)
-    if not np.isfinite(losses).all():
-        raise ValueError("its probabilities were not all finite")
-    return Trial(candidate, combiner, losses[:, repeats > 0], _seconds_per_profile(model, samples.profiles[:1024]))
+class Contest:
+    """Each metric is computed once, on the pooled results. A sample that several folds hold out still counts once."""
 
+    def __init__(self, samples: Training, folds: list[Fold], metric: str) -> None:
+        self.samples, self.folds, self.metric = samples, folds, metric
+        self._held = np.concatenate([test for _, test in folds])
+        self.scored, self._places, self._repeats = np.unique(self._held, return_inverse=True, return_counts=True)
+        self._weights = samples.weights[self._held] / self._repeats[self._places]
+        # On one thread, in a batch that is large enough to hide the cost of the call.
+        size = max(_TIMED_VALUES // (samples.source.members * samples.source.classes), _FEWEST_TIMED)
+        self._timed = take(samples, np.arange(size) % len(samples.columns))._replace(threads=1)
 
-def _complexity(trial: Trial) -> int:
-    """The plain mean involves no choice at all, so it is simpler than the other rules that learn nothing."""
-    is_mean = isinstance(trial.combiner, FixedRule) and trial.combiner.rule == "mean"
-    return -1 if is_mean else trial.candidate.parameters
+    def _seconds_per_profile(self, model: Combiner) -> float:
+        call, times = prepared(model, self._timed), []
+        for _ in range(3):
+            start = time.perf_counter()
+            call.run(self._timed.source)
+            times.append(time.perf_counter() - start)
+        return min(times) / len(self._timed.columns)
 
+    def _fold_by_fold(self, candidate: Candidate) -> _HeldOut:
+        found = []
+        for train, test in self.folds:
+            part = take(self.samples, train)
+            probabilities, said, model = _results(fitted(candidate.make(part), part), take(self.samples, test))
+            found.append((probabilities, said))
+        probabilities, said = map(np.concatenate, zip(*found, strict=True))
+        return _HeldOut(probabilities, said, model)
 
-def rank(trials: list[Trial], weights: np.ndarray, metric: str) -> tuple[tuple[Row, ...], str]:
-    """The rows, best first, and the name of the simplest whose distance from the best is noise."""
-    which, shares = METRICS.index(metric), weights / weights.sum()
-    means = {trial.candidate.name: trial.losses @ shares for trial in trials}
+    def _hold_out(self, candidate: Candidate) -> _HeldOut:
+        if candidate.parameters:
+            return self._fold_by_fold(candidate)
+        probabilities, said, model = _results(fitted(candidate.make(self.samples), self.samples), self.samples)
+        return _HeldOut(probabilities[self._held], said[self._held], model)
 
-    def order(trial: Trial) -> tuple:
-        rounded = means[trial.candidate.name].round(12)
-        return rounded[which], rounded[METRICS.index("log_loss")], _complexity(trial)
+    def check_metric(self) -> None:
+        """Raise if it cannot judge these samples, or every candidate would be skipped for that."""
+        guesses = np.broadcast_to(0.5, (len(self._held), len(self.samples.classes)))
+        METRICS[self.metric].value(guesses, self.samples.columns[self._held])
 
-    trials = sorted(trials, key=order)
-    best = trials[0].losses[which]
-    # One veto makes a gap in log loss as large as its own standard error, and must not pass for noise that way.
-    most = max(_NEGLIGIBLE_SHARE * (best @ shares), _NEGLIGIBLE_TOTAL / len(best)) if metric == "log_loss" else np.inf
-    rows, close = [], []
-    for trial in trials:
-        name, gaps = trial.candidate.name, trial.losses[which] - best
-        spread = standard_error(gaps, weights)
-        error, log_loss, brier = means[name].tolist()
-        rows.append(Row(name, error, log_loss, brier, spread, trial.candidate.parameters, trial.seconds))
-        if gaps @ shares <= min(spread, most) + 1e-12:
-            close.append(trial)
-    return tuple(rows), min(close, key=_complexity).candidate.name
+    def run(self, candidate: Candidate) -> Trial:
+        probabilities, said, model = self._hold_out(candidate)
+        if not np.isfinite(probabilities).all():
+            raise ValueError("its probabilities were not all finite")
+        outcome = Outcome.of(probabilities, self.samples.columns[self._held], self._weights, said)
+        terms = {
+            name: np.bincount(self._places, METRICS[name].terms(outcome)) / self._repeats
+            for name in {*ALWAYS_SHOWN, self.metric}
+        }
+        values = {
+            name: float(np.average(own, weights=self.samples.weights[self.scored])) for name, own in terms.items()
+        }
+        return Trial(
+            candidate, candidate.make(self.samples), values, terms[self.metric], self._seconds_per_profile(model)
+        )

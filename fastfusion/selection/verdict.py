@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.fitting.metrics import METRICS, Outcome, standard_error
+from fastfusion.combiners.fitting.training import Training
 from fastfusion.combiners.fixed import FixedRule
+from fastfusion.inputs.types import Name
 from fastfusion.selection.candidates import has_uneven_classes, product_with_priors
-from fastfusion.selection.losses import sample_losses, standard_error
-from fastfusion.selection.samples import Samples
+from fastfusion.selection.samples import probabilities_of
 from fastfusion.selection.text import decimal, percent
 
 _CLEAR = 2  # standard errors
@@ -21,7 +24,7 @@ _ALIKE = 0.05  # disagreement below which members are likely to share their mist
 class Traits(NamedTuple):
     """What explains a verdict. The errors' correlation is a mean over pairs, and NaN if there is none."""
 
-    members: list[Any]
+    members: list[Name]
     overconfidence: np.ndarray
     correlation: float
     vetoed: float
@@ -56,11 +59,12 @@ def _for_mean(traits: Traits) -> str:
     )
 
 
-def judge(samples: Samples, traits: Traits) -> tuple[str, str]:
+def judge(samples: Training, traits: Traits) -> tuple[str, str]:
     """The rule and the sentence. A clear difference in error decides; failing that, one in log loss."""
 
-    def losses(rule: Any) -> np.ndarray:
-        return sample_losses(rule.set_params(**samples.options).predict_proba(samples.profiles), samples.columns)[:2]
+    def losses(rule: Combiner) -> np.ndarray:
+        outcome = Outcome.of(probabilities_of(rule, samples), samples.columns)
+        return np.stack([METRICS[name].terms(outcome) for name in ("error", "log_loss")])
 
     mean, products = losses(FixedRule("mean")), {"product": losses(FixedRule("product"))}
     if has_uneven_classes(samples):

@@ -5,7 +5,8 @@ import pytest
 from made_ensembles import families, independent, near_copies
 
 import fastfusion as ff
-from fastfusion.selection.folds import stratified_folds, stratified_sample
+from fastfusion.combiners.fitting.metrics import METRICS
+from fastfusion.selection.samples import stratified_sample
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -33,7 +34,7 @@ def test_the_table_is_ranked_and_prints_whole(whole):
     losses = [row.log_loss for row in whole]
     assert np.diff(losses).min() > -1e-12
     assert whole[whole.best].standard_error == 0
-    assert all(row.seconds_per_profile > 0 and row.name in str(whole) for row in whole)
+    assert all(row.seconds_per_profile > 0 and row.name in whole.table() for row in whole)
     assert f"* {whole.recommended}" in str(whole)
     assert "similarities" in str(whole)
     assert str(whole).isascii()
@@ -212,16 +213,6 @@ def test_a_sample_keeps_rare_classes_and_their_shares():
     np.testing.assert_allclose(np.bincount(columns[rows], stands_for), np.bincount(columns))
 
 
-def test_folds_are_stratified_and_cover_each_sample_once():
-    columns = np.repeat([0, 1, 2], [50, 11, 2])
-    folds = stratified_folds(columns, 5, np.random.default_rng(0))
-    assert sorted(np.concatenate([test for _, test in folds])) == list(range(63))
-    for train, test in folds:
-        assert sorted([*train, *test]) == list(range(63))
-        assert np.count_nonzero(columns[test] == 0) == 10
-        assert set(columns[train]) == {0, 1, 2}
-
-
 def test_given_folds_may_repeat_or_leave_out_samples():
     profiles, labels = independent(200)
     fold = np.arange(120), np.arange(150, 200)
@@ -291,3 +282,78 @@ def test_a_splitter_that_needs_groups_is_told_how_to_get_them():
     with pytest.raises(ValueError, match=r"cv=list\(splitter.split\(y, y, groups"):
         ff.compare(profiles, labels, ["mean"], cv=splitter)
     assert ff.compare(profiles, labels, ["mean"], list(splitter.split(labels, labels, np.arange(60) // 5))).n_folds == 3
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("metric", ["roc_auc", "average_precision", "balanced_accuracy", "f1"])
+def test_a_metric_is_computed_once_on_the_pooled_results(metric, classes):
+    selection = pytest.importorskip("sklearn.model_selection")
+    profiles, labels = independent(150, classes=classes)
+    folds, weights = selection.KFold(3), np.random.default_rng(0).uniform(0.2, 3, 150)
+    listed = {"vote": "majority_vote", "product": "product", "templates": ff.DecisionTemplates()}
+    result = ff.compare(profiles, labels, listed, folds, metric=metric, sample_weight=weights)
+    for name in listed:
+        found = selection.cross_val_predict(
+            result.combiner(name), profiles, labels, cv=folds, method="predict_proba", params={"sample_weight": weights}
+        )
+        assert result.scores[name] == pytest.approx(METRICS[metric].value(found, labels, weights))
+    assert list(result.scores.values()) == sorted(result.scores.values(), reverse=True)
+    assert f"{METRICS[metric].title} {result.scores[result.best]:.4f}" in str(result)
+    assert len(result.rows[0]) == 7
+
+
+def test_a_metric_that_cannot_judge_the_samples_says_so_once():
+    profiles, labels = independent(40, classes=2)
+    with pytest.raises(ValueError, match=r"^ranking needs samples of at least two classes"):
+        ff.compare(profiles[labels == 0], labels[labels == 0], metric="roc_auc", classes=[0, 1])
+
+
+def test_printing_leads_with_the_winner_and_the_few_that_matter(whole):
+    lines = str(whole).splitlines()
+    assert lines[0].startswith(f"Best: {whole.best}, with log loss {whole.rows[0].log_loss:.4f}, against")
+    shown = [row.name for row in whole if any(line[2:].startswith(f"{row.name}  ") for line in lines)]
+    best_member = next(name for name in whole.scores if name.startswith("member"))
+    assert {whole.best, whole.recommended, "mean", best_member} <= set(shown)
+    assert len(shown) <= 10
+    assert f"{len(whole) - len(shown)} more, in table()" in str(whole)
+    assert whole.scores == {row.name: row.log_loss for row in whole}
+
+
+def test_control_characters_in_names_are_shown_and_not_obeyed():
+    profiles, labels = independent(60)
+    listed = {"a\x1b[2J": "mean", "b\nBest": "product", "c\r\a": ff.FixedRule("owa", weights=[1, 2])}
+    result = ff.compare(profiles, labels, listed)
+    assert "b\nBest" in result
+    assert all(map(str.isprintable, str(result).split("\n")))
+    with pytest.raises(ValueError, match=r"c\\r\\x07: "):
+        ff.compare(profiles, labels, {"c\r\a": listed["c\r\a"]})
+
+
+def test_groups_keep_copies_of_a_sample_from_flattering_a_fit():
+    profiles, labels = (array.repeat(5, axis=0) for array in near_copies(60, members=40, classes=2))
+    listed, patients = {"mean": "mean", "flexible": ff.WeightedAverage(per="profile")}, np.arange(300) // 5
+    leaky = ff.compare(profiles, labels, listed, metric="brier")
+    sound = ff.compare(profiles, labels, listed, metric="brier", groups=[f"patient {k}" for k in patients])
+    assert (leaky.best, sound.best) == ("flexible", "mean")
+    copies, once = (ff.compare(profiles[::k], labels[::k], ["mean", "product"], groups=patients[::k]) for k in (1, 5))
+    assert copies["product"].standard_error == pytest.approx(once["product"].standard_error)
+
+
+def test_groups_reach_a_splitter_and_no_fold_may_split_one():
+    selection = pytest.importorskip("sklearn.model_selection")
+    data, groups = (*independent(60), ["mean"]), np.arange(60) % 4
+    assert ff.compare(*data, selection.LeaveOneGroupOut(), groups=groups).n_folds == 4
+    assert "groups for only 4 of the 5 folds" in str(ff.compare(*data, groups=groups))
+    with pytest.raises(ValueError, match="one group on both"):
+        ff.compare(*data, list(selection.KFold(3).split(groups)), groups=groups)
+    with pytest.raises(ValueError, match="all in one group"):
+        ff.compare(*data, groups=np.zeros(60))
+
+
+def test_an_ignored_label_is_as_if_those_samples_were_not_there():
+    profiles, labels = independent(200)
+    marked = np.where(np.arange(200) < 30, 255, labels)
+    expected = figures(ff.compare(profiles[30:], labels[30:], FEW))
+    assert figures(ff.compare(profiles, marked, FEW, ignore_label=255)) == expected
+    report = ff.diagnose(profiles, marked, ignore_label=255)
+    np.testing.assert_array_equal(report.accuracy, ff.diagnose(profiles[30:], labels[30:]).accuracy)
