@@ -25,7 +25,9 @@ from fastfusion.rules.parameters import check_template_size
 # weight per member, not the uniform guess that plain shrinkage tends to. The centres and the biases have this
 # variance, as the log pool's weights and biases do.
 _WIDE_VARIANCE = 10.0
-_VARIANCES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
+_CENTRED = [Prior(variance, _WIDE_VARIANCE, _WIDE_VARIANCE) for variance in (0.01, 0.1, 1, 10, 100)]
+# Without the centres, members that are all wrong at once cost less. Which matters more depends on the data.
+_PLAIN = [Prior(variance, 0, _WIDE_VARIANCE) for variance in (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)]
 _MOST_VALUES = 4096
 
 
@@ -39,7 +41,7 @@ class LogisticStacker(CrossFitted):
     ----------
     variance : float or "auto"
         That of each coefficient's Gaussian prior, like scikit-learn's C. With "auto", five folds choose it from
-        0.001 to 1,000; but it is 1 where L·c² is over 65,536.
+        0.01 to 1,000, and whether to shrink towards 0 instead; but it is 1 where L·c² is over 65,536.
     nan_policy, member_axis, threads
         As for the functions.
 
@@ -56,24 +58,24 @@ class LogisticStacker(CrossFitted):
     bias_: np.ndarray = field(init=False)
     _RULE = RULES["logistic"]
 
-    def _variances(self, size: int) -> Sequence[float]:
+    def _ladders(self, size: int) -> list[list[Prior]]:
         if not isinstance(self.variance, str):
-            return [number(self.variance, "variance", 1e-12, 1e12)]
+            return [[Prior(number(self.variance, "variance", 1e-12, 1e12), _WIDE_VARIANCE, _WIDE_VARIANCE)]]
         if self.variance != "auto":
             raise ValueError(f'variance must be "auto" or a positive number; got {self.variance!r}')
-        return _VARIANCES if size <= MOST_SEARCHED else [1]
+        return [_CENTRED, _PLAIN] if size <= MOST_SEARCHED else [[Prior(1, _WIDE_VARIANCE, _WIDE_VARIANCE)]]
 
     def _fit(self, training: Training, folds: Sequence[Fold]) -> list[Parameters]:
         members, classes = training.source.members, training.source.classes
-        priors = [Prior(each, _WIDE_VARIANCE, _WIDE_VARIANCE) for each in self._variances(members * classes**2)]
+        ladders = self._ladders(members * classes**2)
         check_limit("members × classes for a logistic stacker", members * classes, _MOST_VALUES, "use LogPool")
         check_template_size(members, classes)
         examples = read_examples(training)
         centre = np.einsum("n,nik->ik", examples.shares, examples.values).astype(np.float32)
         examples.values[...] -= centre  # the bias's prior is on the score of the mean profile
 
-        searched = folds or (examples.folds(training.groups) if len(priors) > 1 else [])
-        prior, start = choose_prior(MatrixRegression, examples, searched, priors)
+        searched = folds or (examples.folds(training.groups) if len(ladders) > 1 else [])
+        prior, start = choose_prior(MatrixRegression, examples, searched, *ladders)
         start = joined([start.mean(), start]) if folds else start.mean()
         shares = np.vstack([examples.shares, examples.training_shares(folds)])
         fitted = MatrixRegression(examples).fit(shares, prior, start, TOLERANCE)

@@ -26,18 +26,33 @@ def test_it_finds_the_most_probable_coefficients(variance):
     np.testing.assert_allclose(model.weights_, weights(best.x), atol=2e-3)
 
 
-@pytest.mark.parametrize("shift", [0, 1])
-def test_auto_takes_the_variance_with_the_least_held_out_loss(shift):
-    profiles, y = ensemble(300)
-    profiles = np.roll(profiles, shift, axis=2)
+def test_with_few_samples_of_many_classes_auto_takes_the_best_variance_around_the_centres():
+    profiles, y = ensemble(100, 3, 20)
 
     def loss(variance, train, test):
         found = ff.LogisticStacker(variance).fit(profiles[train], y[train]).predict_proba(profiles[test])
         return -np.log(found[np.arange(len(test)), y[test]]).sum()
 
-    best = min((0.03, 0.1, 0.3, 1, 3, 10), key=lambda variance: sum(loss(variance, *fold) for fold in make_folds(y)))
+    best = min((0.01, 0.1, 1, 10), key=lambda variance: sum(loss(variance, *fold) for fold in make_folds(y)))
     right = ff.LogisticStacker(best).fit(profiles, y)
     np.testing.assert_allclose(ff.LogisticStacker("auto").fit(profiles, y).weights_, right.weights_, atol=1e-3)
+
+
+def test_where_the_centres_are_of_no_use_auto_is_scikit_learn_s_search():
+    peer, (profiles, y) = pytest.importorskip("sklearn.linear_model").LogisticRegression, ensemble(300)
+    flat = np.roll(profiles, 1, axis=2).reshape(300, 12)
+
+    def loss(C, train, test):
+        return (
+            -peer(C=C, tol=1e-8)
+            .fit(flat[train], y[train])
+            .predict_log_proba(flat[test])[range(len(test)), y[test]]
+            .sum()
+        )
+
+    best = min((0.1, 0.3, 1, 3, 10), key=lambda C: sum(loss(C, *fold) for fold in make_folds(y)))
+    found = ff.LogisticStacker("auto").fit(flat.reshape(300, 4, 3), y).weights_
+    np.testing.assert_allclose(found.reshape(12, 3), peer(C=best, tol=1e-8).fit(flat, y).coef_.T, atol=0.01)
 
 
 def test_it_undoes_columns_that_every_member_has_rotated():

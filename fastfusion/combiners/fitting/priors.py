@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -70,26 +70,31 @@ class Regression(Protocol):
 
 
 def choose_prior(
-    kind: type[Regression], examples: Examples, folds: Sequence[Fold], priors: Sequence[Prior]
+    kind: type[Regression], examples: Examples, folds: Sequence[Fold], *ladders: Sequence[Prior]
 ) -> tuple[Prior, Fitted]:
     """The prior with the least held-out loss, and rough fits of the folds under it, from which to start.
 
-    The priors run from strong to weak. Each fit starts from the one before, and the search ends once the loss has
-    clearly turned upwards, since the weakest priors take the most steps. With no folds, the middle one is taken.
+    A ladder's priors run from strong to weak. Each fit starts from the one before, and a ladder is left once the
+    loss has clearly turned upwards, since the weakest priors take the most steps. With no folds, the middle of the
+    first ladder is taken.
     """
-    fitted = kind.start(examples, priors[0])
-    if len(priors) == 1 or not folds:
-        return priors[len(priors) // 2], fitted.mean(max(len(folds), 1))
-    products = max(fitted.weights.size, examples.values[0].size)
+    middle = ladders[0][len(ladders[0]) // 2]
+    start = kind.start(examples, middle).mean(max(len(folds), 1))
+    if sum(map(len, ladders)) == 1 or not folds:
+        return middle, start
+    products = max(start.weights[0].size, examples.values[0].size)
     sample = examples.at_most(min(max(_MOST_PRODUCTS // products, _FEWEST_SAMPLES), _MOST_SAMPLES))
     regression, (train, test) = kind(sample), map(sample.shares_in, zip(*folds, strict=True))
-    fitted = fitted.mean(len(folds))
-    least, best = math.inf, (priors[0], fitted)
-    for prior in priors:
-        fitted = regression.fit(train, prior, fitted, _TOLERANCE)
-        loss = regression.loss(test, fitted)
-        if loss < least:
-            least, best = loss, (prior, fitted)
-        elif loss > least * _CLEARLY_WORSE:
-            break
-    return best
+
+    def climb(ladder: Sequence[Prior]) -> Iterator[tuple[float, Prior, Fitted]]:
+        least, fitted = math.inf, start
+        for prior in ladder:
+            fitted = regression.fit(train, prior, fitted, _TOLERANCE)
+            loss = regression.loss(test, fitted)
+            if loss > least * _CLEARLY_WORSE:
+                return
+            least = min(least, loss)
+            yield loss, prior, fitted
+
+    _, prior, fitted = min((rung for ladder in ladders for rung in climb(ladder)), key=lambda rung: rung[0])
+    return prior, Fitted(fitted.weights, fitted.bias)
