@@ -46,3 +46,7 @@ class BadValue(SampleError):
     def __init__(self, sample: Sample, member: int, column: int, problem: str, names: tuple[str, ...]) -> None:
         super().__init__(sample, names[0], "", "".join(f", {name}" for name in names[1:]) + f" {problem}")
         self.member, self.column, self.problem = member, column, problem
+
+
+class BadParameter(ValueError):
+    """A parameter that is wrong whatever the data."""

@@ -35,8 +35,18 @@ class _Held(NamedTuple):
 
 
 def _predict(call: Call, profiles: Profiles) -> Fused:
-    source = call.read(profiles)
-    return labels_of(call.run(source), call.form, lambda: source)
+    return labels_of(call(profiles), call.form, lambda: call.read(profiles))
+
+
+def _top_k(call: Call, profiles: Profiles) -> tuple[np.ndarray, np.ndarray]:
+    probabilities, columns = np.split(call(profiles), 2, axis=-1)
+    columns, read = columns.astype(LABEL), functools.cache(lambda: call.read(profiles))
+    require_labels(columns[..., 0], call.form, read)
+    return labels_of(columns, call.form, read), probabilities.copy()
+
+
+def _top_labels(call: Call, profiles: Profiles) -> np.ndarray:
+    return _top_k(call, profiles)[0]
 
 
 class Combiner(Estimator):
@@ -97,7 +107,7 @@ class Combiner(Estimator):
 
     def _may_change_in_place(self, formula: Formula) -> bool:
         inner = (entry for value in self._state().values() for entry in (value if type(value) is list else [value]))
-        return any(map(is_mutable, formula.parameters.values())) or any(isinstance(own, Estimator) for own in inner)
+        return any(map(is_mutable, formula.values())) or any(isinstance(own, Estimator) for own in inner)
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -119,15 +129,32 @@ class Combiner(Estimator):
         """The supports, clipped at 0 and normalised: (..., c), with column j for `classes_[j]`."""
         return self._call("proba")(profiles)
 
+    def predict_log_proba(self, profiles: Profiles) -> Fused:
+        """The natural logarithm of `predict_proba`. Products, pools and stackers keep it finite where that is 0."""
+        return self._call("log_proba")(profiles)
+
+    def predict_top_k(self, profiles: Profiles, k: int) -> tuple[Fused, Fused]:
+        """The k most probable classes and their probabilities, each (..., k), best first."""
+        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
+            raise ValueError(f"k must be a positive whole number; got {k!r}")
+        call = self._call(int(k))
+        if not is_lazy(profiles):
+            return _top_k(call, profiles)
+        lazy, classes = read_lazy(profiles, call.form), call.form.classes
+        on_chunks = call.for_chunks(lazy.member_names)
+        labels = lazy.map(functools.partial(_top_labels, on_chunks), LABEL if classes is None else classes.dtype, (k,))
+        return labels, call(profiles)[..., :k]
+
     def predict(self, profiles: Profiles) -> Fused:
         """The class with the largest `predict_proba`; the first in a tie."""
         call = self._call("labels")
         if not is_lazy(profiles):
             return _predict(call, profiles)
         lazy, classes = read_lazy(profiles, call.form), call.form.classes
-        call.recipe(*lazy.array.shape[-2:])
+        on_chunks = call.for_chunks(lazy.member_names)
+        on_chunks.recipe(*lazy.shape)
         dtype = LABEL if classes is None else classes.dtype
-        return lazy.map(functools.partial(_predict, call.for_chunks()), dtype, per_class=False)
+        return lazy.map(functools.partial(_predict, on_chunks), dtype)
 
     def score(
         self, profiles: Profiles, y: Labels, sample_weight: ArrayLike | None = None, *, ignore_label: Name = None
@@ -152,7 +179,7 @@ class Combiner(Estimator):
         self,
         dtype: DTypeLike | None = None,
         shape: tuple[int, int] | None = None,
-        output: Literal["proba", "supports"] = "proba",
+        output: Literal["proba", "supports", "log_proba"] = "proba",
     ) -> Scorer:
         """A callable for one profile at a time, with everything checked and compiled beforehand.
 
@@ -161,8 +188,8 @@ class Combiner(Estimator):
         dtype : float32 or float64, optional
             The precision to cast to. By default both are readied, and each input keeps its own.
         shape : (L, c), optional
-            Needed only by a `FixedRule` that has not been fitted.
-        output : "proba" or "supports"
+            Needed only by a `FixedRule` that has not been fitted. For binary input c is 2.
+        output : "proba", "supports" or "log_proba"
             Which method's result to return, bit for bit.
 
         Examples

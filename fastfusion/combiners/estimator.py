@@ -18,7 +18,7 @@ from fastfusion.execution.formula import Parameters
 from fastfusion.formats import model_files
 from fastfusion.inputs.forms import Form, omits
 from fastfusion.inputs.names import given_classes
-from fastfusion.inputs.types import Labels, Name, NanPolicy
+from fastfusion.inputs.types import Input, Labels, Name, NanPolicy
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -62,6 +62,8 @@ class Estimator:
     nan_policy: NanPolicy = "raise"
     member_axis: int | None = None
     threads: int | None = None
+    input: Input = "probabilities"
+    class_axis: int | None = None
 
     classes_: np.ndarray = field(init=False)
     n_members_: int = field(init=False)
@@ -201,7 +203,7 @@ class Estimator:
 
     def _check_state(self) -> None:
         """Raise if what was read from a file does not fit together."""
-        self._omits()
+        self._fresh_form()
         if not self._state():
             return
         classes, members, names = self.classes_, self.n_members_, self.member_names_
@@ -213,7 +215,9 @@ class Estimator:
     def _fresh_form(self, classes: Labels | None = None, doubt_axes: bool = False) -> Form:
         """How a new fit reads its profiles."""
         known = None if classes is None else given_classes(classes)
-        return Form(member_axis=self.member_axis, omit=self._omits(), classes=known, doubt_axes=doubt_axes)
+        return Form(
+            self.input, self.member_axis, self.class_axis, self._omits(), known, doubt_axes=doubt_axes
+        ).checked()
 
     def _form(self) -> Form:
         """Profiles are aligned with and checked against what has been fitted, if anything has."""
@@ -224,4 +228,4 @@ class Estimator:
 
     def _for_a_worker(self: Self) -> Self:
         """A copy that takes a chunk of a Dask array. Dask already keeps every core busy."""
-        return copy.deepcopy(self).set_params(member_axis=-2, threads=1)
+        return copy.deepcopy(self).set_params(member_axis=-2, class_axis=-1, threads=1)

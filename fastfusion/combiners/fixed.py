@@ -17,7 +17,7 @@ from fastfusion.execution.formula import Formula, Parameters
 from fastfusion.inputs.checks import choice
 from fastfusion.inputs.forms import list_members, read_profiles
 from fastfusion.inputs.lazy import is_lazy, read_lazy
-from fastfusion.inputs.types import Labels, Name, NanPolicy, Profiles
+from fastfusion.inputs.types import Input, Labels, Name, NanPolicy, Profiles
 from fastfusion.rules import RULES
 
 _RULE_PARAMETERS = ("normalize", *sorted({name for rule in RULES.values() for name in rule.parameters}))
@@ -49,10 +49,12 @@ class FixedRule(Combiner):
         nan_policy: NanPolicy = "raise",
         member_axis: int | None = None,
         threads: int | None = None,
+        input: Input = "probabilities",
+        class_axis: int | None = None,
         **parameters: Any,
     ) -> None:
         self.rule, self.nan_policy, self.member_axis, self.threads = rule, nan_policy, member_axis, threads
-        self.set_params(**parameters)
+        self.set_params(input=input, class_axis=class_axis, **parameters)
 
     def get_params(self, deep: bool = True) -> Parameters:
         return {**super().get_params(), **self._given()}
@@ -75,7 +77,8 @@ class FixedRule(Combiner):
         return RULES[choice(self.rule, "rule", RULES)].formula(**self._given())
 
     def _learn(self, training: Training) -> State:
-        Call(self._formula(), self._fresh_form()).recipe(training.source.members, training.source.classes)
+        source, call = training.source, Call(self._formula(), self._fresh_form())
+        call.setup(source.members, source.classes, names=(source.member_names, training.classes))
         return {}
 
     def _require_fitted(self) -> None:
@@ -96,15 +99,14 @@ class FixedRule(Combiner):
         if is_lazy(profiles):
             from fastfusion.combiners.fitting.distributed import distinct_labels
 
-            array, member_names = read_lazy(profiles, form)
-            shape, found = array.shape[-2:], None if y is None else distinct_labels(y)
+            _, member_names, shape, _ = read_lazy(profiles, form)
+            found = None if y is None else distinct_labels(y)
         else:
             source = read_profiles(profiles, form)
             shape, member_names, columns = (source.members, source.classes), source.member_names, source.class_names
             found = None if y is None else labels.weighted_labels(y, None, source, ignore_label)[0]
-        Call(self._formula(), form).recipe(*shape)
         names = labels.choose_classes(classes, columns, found, shape[1])
-        self._formula().check_order(member_names, names.tolist())
+        Call(self._formula(), form).setup(*shape, names=(member_names, names))
         if found is not None:
             labels.column_numbers(found, np.arange(len(found)), names)
         return self._adopt({"classes_": names, "n_members_": shape[0], "member_names_": member_names})

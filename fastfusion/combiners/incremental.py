@@ -20,7 +20,7 @@ from fastfusion.inputs.lazy import is_lazy, read_lazy
 from fastfusion.inputs.types import Labels, Name, Profiles
 
 Self = TypeVar("Self", bound="IncrementalCombiner")
-_NOT_LEARNED_FROM = ("member_axis", "threads")
+_NOT_LEARNED_FROM = ("member_axis", "class_axis", "threads")
 
 
 class TooFewSamples(ValueError):
@@ -109,11 +109,10 @@ class IncrementalCombiner(Combiner):
         from fastfusion.combiners.fitting.distributed import distinct_labels, sum_lazily
 
         profiles, y, sample_weight, classes = data
-        array, member_names = read_lazy(profiles, self._form() if resume else self._fresh_form())
+        array, member_names, (members, columns), _ = read_lazy(profiles, self._form() if resume else self._fresh_form())
         if resume:
             labels.check_same_classes(classes, self.classes_)
             member_names, classes = self.member_names_, self.classes_
-        members, columns = array.shape[-2:]
         self._check_parameters(members, columns)
         names = labels.choose_classes(classes, None, distinct_labels(y) if classes is None else None, columns)
         blank = type(self)(**self.get_params())._for_a_worker()

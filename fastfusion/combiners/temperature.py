@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import field
 from typing import Any
 
@@ -17,6 +17,7 @@ from fastfusion.inputs.checks import choice, one_each
 from fastfusion.inputs.forms import is_member_list, read_profiles
 from fastfusion.inputs.lazy import is_lazy, read_lazy
 from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Input
 from fastfusion.rules.converters import softmax
 
 # Limits for members that are never wrong or never right, widened where the scores are on another scale.
@@ -71,17 +72,9 @@ class TemperatureScaling(Estimator):
     ((7,), (1797, 7, 10))
     """
 
-    input: str = "probabilities"
+    input: Input = "probabilities"
 
     temperatures_: np.ndarray = field(init=False)
-
-    def _refuse_lacking_logits(self, profiles: Any, source: Source) -> None:
-        """A class that a frame lacks counts as 0, which as a logit is no veto but a middling score."""
-        if self.input != "logits" or source.class_names is None:
-            return
-        frames = profiles.values() if isinstance(profiles, Mapping) else profiles
-        if any(frame is not None and frame.shape[1] < source.classes for frame in frames):
-            raise ValueError("every member needs a logit for every class; add the columns that it lacks, as -inf")
 
     def _logits(self, source: Source) -> Iterator[tuple[int, np.ndarray]]:
         """Blocks in float64, with absent members' rows all NaN."""
@@ -108,7 +101,6 @@ class TemperatureScaling(Estimator):
     ) -> TemperatureScaling:
         """Fit `temperatures_`, one per member. The arguments are those of a combiner's `fit`."""
         training = read_training(self, profiles, y, sample_weight, classes)
-        self._refuse_lacking_logits(profiles, training.source)
         if not training.weights.any():
             raise ValueError("there is no training sample (with any weight)")
         logits = np.concatenate([block for _, block in self._logits(training.source)])
@@ -130,7 +122,6 @@ class TemperatureScaling(Estimator):
             names, wrap = lazy.member_names, lambda member: member
         else:
             source = read_profiles(profiles, self._form())
-            self._refuse_lacking_logits(profiles, source)
             result = np.empty((source.count, source.members, source.classes), source.dtype)
             for start, logits in self._logits(source):
                 result[start : start + len(logits)] = softmax(logits, self.temperatures_, self.threads)

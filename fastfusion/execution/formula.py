@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import Parameter as Signed
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastfusion.execution.recipe import Recipe
-from fastfusion.inputs.arrays import FLOAT32, FLOAT64, LABEL
+from fastfusion.engine.recipe import Recipe
+from fastfusion.inputs.arrays import FLOAT32, FLOAT64, LABEL, library_of
 from fastfusion.inputs.frames import check_label_order
+from fastfusion.inputs.names import NameIndex
 from fastfusion.inputs.types import Name
 
 Parameters: TypeAlias = dict[str, Any]  # by name; each rule checks its own
+Names: TypeAlias = Sequence[Name] | np.ndarray | None
 Example: TypeAlias = Callable[[int, int, np.random.Generator], Parameters]
 
 _LARGEST_REMEMBERED = 2**16  # bytes of one parameter
@@ -66,20 +68,92 @@ class Formula(NamedTuple):
     rule: Rule
     parameters: Parameters
     normalize: bool | None = None
+    parts: tuple[Formula, ...] = ()  # what a composite rule runs
+    temperatures: Any = None  # one, or one for each member: its supports become softmax(log d / T)
+    temperature: float = 1.0  # the normalised result becomes softmax(log μ / T)
+    costs: np.ndarray | None = None  # the label has the least μ @ costs, or for (c,) the largest μ * costs
 
     @property
     def is_normalised(self) -> bool:
         """Whether its supports are its probabilities."""
-        return self.rule.normalize is not False if self.normalize is None else bool(self.normalize)
+        is_asked = self.rule.normalize is not False if self.normalize is None else bool(self.normalize)
+        return is_asked or self.temperature != 1
+
+    def values(self) -> Iterator[object]:
+        """All that it was given, and its parts."""
+        yield from (*self.parameters.values(), self.temperatures, self.costs)
+        for part in self.parts:
+            yield from part.values()
 
     def frozen(self) -> Formula:
-        """With copies of the parameters that their owner could still change."""
-        copies = {name: copy.deepcopy(value) for name, value in self.parameters.items() if is_mutable(value)}
-        return self._replace(parameters={**self.parameters, **copies})
+        """With copies of whatever their owner could still change."""
 
-    def check_order(self, members: Sequence[Name] | None, classes: Sequence[Name] | None) -> None:
-        for name, value in self.parameters.items():
+        def own(value: Any) -> Any:
+            return copy.deepcopy(value) if is_mutable(value) else value
+
+        parameters, parts = (
+            {name: own(value) for name, value in self.parameters.items()},
+            map(Formula.frozen, self.parts),
+        )
+        return self._replace(
+            parameters=parameters, parts=tuple(parts), temperatures=own(self.temperatures), costs=own(self.costs)
+        )
+
+    def has_names(self) -> bool:
+        """Whether it matters what the members and classes are called."""
+        return any(isinstance(value, Mapping) or library_of(value) == "pandas" for value in self.values())
+
+    def names_or(self, members: Names, classes: Names) -> tuple[Names, Names]:
+        """These names, or where there are none yet those that a parameter has, so that the rest can be checked."""
+        found = {
+            kind.per: list(own)
+            for name, kind in self.rule.kinds.items()
+            if isinstance(own := self.parameters[name], Mapping)
+        }
+        return found.get("member") if members is None else members, found.get("class") if classes is None else classes
+
+    def by_position(self, members: Names, classes: Names, omit: bool = False) -> Formula:
+        """With the parameters that were given by name put in the order of the members, or of the classes."""
+
+        def placed(value: Any, name: str, kind: Kind | None) -> Any:
             check_label_order(value, name, members, classes)
+            if not isinstance(value, Mapping):
+                return value
+            if kind is None:
+                raise TypeError(
+                    f"{name} has no entry for each member under {self.rule.name}, so it cannot be given by name"
+                )
+            return _in_order(value, name, kind, members if kind.per == "member" else classes, omit)
+
+        return self._replace(
+            parameters={
+                name: placed(value, name, self.rule.kinds.get(name)) for name, value in self.parameters.items()
+            },
+            temperatures=placed(self.temperatures, "temperature", Kind("member")),
+            parts=tuple(part.by_position(members, classes, omit) for part in self.parts),
+        )
+
+
+def _in_order(given: Mapping, name: str, kind: Kind, names: Names, omit: bool) -> list | np.ndarray:
+    plural = "members" if kind.per == "member" else "classes"
+    if names is None:
+        source = "a dict, or as a frame of binary scores" if kind.per == "member" else "frames, or fit a FixedRule"
+        raise ValueError(f"{name} is given by name, but these {plural} have no names; pass them as {source}")
+    names, index, values = (
+        np.asarray(names).tolist() if isinstance(names, np.ndarray) else names,
+        NameIndex(list(given)),
+        list(given.values()),
+    )
+    places = [index.find(own) for own in names]
+    lacking = [own for own, place in zip(names, places, strict=True) if place is None]
+    if lacking:
+        raise ValueError(f"{name} has no entry for the {plural} {lacking}; it names {list(given)}")
+    # A dict of members may leave out those that are absent.
+    if len(given) > len(names) and not (omit and kind.per == "member"):
+        unknown = [own for place, own in enumerate(given) if place not in places]
+        raise ValueError(f"{name} names {unknown}, which are not among the {plural} {list(names)}; rename or drop them")
+    entries = [values[place] for place in places if place is not None]
+    return np.moveaxis(np.array(entries), 0, kind.axis) if kind.axis else entries
 
 
 def is_mutable(value: object) -> bool:

@@ -6,14 +6,41 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastfusion.engine.program import Program
+from fastfusion.engine.stages.plan import LABELS
 from fastfusion.errors import SampleError
+from fastfusion.inputs.arrays import LABEL, library_of, tensor_array
 from fastfusion.inputs.forms import Form
+from fastfusion.inputs.frames import FrameSource
 from fastfusion.inputs.names import given_classes
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Fused
 
 
-def check_out(out: object, shape: tuple[int, ...], dtype: np.dtype, inputs: list[np.ndarray]) -> None:
+def sink_axes(program: Program) -> tuple[tuple[int, ...], np.dtype, bool]:
+    """The shape and dtype of one sample's result, and whether that has a value for each class."""
+    setup = program.setup
+    is_label = setup.setting.output == LABELS
+    is_bare = setup.positive_only or (is_label and setup.recipe.results is None)
+    is_per_class = not is_bare and not setup.top and program.results == setup.setting.classes
+    return () if is_bare else (program.results,), LABEL if is_label else setup.setting.dtype, is_per_class
+
+
+def make_sink(program: Program, source: Source, out: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The array to return, and a view of it as (*leading, results)."""
+    each, dtype, is_per_class = sink_axes(program)
+    axis = source.class_axis if is_per_class and source.class_axis is not None else len(source.leading)
+    shape = (*source.leading[:axis], *each, *source.leading[axis:])
+    if out is None:  # a frame keeps each column in one stretch
+        out = np.empty(shape, dtype, "F" if isinstance(source, FrameSource) else "C")
+    else:
+        out = tensor_array(out) if library_of(out) == "torch" else out
+        _check_out(out, shape, dtype, source.arrays())
+    view = np.asarray(out)
+    return out, view[..., None] if not each else view if axis == len(source.leading) else np.moveaxis(view, axis, -1)
+
+
+def _check_out(out: object, shape: tuple[int, ...], dtype: np.dtype, inputs: list[np.ndarray]) -> None:
     if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
         raise TypeError(f"out must be a plain NumPy array, such as np.empty({shape}, '{dtype}'); got {type(out)}")
     if out.shape != shape:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 FLOAT32, FLOAT64, LABEL = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
+FLOAT16 = np.dtype(np.float16)
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)], align=True)  # NumPy has none, so this marks its bits
 
 
 @functools.lru_cache(maxsize=256)
@@ -24,25 +27,54 @@ def library_of(value: object) -> str:
     return _library_of_type(type(value))  # type: ignore[arg-type]
 
 
+def is_bfloat16(dtype: np.dtype) -> bool:
+    return dtype.kind == "V" and (dtype == BFLOAT16 or dtype.name == "bfloat16")
+
+
+def tensor_array(tensor: Any) -> np.ndarray:
+    """A view of a PyTorch tensor."""
+    try:
+        return tensor.numpy()
+    except (TypeError, RuntimeError, AttributeError):  # it has a gradient, is bfloat16, or is on another device
+        plain = tensor.detach()
+    if str(getattr(plain, "dtype", "")) == "torch.bfloat16":
+        return np.asarray(plain.view(sys.modules["torch"].int16)).view(BFLOAT16)
+    return np.asarray(plain)
+
+
 def real_array(value: Any, what: str) -> np.ndarray:
+    """`stored_array`, in a type that NumPy can compute with."""
+    array = stored_array(value, what)
+    return _widened(array) if array.dtype == BFLOAT16 else array
+
+
+def _widened(bfloat16: np.ndarray) -> np.ndarray:
+    return np.asarray(np.left_shift(bfloat16.view(np.uint16), 16, dtype=np.uint32)).view(FLOAT32)
+
+
+def stored_array(value: Any, what: str) -> np.ndarray:
     """`value` as an array of real numbers, without a copy where it is one. A mask is kept."""
     if library_of(value) == "torch":
-        value = value.detach()
+        value = tensor_array(value)
     try:
         array = value if isinstance(value, np.ma.MaskedArray) else np.asarray(value)
         if array.dtype.kind == "O":
             array = array.astype(FLOAT64)
+    except OverflowError:
+        raise ValueError(f"{what} must be numbers that a float can hold, but one is too large") from None
     except ValueError as error:
         raise ValueError(f"{what} must be numbers in rows of equal length: {error}") from None
     except TypeError as error:
         raise TypeError(f"{what} must be an array of real numbers, not {type(value).__name__}: {error}") from None
+    if is_bfloat16(array.dtype):
+        return array.astype(FLOAT32) if isinstance(array, np.ma.MaskedArray) else array.view(BFLOAT16)
     if array.dtype.kind not in "fiub":
         raise TypeError(f"{what} must be real numbers, but the dtype is {array.dtype}; convert it to float")
     return array
 
 
 def working_dtype(*dtypes: np.dtype) -> np.dtype:
-    is_single = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in dtypes)
+    is_single = all((dtype.kind == "f" and dtype.itemsize <= 4) or is_bfloat16(dtype) for dtype in set(dtypes))
     return FLOAT32 if is_single else FLOAT64
 
 
@@ -76,6 +108,6 @@ def block_indices(shape: tuple[int, ...], most: int) -> Iterator[tuple[tuple, tu
 def copy_into(target: np.ndarray, source: np.ndarray) -> None:
     """Masked values become NaN."""
     with np.errstate(over="ignore", under="ignore"):
-        np.copyto(target, source, casting="unsafe")
+        np.copyto(target, _widened(source) if source.dtype == BFLOAT16 else source, casting="unsafe")
     if isinstance(source, np.ma.MaskedArray):
         np.copyto(target, np.nan, where=np.ma.getmask(source))

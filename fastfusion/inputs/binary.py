@@ -2,45 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from fastfusion.inputs.arrays import copy_into, library_of, working_dtype
+from fastfusion.inputs.arrays import copy_into, working_dtype
 from fastfusion.inputs.forms import Form, is_member_list
-from fastfusion.inputs.frames import in_one_row_order, is_frame, plain_array
+from fastfusion.inputs.frames import in_one_row_order, plain_array
 from fastfusion.inputs.lazy import as_dask_array, is_lazy, read_lazy, require_known_sizes
-from fastfusion.inputs.names import NameIndex
+from fastfusion.inputs.scores import as_pairs, check_positive_class
 from fastfusion.inputs.types import Fused
-
-
-def _column_names(entry: Any) -> list[Any]:
-    if is_frame(entry):
-        return list(entry.columns)
-    name = getattr(entry, "name", None) if library_of(entry) in ("pandas", "polars") else None
-    return [] if name is None else [name]
-
-
-def _check_positive_class(entries: list[Any]) -> None:
-    """The positive class goes by position, so names must not say otherwise."""
-    names = [own for own in map(_column_names, entries) if own]
-    negatives = NameIndex([own[0] for own in names if len(own) == 2])
-    # A lone column called 0 is what pandas makes of an array, whatever it holds.
-    if any(negatives.find(own[-1]) is not None for own in names if list(map(str, own)) != ["0"]):
-        raise ValueError(f"the members' columns, {names}, disagree on the positive class; put it last in each")
-
-
-def _from_scores(scores: np.ndarray, wanted: np.dtype) -> np.ndarray:
-    pairs = np.empty((*scores.shape, 2), wanted)
-    copy_into(pairs[..., 1], scores)
-    np.subtract(1, pairs[..., 1], out=pairs[..., 0])
-    return pairs
 
 
 def _from_lazy_scores(scores: Any, dtype: np.dtype) -> Any:
     meta, chunks = np.empty((0,) * (scores.ndim + 1), dtype), (*scores.chunks, (2,))
-    return scores.map_blocks(_from_scores, wanted=dtype, new_axis=scores.ndim, chunks=chunks, meta=meta)
+    return scores.map_blocks(functools.partial(as_pairs, dtype=dtype), new_axis=scores.ndim, chunks=chunks, meta=meta)
 
 
 def binary(scores: Any) -> Fused:
@@ -64,7 +42,7 @@ def binary(scores: Any) -> Fused:
     """
     lazy = is_lazy(scores)
     read: Callable = as_dask_array if lazy else plain_array
-    pair_up: Callable = _from_lazy_scores if lazy else _from_scores
+    pair_up: Callable = _from_lazy_scores if lazy else as_pairs
     if not is_member_list(scores):
         table = read(scores, "scores")
         if table.ndim == 0:
@@ -84,7 +62,7 @@ def binary(scores: Any) -> Fused:
                 f"{what} has the shape {member.shape}; each member needs one or two columns, and as many rows as "
                 "the others"
             )
-    _check_positive_class(entries)
+    check_positive_class(entries)
     dtype = working_dtype(*(member.dtype for member in members))
     pairs = (member if member.shape[1:] == (2,) else pair_up(member.reshape(-1), dtype) for member in members)
     if lazy:

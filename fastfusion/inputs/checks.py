@@ -9,6 +9,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.errors import BadParameter
 from fastfusion.inputs.arrays import real_array
 
 
@@ -16,7 +17,7 @@ def finite_array(value: ArrayLike, name: str) -> np.ndarray:
     """A float64 copy."""
     array = np.array(np.ma.filled(real_array(value, name).astype(np.float64), np.nan))
     if not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite, but one is {array[~np.isfinite(array)].flat[0]}")
+        raise BadParameter(f"{name} must be finite, but one is {array[~np.isfinite(array)].flat[0]}")
     return array
 
 
@@ -33,19 +34,19 @@ def number(value: float, name: str, low: float = -math.inf, high: float = math.i
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number; got {value!r}")
     if not low <= float(value) <= high:
-        raise ValueError(f"{name} must lie in [{low:g}, {high:g}]; got {value}")
+        raise BadParameter(f"{name} must lie in [{low:g}, {high:g}]; got {value}")
     return float(value)
 
 
 def positive_number(value: float, name: str) -> float:
     if not 0 < number(value, name) < math.inf:
-        raise ValueError(f"{name} must be positive and finite; got {value}")
+        raise BadParameter(f"{name} must be positive and finite; got {value}")
     return float(value)
 
 
 def choice(value: str, name: str, allowed: Collection[str]) -> str:
     if not isinstance(value, str) or value not in allowed:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}; got {value!r}")
+        raise BadParameter(f"{name} must be one of {', '.join(map(repr, allowed))}; got {value!r}")
     return value
 
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from fastfusion.errors import warn
-from fastfusion.inputs.arrays import real_array, working_dtype
+from fastfusion.inputs.arrays import library_of, stored_array, working_dtype
 from fastfusion.inputs.checks import choice
-from fastfusion.inputs.frames import is_frame, read_frames
-from fastfusion.inputs.source import Source
+from fastfusion.inputs.frames import is_frame, is_series, read_columns, read_frames
+from fastfusion.inputs.scores import Paired, ScoreSource, by_name, check_positive_class
+from fastfusion.inputs.source import Part, Source
 from fastfusion.inputs.types import Input, Member, Name, NanPolicy, Profiles
 
 MANY_MEMBERS = 64
+_INPUTS = get_args(Input)
 
 
 class Form(NamedTuple):
@@ -30,6 +32,17 @@ class Form(NamedTuple):
     shape: tuple[int, int] | None = None  # the members and classes that `owner` was fitted on
     owner: str = ""
     doubt_axes: bool = True
+
+    @property
+    def is_binary(self) -> bool:
+        return self.input in ("binary", "binary_logits")
+
+    def checked(self) -> Form:
+        choice(self.input, "input", _INPUTS)
+        for name, axis in ("member_axis", self.member_axis), ("class_axis", self.class_axis):
+            if axis is not None and (isinstance(axis, bool) or not hasattr(axis, "__index__")):
+                raise TypeError(f"{name} must be a whole number or None; got {axis!r}")
+        return self
 
     def check_shape(self, members: int, classes: int) -> None:
         if self.shape is not None and (members, classes) != self.shape:
@@ -53,7 +66,12 @@ def _is_nested_list(profiles: Any) -> bool:
         if not profiles:
             return True
         profiles = profiles[0]
-    return not is_frame(profiles) and not isinstance(profiles, Mapping) and np.ndim(profiles) == 0
+    return (
+        not is_frame(profiles)
+        and not isinstance(profiles, Mapping)
+        and not getattr(profiles, "ndim", 0)
+        and np.ndim(profiles) == 0
+    )
 
 
 def is_member_list(profiles: object) -> bool:
@@ -62,47 +80,82 @@ def is_member_list(profiles: object) -> bool:
     return isinstance(profiles, Mapping)
 
 
-def move_member_axis(array: Any, member_axis: int | None) -> Any:
-    """A NumPy or Dask array as (..., L, c)."""
+def _axis(axis: int, name: str, shape: tuple[int, ...], what: str = "profiles") -> int:
+    if not -len(shape) <= operator.index(axis) < len(shape):
+        raise ValueError(f"{name}={axis} is not an axis of {what} with the shape {shape}")
+    return axis % len(shape)
+
+
+def _check_width(width: int, form: Form) -> None:
+    if form.is_binary and width not in (1, 2):
+        raise ValueError(f"binary input has one score or two columns, but class_axis={form.class_axis} has {width}")
+
+
+def arrange_array(array: Any, form: Form) -> tuple[Any, int | None]:
+    """A NumPy or Dask array as (..., L, values), and where the result's classes go, if not last."""
+    if form.is_binary and form.class_axis is None:
+        if array.ndim < 1:
+            raise ValueError("binary scores need the shape (..., members), but this is a single number")
+        members = _axis(-1 if form.member_axis is None else form.member_axis, "member_axis", array.shape)
+        return array.transpose([*(axis for axis in range(array.ndim) if axis != members), members])[..., None], None
     if array.ndim < 2:
         raise ValueError(
             f"profiles need the shape (..., members, classes), but the shape is {array.shape}; for one column "
-            "of supports use profiles[:, None], and for positive-class scores use ff.binary"
+            'of supports use profiles[:, None], and for positive-class scores use input="binary" or ff.binary'
         )
-    if member_axis is None:
-        return array
-    if isinstance(member_axis, bool) or not hasattr(member_axis, "__index__"):
-        raise TypeError(f"member_axis must be a whole number or None; got {member_axis!r}")
-    if not -array.ndim <= operator.index(member_axis) < array.ndim:
-        raise ValueError(f"member_axis={member_axis} is not an axis of profiles with the shape {array.shape}")
-    order = [axis for axis in range(array.ndim) if axis != member_axis % array.ndim]
-    return array.transpose([*order[:-1], member_axis % array.ndim, order[-1]])
+    last = array.ndim - 1
+    members = last - 1 if form.member_axis is None else _axis(form.member_axis, "member_axis", array.shape)
+    classes = last - (members == last) if form.class_axis is None else _axis(form.class_axis, "class_axis", array.shape)
+    if form.member_axis is None and classes != last:
+        raise ValueError(
+            f"with class_axis={form.class_axis}, an array needs member_axis too; or pass a list of members"
+        )
+    if classes == members:
+        raise ValueError(f"member_axis={form.member_axis} and class_axis={form.class_axis} are the same axis")
+    _check_width(array.shape[classes], form)
+    order, position = (
+        [axis for axis in range(array.ndim) if axis not in (members, classes)],
+        classes - (members < classes),
+    )
+    return array.transpose([*order, members, classes]), None if position == len(order) else position
+
+
+def arrange_member(array: Any, form: Form, member: str) -> tuple[Any, int | None]:
+    """As `arrange_array`, for one member's (..., values)."""
+    if form.class_axis is None:
+        is_bare = form.is_binary and (array.ndim < 2 or array.shape[-1] not in (1, 2))
+        return array[..., None] if is_bare else array, None
+    classes = _axis(form.class_axis, "class_axis", array.shape, member)
+    _check_width(array.shape[classes], form)
+    order = [axis for axis in range(array.ndim) if axis != classes]
+    return array.transpose([*order, classes]), None if classes == len(order) else classes
 
 
 def check_member_count(members: int, samples: float) -> None:
     if members > MANY_MEMBERS and members > samples:
         warn(
             f"this reads as {members} members and {samples} sample(s). If the members are on the first axis, "
-            "pass member_axis=0; for a table of positive-class scores, use ff.binary; if it is right, pass "
-            "member_axis=-2"
+            'pass member_axis=0; for a table of positive-class scores, use input="binary" or ff.binary; if it is '
+            "right, pass member_axis=-2"
         )
 
 
-def _read_array(profiles: Profiles, member_axis: int | None, doubt_axes: bool) -> Source:
+def _read_array(profiles: Profiles, form: Form) -> Source:
     if is_frame(profiles):
         raise TypeError(
-            "a single frame is ambiguous: pass a list with one frame per member, ff.binary(frame) for a table "
-            "of positive-class scores, or frame.to_numpy() for one profile"
+            'a single frame is ambiguous: pass a list with one frame per member, input="binary" or ff.binary(frame) '
+            "for a table of positive-class scores, or frame.to_numpy() for one profile"
         )
-    array = real_array(profiles, "profiles")
-    if isinstance(profiles, list | tuple) and array.ndim > 2 and member_axis is None:
+    array = stored_array(profiles, "profiles")
+    if isinstance(profiles, list | tuple) and array.ndim > 2 and form.member_axis is None:
         raise ValueError(
             f"lists nested {array.ndim} deep are ambiguous: pass np.array(profiles) if samples come first, or "
             "a list of arrays, [np.array(p) for p in profiles], if members do"
         )
-    array = move_member_axis(array, member_axis)
-    source = Source(array, array.shape, working_dtype(array.dtype))
-    if member_axis is None and doubt_axes and source.count:
+    array, class_axis = arrange_array(array, form)
+    source = Source(array, array.shape, working_dtype(array.dtype), form.input)
+    source.class_axis = class_axis
+    if form.member_axis is None and form.doubt_axes and source.count:
         check_member_count(source.members, source.count)
     return source
 
@@ -132,11 +185,14 @@ def list_members(profiles: Any, form: Form) -> tuple[list[Member], list[Name] | 
     return [profiles.get(name) for name in known], list(known)
 
 
-def check_member_shapes(shapes: list[tuple], described: list[str]) -> None:
-    if all(len(shape) < 2 for shape in shapes):
+def check_member_shapes(shapes: list[tuple], described: list[str], form: Form) -> None:
+    """Of members that have been arranged. Binary ones may mix one column with two."""
+    if form.is_binary:
+        shapes = [shape[:-1] if shape[-1] in (1, 2) else shape for shape in shapes]
+    elif all(len(shape) < 2 for shape in shapes):
         raise ValueError(
             "a list of 1-D arrays is ambiguous: use np.stack(profiles) if they are the rows of one sample, or "
-            "ff.binary(profiles) if they are positive-class scores"
+            'input="binary" or ff.binary(profiles) if they are positive-class scores'
         )
     for shape, member in zip(shapes, described, strict=True):
         if shape != shapes[0]:
@@ -146,7 +202,31 @@ def check_member_shapes(shapes: list[tuple], described: list[str]) -> None:
             )
 
 
-def _read_members(entries: list[Any], names: list[Name] | None, omit: bool, classes: Sequence[Name] | None) -> Source:
+def _read_parts(entries: list[Member], described: list[str], form: Form) -> Source:
+    """Members whose classes go by position."""
+    found: list[tuple[Part, tuple, np.dtype]]
+    index, class_axis = None, None
+    if form.is_binary and any(is_frame(entry) or is_series(entry) for entry in entries):
+        check_positive_class(entries)
+        found, index = read_columns(entries, described, form.omit)
+        for (_, shape, _), member in zip(found, described, strict=True):
+            if shape[-1] > 2:
+                raise ValueError(f"{member} has {shape[-1]} columns, but a binary member has one score or two columns")
+    else:
+        arranged = [arrange_member(stored_array(e, m), form, m) for e, m in zip(entries, described, strict=True)]
+        found, class_axis = [(array, array.shape, array.dtype) for array, _ in arranged], arranged[0][1]
+    parts, shapes, dtypes = map(list, zip(*found, strict=True))
+    check_member_shapes(shapes, described, form)
+    width, dtype = max(shape[-1] for shape in shapes), working_dtype(*dtypes)
+    are_margins = form.input == "binary_logits"
+    parts = [p if s[-1] == width else Paired(p, dtype, are_margins) for p, s in zip(parts, shapes, strict=True)]
+    source = (ScoreSource if form.is_binary else Source)(parts, (*shapes[0][:-1], len(parts), width), dtype, form.input)
+    source.index, source.class_axis = index, class_axis
+    return source
+
+
+def _read_members(entries: list[Member], names: list[Name] | None, form: Form) -> Source:
+    omit = form.omit
     described = [f"member {name!r}" for name in names or range(len(entries))]
     absent = [i for i, entry in enumerate(entries) if entry is None]
     if absent and (not omit or len(absent) == len(entries)):
@@ -155,35 +235,47 @@ def _read_members(entries: list[Any], names: list[Name] | None, omit: bool, clas
     given = [(entry, member) for entry, member in zip(entries, described, strict=True) if entry is not None]
     entries, described = map(list, zip(*given, strict=True))
 
-    source: Source
-    if all(map(is_frame, entries)):
-        source = read_frames(entries, described, omit, classes)
-    elif any(map(is_frame, entries)):
+    if form.is_binary or not any(map(is_frame, entries)):
+        source = _read_parts(entries, described, form)
+    elif not all(map(is_frame, entries)):
         raise TypeError(
             "frames are aligned by name and arrays by position, so they cannot be mixed; make every member a "
             "frame, or call to_numpy() on those that are"
         )
+    elif form.class_axis not in (None, 1, -1):
+        raise ValueError(f"a frame has a column for each class, so class_axis={form.class_axis} cannot apply")
     else:
-        parts = [real_array(entry, member) for entry, member in zip(entries, described, strict=True)]
-        check_member_shapes([part.shape for part in parts], described)
-        *leading, count = parts[0].shape
-        source = Source(parts, (*leading, len(parts), count), working_dtype(*(part.dtype for part in parts)))
+        source = read_frames(
+            entries, described, omit, None if form.classes is None else form.classes.tolist(), form.input
+        )
 
     for position in absent:
-        nothing = np.broadcast_to(np.full(source.classes, np.nan, source.dtype), (*source.leading, source.classes))
+        nothing = np.broadcast_to(np.full(source.width, np.nan, source.dtype), (*source.leading, source.width))
         source.data = [*source.data[:position], nothing, *source.data[position:]]
     source.members, source.member_names = source.members + len(absent), names
     return source
 
 
+def _is_named_table(profiles: Any) -> bool:
+    """A frame, or one of its rows."""
+    is_row = is_series(profiles) and library_of(profiles) == "pandas" and profiles.index.dtype.kind not in "iu"
+    return is_row or (
+        is_frame(profiles) and library_of(profiles) in ("pandas", "polars") and hasattr(profiles, "shape")
+    )
+
+
 def read_profiles(profiles: Profiles | Source, form: Form = PLAIN) -> Source:
     """Read any form but a lazy one."""
+    form.checked()
+    if form.is_binary and _is_named_table(profiles):
+        if form.member_axis not in (None, 1, -1):
+            raise ValueError(f"a frame has a column for each member, so member_axis={form.member_axis} cannot apply")
+        profiles, form = by_name(profiles), form._replace(member_axis=None)
     if isinstance(profiles, Source):
         source = profiles
     elif is_member_list(profiles):
-        classes = None if form.classes is None else form.classes.tolist()
-        source = _read_members(*list_members(profiles, form), form.omit, classes)
+        source = _read_members(*list_members(profiles, form), form)
     else:
-        source = _read_array(profiles, form.member_axis, form.doubt_axes)
+        source = _read_array(profiles, form)
     form.check_shape(source.members, source.classes)
     return source

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,16 +10,29 @@ from typing import Any
 import numpy as np
 
 from fastfusion.errors import warn
-from fastfusion.inputs.arrays import FLOAT32, FLOAT64, library_of, real_array, working_dtype
+from fastfusion.inputs.arrays import FLOAT32, FLOAT64, library_of, real_array, stored_array, working_dtype
 from fastfusion.inputs.names import NameIndex
-from fastfusion.inputs.source import Source
-from fastfusion.inputs.types import Name
+from fastfusion.inputs.source import Part, Source
+from fastfusion.inputs.types import Fused, Input, Name
 
 
 def is_frame(value: object) -> bool:
     """Whether its columns have names. Other libraries' frames count too, so that none is read by position."""
     kind = type(value)
     return kind is not np.ndarray and hasattr(kind, "columns") and library_of(value) != "dask"
+
+
+def is_series(value: object) -> bool:
+    return library_of(value) in ("pandas", "polars") and hasattr(value, "to_frame") and hasattr(value, "is_unique")
+
+
+def column_view(series: Any) -> np.ndarray | None:
+    """A column's values, where they are plain numbers that lie in one stretch."""
+    if library_of(series) == "polars":
+        is_plain = series.dtype.is_float() and series.n_chunks() == 1 and not series.null_count()
+    else:
+        is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub"
+    return series.to_numpy() if is_plain else None
 
 
 class _FramePart:
@@ -51,30 +65,38 @@ class _FramePart:
         aligned[self._columns] = values.T
         return aligned.T
 
-    def views(self) -> list[np.ndarray]:
-        """The columns that may lie in an array of the caller's."""
-        if self._is_polars:
-            columns = [own for own in self.frame if own.dtype.is_float() and own.n_chunks() == 1]
-            return [own.to_numpy() for own in columns if not own.null_count()]
-        return [own.to_numpy() for _, own in self.frame.items() if isinstance(own.dtype, np.dtype)]
+    @functools.cached_property
+    def views(self) -> list[np.ndarray | None]:
+        columns = self.frame.get_columns() if self._is_polars else (own for _, own in self.frame.items())
+        return list(map(column_view, columns))
+
+    def planes(self) -> list[np.ndarray] | None:
+        """Each class's column as (n, 1), if the frame can be read as it lies."""
+        views = [view[:, None] for view in self.views if view is not None]
+        if self._rows is not None or len(views) < self._classes:
+            return None
+        return views if self._columns is None else [views[j] for j in np.argsort(self._columns)]
 
 
 class FrameSource(Source):
     library: str
-    index: Any
 
-    def wrap(self, supports: np.ndarray) -> Any:
+    def wrap(self, supports: np.ndarray) -> Fused:
+        if supports.shape != (self.count, self.classes):
+            return supports
         frame_type, names = sys.modules[self.library].DataFrame, self.class_names or []
         if self.library == "polars":
-            return frame_type(supports, schema=[str(name) for name in names], orient="row")
+            return frame_type(dict(zip(map(str, names), supports.T, strict=True)))
         return frame_type(supports, index=self.index, columns=names, copy=False)
 
     def arrays(self) -> list[np.ndarray]:
-        return [view for part in self.data if isinstance(part, _FramePart) for view in part.views()]
+        return [view for part in self.data if isinstance(part, _FramePart) for view in part.views if view is not None]
 
-    def name_sample(self, number: int) -> str:
-        label = "" if self.index is None else f" (index {self.index[number : number + 1].tolist()[0]!r})"
-        return f"sample {number}{label}"
+    def in_memory(self) -> list[np.ndarray] | None:
+        if self.classes > self.count:  # then asking for each column costs more than a copy
+            return None
+        planes = [plane for part in self.data if isinstance(part, _FramePart) for plane in part.planes() or ()]
+        return planes if len(planes) == self.members * self.classes else None
 
 
 def _dtypes(frame: Any, member: str) -> list[np.dtype]:
@@ -100,7 +122,9 @@ def _dtypes(frame: Any, member: str) -> list[np.dtype]:
     return found
 
 
-def _align_classes(frames: list[Any], members: list[str], known: Sequence[Name] | None) -> tuple[list, list]:
+def _align_classes(
+    frames: list[Any], members: list[str], known: Sequence[Name] | None, are_logits: bool
+) -> tuple[list, list]:
     classes = NameIndex([] if known is None else known)
     columns: list[list[Any]] = []
     for frame, member in zip(frames, members, strict=True):
@@ -124,6 +148,8 @@ def _align_classes(frames: list[Any], members: list[str], known: Sequence[Name] 
     for found, member in zip(columns, members, strict=True):
         if len(found) < len(classes.names):
             lacking = [classes.names[j] for j in sorted(set(range(len(classes.names))) - set(found))]
+            if are_logits:  # a 0 would be no veto, but a middling score
+                raise ValueError(f"every member needs a logit for every class; add {lacking} to {member}, as -inf")
             warn(f"{member} lacks the classes {lacking}; they count as 0, which is a veto under some rules")
     return classes.names, columns
 
@@ -195,16 +221,35 @@ def in_one_row_order(members: Any) -> Any:
     return named if isinstance(members, Mapping) else list(named.values())
 
 
-def read_frames(frames: list[Any], members: list[str], omit: bool, known: Sequence[Name] | None) -> FrameSource:
+def read_frames(
+    frames: list[Any], members: list[str], omit: bool, known: Sequence[Name] | None, input: Input = "probabilities"
+) -> FrameSource:
     """`members` describes each frame for messages. `known` fixes the classes and their order."""
     dtype = working_dtype(*(own for pair in zip(frames, members, strict=True) for own in _dtypes(*pair)))
-    classes, columns = _align_classes(frames, members, known)
+    classes, columns = _align_classes(frames, members, known, input != "probabilities")
     index, rows = _align_rows(frames, members, omit)
     layouts = zip(frames, columns, rows, strict=True)
     parts = [_FramePart(frame, places, len(classes), order, dtype) for frame, places, order in layouts]
-    source = FrameSource(parts, (len(frames[0] if index is None else index), len(parts), len(classes)), dtype)
+    source = FrameSource(parts, (len(frames[0] if index is None else index), len(parts), len(classes)), dtype, input)
     source.class_names, source.index, source.library = classes, index, library_of(frames[0])
     return source
+
+
+def read_columns(entries: list[Any], members: list[str], omit: bool) -> tuple[list[tuple[Part, tuple, np.dtype]], Any]:
+    """Series, frames and arrays whose columns go by position: each one's part, shape and dtype; and their index."""
+    index, orders = _align_rows(entries, members, omit)
+    found: list[tuple[Part, tuple, np.dtype]] = []
+    for entry, member, order in zip(entries, members, orders, strict=True):
+        view = column_view(entry) if is_series(entry) else None if is_frame(entry) else stored_array(entry, member)
+        if view is not None and order is None:
+            view = view if view.ndim > 1 else view[:, None]
+            found.append((view, view.shape, view.dtype))
+            continue
+        frame = entry if is_frame(entry) else entry.to_frame()
+        dtype, width = working_dtype(*_dtypes(frame, member)), frame.shape[1]
+        part = _FramePart(frame, list(range(width)), width, order, dtype)
+        found.append((part, (len(frame if index is None else index), width), dtype))
+    return found, index
 
 
 def plain_array(value: Any, what: str) -> np.ndarray:
@@ -212,17 +257,18 @@ def plain_array(value: Any, what: str) -> np.ndarray:
     if is_frame(value):
         dtype, columns = working_dtype(*_dtypes(value, what)), value.shape[1]
         return _FramePart(value, list(range(columns)), columns, None, dtype)[slice(None),]
-    if library_of(value) in ("pandas", "polars") and hasattr(value, "to_frame") and hasattr(value, "is_unique"):
+    if is_series(value):
         return plain_array(value.to_frame(), what)[:, 0]
     return real_array(value, what)
 
 
-def check_label_order(parameter: Any, what: str, *orders: Sequence[Name] | None) -> None:
+def check_label_order(parameter: Any, what: str, *orders: Sequence[Name] | np.ndarray | None) -> None:
     """Parameters go by position, so refuse a pandas one whose labels are the members or classes in another order."""
     if library_of(parameter) != "pandas":
         return
+    known = [names.tolist() if isinstance(names, np.ndarray) else names for names in orders if names is not None]
     for labels in getattr(parameter, "axes", ()):
-        found = {tuple(map(NameIndex(names).find, labels)): names for names in orders if names is not None}
+        found = {tuple(map(NameIndex(names).find, labels)): names for names in known}
         permuted = [names for places, names in found.items() if set(places) == set(range(len(names)))]
         if permuted and tuple(range(len(labels))) not in found:
             raise ValueError(

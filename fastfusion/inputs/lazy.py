@@ -10,9 +10,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastfusion.errors import SampleError
-from fastfusion.inputs.arrays import copy_into, library_of, real_array, working_dtype
-from fastfusion.inputs.forms import Form, check_member_count, check_member_shapes, list_members, move_member_axis
+from fastfusion.inputs.arrays import copy_into, is_bfloat16, library_of, real_array, working_dtype
+from fastfusion.inputs.forms import (
+    Form,
+    arrange_array,
+    arrange_member,
+    check_member_count,
+    check_member_shapes,
+    list_members,
+)
 from fastfusion.inputs.frames import is_frame
+from fastfusion.inputs.scores import as_pairs
 from fastfusion.inputs.types import Member, Name, Profiles
 
 if TYPE_CHECKING:
@@ -27,16 +35,18 @@ def is_lazy(profiles: object) -> bool:
 
 
 class LazySource(NamedTuple):
-    array: Array  # (..., L, c), with whole profiles in every chunk
+    array: Array  # (..., L, values), with whole profiles in every chunk
     member_names: list[Name] | None
+    shape: tuple[int, int]  # members and classes
+    class_axis: int | None  # as for a `Source`
 
     @property
     def dtype(self) -> np.dtype:
         return working_dtype(self.array.dtype)
 
-    def map(self, function: Callable[[np.ndarray], np.ndarray], dtype: np.dtype, per_class: bool) -> Array:
-        """Lazily turn each chunk into (..., c) values, or into one value per sample."""
-        return map_samples(function, [self.array], 2, self.array.shape[-1:] if per_class else (), dtype)
+    def map(self, function: Callable[[np.ndarray], np.ndarray], dtype: np.dtype, each: tuple[int, ...] = ()) -> Array:
+        """Lazily turn each chunk into a result of the shape `each` for every sample."""
+        return map_samples(function, [self.array], 2, each, dtype)
 
 
 def map_samples(
@@ -100,7 +110,7 @@ def as_dask_array(value: Any, what: str = "profiles") -> Array:
             f"a Dask {type(value).__name__} is not an array; select its class columns and call "
             "to_dask_array(lengths=True), or fuse inside map_partitions"
         )
-    if value.dtype.kind not in "fiub":
+    if value.dtype.kind not in "fiub" and not is_bfloat16(value.dtype):
         raise TypeError(f"{what} must be real numbers, but the dtype is {value.dtype}; convert it to float")
     return value
 
@@ -113,54 +123,60 @@ def require_known_sizes(arrays: list[Array]) -> None:
         )
 
 
-def _stack_chunks(*chunks: np.ndarray, present: list[int], members: int, wanted: np.dtype) -> np.ndarray:
-    stacked = np.empty((members, *chunks[0].shape), wanted)
+def _stack_chunks(*chunks: np.ndarray, present: list[int], members: int, wanted: np.dtype, form: Form) -> np.ndarray:
+    width = max(chunk.shape[-1] for chunk in chunks)
+    stacked = np.empty((members, *chunks[0].shape[:-1], width), wanted)
     stacked[[i for i in range(members) if i not in present]] = np.nan
     for i, chunk in zip(present, chunks, strict=True):
-        copy_into(stacked[i], chunk)
+        is_whole = chunk.shape[-1] == width
+        copy_into(stacked[i], chunk if is_whole else as_pairs(chunk[..., 0], wanted, form.input == "binary_logits"))
     return np.moveaxis(stacked, 0, -2)
 
 
-def _stack(entries: list[Member], names: list[Name] | None, omit: bool) -> Array:
+def _stack(entries: list[Member], names: list[Name] | None, form: Form) -> tuple[Array, int | None]:
     import dask.array as da
 
     described = [f"member {name!r}" for name in names or range(len(entries))]
     present = [i for i, entry in enumerate(entries) if entry is not None]
-    if not omit and len(present) < len(entries):
+    if not form.omit and len(present) < len(entries):
         absent = min(set(range(len(entries))) - set(present))
         raise ValueError(f'{described[absent]} is None; pass nan_policy="omit" to treat it as absent')
-    parts = [as_dask_array(entries[i], described[i]) for i in present]
+    arranged = [arrange_member(as_dask_array(entries[i], described[i]), form, described[i]) for i in present]
+    parts = [part for part, _ in arranged]
     require_known_sizes(parts)
-    check_member_shapes([part.shape for part in parts], [described[i] for i in present])
+    check_member_shapes([part.shape for part in parts], [described[i] for i in present], form)
     # The most finely cut member sets the chunks, so that none grows.
     *leading, _ = max(parts, key=lambda part: math.prod(part.numblocks[:-1])).chunks
     parts, dtype = [part.rechunk((*leading, -1)) for part in parts], working_dtype(*(part.dtype for part in parts))
-    return da.map_blocks(
+    stacked = da.map_blocks(
         _stack_chunks,
         *parts,
         present=present,
         members=len(entries),
         wanted=dtype,
+        form=Form(form.input),
         new_axis=len(leading),
-        chunks=(*leading, (len(entries),), parts[0].shape[-1:]),
+        chunks=(*leading, (len(entries),), (max(part.shape[-1] for part in parts),)),
         meta=np.empty((0,) * (len(leading) + 2), dtype),
     )
+    return stacked, arranged[0][1]
 
 
 def read_lazy(profiles: Profiles, form: Form) -> LazySource:
     """Like `read_profiles`, and computes nothing."""
-    names = None
+    names, form = None, form.checked()
     if library_of(profiles) == "dask":
-        array = move_member_axis(as_dask_array(profiles), form.member_axis)
+        array, class_axis = arrange_array(as_dask_array(profiles), form)
         if form.member_axis is None and form.doubt_axes and array.size:
             check_member_count(array.shape[-2], math.prod(array.shape[:-2]))
     else:
         entries, names = list_members(profiles, form)
-        array = _stack(entries, names, form.omit)
+        array, class_axis = _stack(entries, names, form)
     if not all(size >= 1 for size in array.shape[-2:]):
         raise ValueError(
             f"the members and classes must be known and not empty, but the shape is {array.shape}; call "
             "compute_chunk_sizes() if they are unknown"
         )
-    form.check_shape(*array.shape[-2:])
-    return LazySource(array.rechunk({array.ndim - 2: -1, array.ndim - 1: -1}), names)
+    shape = array.shape[-2], 2 if form.is_binary else array.shape[-1]
+    form.check_shape(*shape)
+    return LazySource(array.rechunk({array.ndim - 2: -1, array.ndim - 1: -1}), names, shape, class_axis)

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from fastfusion.engine.program import Program
+from fastfusion.engine.recipe import Meaning
+from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.engine.runtime.tasks import address_of
 from fastfusion.engine.stages.plan import SLACK
 from fastfusion.errors import BadValue, Sample
 from fastfusion.inputs.arrays import block_indices, copy_into, sample_step
+from fastfusion.inputs.decoding import decode_rows, decoder, logarithms
+from fastfusion.inputs.routes import Trip, find_trip
 from fastfusion.inputs.types import Fused, Input, Name
 
+if TYPE_CHECKING:
+    import pandas
+
 BLOCK_VALUES = 2**20
+_OF_TWO_COLUMNS: dict[Input, Meaning] = {"binary": "probabilities", "binary_logits": "logits"}
+_OMIT = 'pass nan_policy="omit" to treat that member as absent there'
 
 
 class Part(Protocol):
@@ -23,8 +34,8 @@ class Part(Protocol):
     def __getitem__(self, index: tuple, /) -> np.ndarray: ...
 
 
-def source_table(data: np.ndarray | Sequence[Part], dtype: np.dtype) -> np.ndarray | None:
-    """The driver's table of addresses and steps, or None where the data must be converted first."""
+def _row_table(data: np.ndarray | Sequence[Part], dtype: np.dtype) -> np.ndarray | None:
+    """Addresses and steps for the fits' kernels, or None where the data must be converted first."""
     if not isinstance(data, np.ndarray):
         rows = [(address_of(part), sample_step(part, 1, dtype)) for part in data if isinstance(part, np.ndarray)]
         return None if len(rows) < len(data) or any(row[1] is None for row in rows) else np.array(rows, np.int64)
@@ -37,20 +48,28 @@ def source_table(data: np.ndarray | Sequence[Part], dtype: np.dtype) -> np.ndarr
 
 
 class Source:
-    """Profiles of shape (*leading, members, classes): one such array, or one part for each member."""
+    """Profiles of shape (*leading, members, width): one such array, or one part for each member.
 
-    input: Input = "probabilities"  # what the values mean
-    class_axis: int | None = None  # where the result's classes go
-    temperatures: np.ndarray | None = None
-    logits_mend = "convert logits or scores with ff.convert.softmax"
+    The arrays are views of the caller's, with their steps and storage type. `dtype` is the working precision, and
+    `width` is the number of classes, except for binary scores.
+    """
 
-    def __init__(self, data: np.ndarray | Sequence[Part], shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.data, self.dtype = data, dtype
-        self.leading, (self.members, self.classes) = shape[:-2], shape[-2:]
-        self.count = math.prod(self.leading)
-        self.member_names: list[Name] | None = None
-        self.class_names: list[Name] | None = None
-        if not (self.members and self.classes):
+    class_axis: int | None = None  # where the result's classes go, if not last
+    temperatures: np.ndarray | None = None  # (L,), as `Formula` has them
+    member_names: list[Name] | None = None
+    class_names: list[Name] | None = None
+    index: pandas.Index | None = None
+    logits_mend = 'for logits pass input="logits" or use ff.convert.softmax'
+
+    def __init__(
+        self, data: np.ndarray | Sequence[Part], shape: tuple[int, ...], dtype: np.dtype, input: Input = "probabilities"
+    ) -> None:
+        self.data, self.dtype, self.input = data, dtype, input
+        self.leading, (self.members, self.width) = shape[:-2], shape[-2:]
+        self.count, self.is_binary = math.prod(self.leading), input in _OF_TWO_COLUMNS
+        self.classes = 2 if self.is_binary else self.width
+        self.meaning: Meaning = _OF_TWO_COLUMNS[input] if self.is_binary and self.width == 2 else input
+        if not (self.members and self.width):
             raise ValueError(
                 f"profiles need at least one member and one class, but there are {self.members} members and "
                 f"{self.classes} classes; the shape should be (samples, members, classes)"
@@ -61,66 +80,147 @@ class Source:
         return supports
 
     def arrays(self) -> list[np.ndarray]:
+        """Those of the caller's that it reads."""
         parts = [self.data] if isinstance(self.data, np.ndarray) else self.data
         return [part for part in parts if isinstance(part, np.ndarray)]
 
+    def in_memory(self) -> list[np.ndarray] | None:
+        """All its values, as `find_trip` takes them, unless some must be converted."""
+        arrays = self.arrays()
+        return arrays if isinstance(self.data, np.ndarray) or len(arrays) == len(self.data) else None
+
+    def is_planar(self) -> bool:
+        """Whether neighbouring samples lie closer together than a sample's classes do."""
+        first = self.data if isinstance(self.data, np.ndarray) else self.data[0]
+        return self.class_axis is not None or not isinstance(first, np.ndarray)
+
+    def holding(self, data: np.ndarray | Sequence[np.ndarray]) -> Source:
+        """A source with the same meaning and names, for other samples."""
+        shape = data.shape if isinstance(data, np.ndarray) else (*data[0].shape[:-1], self.members, self.width)
+        other = Source(data, shape, self.dtype, self.input)
+        other.member_names, other.class_names, other.temperatures = (
+            self.member_names,
+            self.class_names,
+            self.temperatures,
+        )
+        return other
+
     def select(self, index: tuple) -> Source:
         """The samples at one of `block_indices`."""
-        if isinstance(self.data, np.ndarray):
-            return Source(self.data[index], self.data[index].shape, self.dtype)
-        parts = [part[index] for part in self.data]
-        return Source(parts, (*parts[0].shape[:-1], self.members, self.classes), self.dtype)
+        return self.holding(self.data[index] if isinstance(self.data, np.ndarray) else [p[index] for p in self.data])
+
+    def take(self, rows: np.ndarray) -> Source:
+        """A copy of the samples with these numbers, with their values as they were given."""
+        taken = np.empty((len(rows), self.members, self.width), self.dtype)
+        if isinstance(self.data, np.ndarray) and len(self.leading) == 1:
+            copy_into(taken, self.data[rows])
+            return self.holding(taken)
+        order = np.argsort(rows, kind="stable")
+        ranked = np.asarray(rows)[order]
+        for start, block in self.blocks():
+            first, last = np.searchsorted(ranked, [start, start + len(block)])
+            taken[order[first:last]] = block[ranked[first:last] - start]
+        return self.holding(taken)
+
+    def tempered(self, temperatures: np.ndarray) -> Source:
+        other = copy.copy(self)
+        other.temperatures = temperatures * (1 if self.temperatures is None else self.temperatures)
+        return other
+
+    def _copy(self, is_planar: bool = False) -> np.ndarray:
+        """(*leading, members, width), in the working precision. The parts must be arrays."""
+        if is_planar:
+            block = np.moveaxis(np.empty((self.members, self.width, *self.leading), self.dtype), (0, 1), (-2, -1))
+        elif isinstance(self.data, np.ndarray):
+            block = np.empty((*self.leading, self.members, self.width), self.dtype)
+        else:
+            block = np.moveaxis(np.empty((self.members, *self.leading, self.width), self.dtype), 0, -2)
+        targets = [block] if isinstance(self.data, np.ndarray) else np.moveaxis(block, -2, 0)
+        for target, array in zip(targets, self.arrays(), strict=True):
+            copy_into(target, array)
+        return block
+
+    def _indices(self, most_values: int) -> Iterator[tuple]:
+        most = max(most_values // (self.members * self.classes), 1)
+        return (index for index, _ in block_indices(self.leading, most)) if self.count else iter(())
+
+    def trip(self, program: Program, out: np.ndarray) -> Trip | None:
+        """How to fuse all of it in place into (*leading, results), if that can be done."""
+        arrays = self.in_memory()
+        return None if arrays is None else find_trip(program, arrays, out)
+
+    def fuse_in_blocks(self, program: Program, out: np.ndarray, threads: int | None) -> bool:
+        """For where there is no `trip`. Returns whether every value was good."""
+        for index in self._indices(BLOCK_VALUES):
+            some, results = self.select(index), out[index]
+            trip = some.trip(program, results)
+            if trip is None:
+                copied = [some._copy(self.is_planar())]
+                trip = find_trip(program, copied, results)
+            if trip is None:
+                results = np.empty(results.shape, results.dtype)
+                trip = find_trip(program, copied, results)
+            if trip is None or not trip.run(threads):
+                return False
+            if results.base is None:
+                out[index] = results
+        return True
 
     def blocks(self, most_values: int = BLOCK_VALUES) -> Iterator[tuple[int, np.ndarray]]:
-        """Each block's first sample, and a copy (samples, members, classes) that is the caller's to change."""
-        if not self.count:
-            return
+        """Each block's first sample, and a copy (samples, members, width) that is the caller's to change."""
         start = 0
-        for index, shape in block_indices(self.leading, max(most_values // (self.members * self.classes), 1)):
-            if isinstance(self.data, np.ndarray):
-                block = np.empty((*shape, self.members, self.classes), self.dtype)
-                copy_into(block, self.data[index])
-                block = block.reshape(-1, self.members, self.classes)
-            else:
-                block = np.empty((self.members, *shape, self.classes), self.dtype)
-                for target, part in zip(block, self.data, strict=True):
-                    copy_into(target, part[index])
-                block = block.reshape(self.members, -1, self.classes).swapaxes(0, 1)
+        for index in self._indices(most_values):
+            block = self.select(index)._copy().reshape(-1, self.members, self.width)
             yield start, block
             start += len(block)
 
     def pieces(self) -> Iterator[tuple[int, int, np.ndarray]]:
-        """The start, the stop and the source table of runs of samples. Nothing is copied without need."""
-        table = source_table(self.data, self.dtype)
+        """For the fits: the start, stop and table of runs of samples' supports. Nothing is copied without need."""
+        are_supports = self.meaning == "probabilities" and self.temperatures is None
+        table = _row_table(self.data, self.dtype) if are_supports else None
         if table is not None:
             yield 0, self.count, table
             return
-        for start, block in self.blocks():
-            table = source_table(block, self.dtype)
+        for start, block in self.blocks() if are_supports else self.checked_blocks(omit=True):
+            table = _row_table(block, self.dtype)
             assert table is not None
             yield start, start + len(block), table
 
-    def checked_blocks(self, omit: bool, most_values: int = BLOCK_VALUES) -> Iterator[tuple[int, np.ndarray]]:
-        """`blocks`, refused or clipped as a kernel would, with absent members' rows all NaN."""
-        for start, block in self.blocks(most_values):
-            if not (block.min() >= 0 and block.max() <= 1):
-                self._refuse_bad_values(start, block, omit)
-                block[np.isnan(block).any(axis=2)] = np.nan
-                np.clip(block, 0, 1, out=block)
-            yield start, block
+    def checked_blocks(
+        self, omit: bool, most_values: int = BLOCK_VALUES, logs: bool = False
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Blocks (samples, members, classes) of the supports that a rule sees, with absent members' rows all NaN.
 
-    def to_array(self, omit: bool) -> np.ndarray:
-        """A checked, contiguous copy of everything."""
-        whole = np.empty((self.count, self.members, self.classes), self.dtype)
-        for start, block in self.checked_blocks(omit):
+        With `logs`, their natural logarithms in float64, which from logits never underflow.
+        """
+        for start, block in self.blocks(most_values):
+            self.check(start, block, omit)
+            yield start, logarithms(block, self.meaning, self.temperatures) if logs else self._decoded(block)
+
+    def _decoded(self, block: np.ndarray) -> np.ndarray:
+        if self.meaning == "probabilities" and self.temperatures is None:
+            return block
+        if JIT_DISABLED:
+            return np.exp(logarithms(block, self.meaning, self.temperatures)).astype(self.dtype)
+        supports = np.empty((len(block), self.members, self.classes), self.dtype)
+        if self.temperatures is None:
+            decode_rows(decoder(self.meaning, self.classes, self.dtype), block, supports, 1)
+        for i, heat in enumerate(() if self.temperatures is None else self.temperatures.tolist()):
+            decode_rows(decoder(self.meaning, self.classes, self.dtype, heat), block[:, i], supports[:, i], 1)
+        return supports
+
+    def to_array(self, omit: bool, logs: bool = False) -> np.ndarray:
+        """All of `checked_blocks`, contiguous."""
+        whole = np.empty((self.count, self.members, self.classes), float if logs else self.dtype)
+        for start, block in self.checked_blocks(omit, logs=logs):
             whole[start : start + len(block)] = block
         return whole
 
     def explain_bad_value(self, omit: bool) -> ValueError:
         """The error for the first value that a kernel refuses."""
         try:
-            for _ in self.checked_blocks(omit):
-                pass
+            for start, block in self.blocks():
+                self.check(start, block, omit)
         except BadValue as error:
             return error
         return ValueError("the profiles changed while they were being read; do not write to them during a call")
@@ -129,22 +229,39 @@ class Source:
         return tuple(map(int, np.unravel_index(number, self.leading))) if len(self.leading) > 1 else number
 
     def name_sample(self, number: int) -> str:
-        return f"sample {self.position(number)}"
+        label = "" if self.index is None else f" (index {self.index[number : number + 1].tolist()[0]!r})"
+        return f"sample {self.position(number)}{label}"
 
-    def _refuse_bad_values(self, start: int, block: np.ndarray, omit: bool) -> None:
-        bad = (block < self.dtype.type(-SLACK)) | (block > self.dtype.type(1 + SLACK))
-        if not omit:
-            bad |= np.isnan(block)
-        if not bad.any():
+    def check(self, start: int, block: np.ndarray, omit: bool) -> None:
+        """Refuse or clip one of `blocks` as a kernel would, and make absent members' rows all NaN."""
+        are_supports = self.meaning in ("probabilities", "binary")
+        if (block.min() >= 0 and block.max() <= 1) if are_supports else block.min() > -np.inf:
             return
-        sample, member, column = map(int, np.unravel_index(bad.argmax(), bad.shape))
-        value = block[sample, member, column]
+        absent = np.isnan(block)
+        if self.meaning == "logits":
+            absent |= (block == -np.inf).all(axis=2, keepdims=True)
+        bad = absent & (not omit)
+        if are_supports:
+            bad |= (block < self.dtype.type(-SLACK)) | (block > self.dtype.type(1 + SLACK))
+        if bad.any():
+            sample, member, column = map(int, np.unravel_index(bad.argmax(), bad.shape))
+            raise self._bad_value(
+                start + sample, member, column + self.classes - self.width, block[sample, member, column]
+            )
+        block[absent.any(axis=2)] = np.nan
+        if are_supports:
+            np.clip(block, 0, 1, out=block)
+
+    def _bad_value(self, sample: int, member: int, column: int, value: np.floating) -> BadValue:
+        mend = 'for margins pass input="binary_logits"' if self.is_binary else self.logits_mend
+        problem = f"is {value!s}, but supports must lie in [0, 1]; {mend}, or divide percentages by 100"
+        if np.isnan(value):
+            problem = f"is NaN; {_OMIT}"
+        elif self.meaning == "logits":
+            problem = f"is -inf, as is the rest of its row, so no class is possible; {_OMIT}"
         names = (
-            self.name_sample(start + sample),
+            self.name_sample(sample),
             f"member {repr(self.member_names[member]) if self.member_names else member}",
             f"class {repr(self.class_names[column]) if self.class_names else column}",
         )
-        problem = f"is {value!s}, but supports must lie in [0, 1]; {self.logits_mend}, or divide percentages by 100"
-        if np.isnan(value):
-            problem = 'is NaN; pass nan_policy="omit" to treat that member as absent there'
-        raise BadValue(self.position(start + sample), member, column, problem, names)
+        return BadValue(self.position(sample), member, column, problem, names)

@@ -1,8 +1,9 @@
 """A plain NumPy twin of every rule and converter, written to be read as its formula.
 
 The twins take the same arguments as the fast functions, compute in float64, and share no code with
-them, so either side can check the other. They take arrays, and lists, tuples or dicts of arrays. They
-ignore ``threads`` and give no warnings. Under ``NUMBA_DISABLE_JIT=1`` they stand in for the kernels.
+them, so either side can check the other. They take arrays, and lists, tuples or dicts of arrays, and
+give arrays. They ignore ``threads`` and give no warnings.
+Under ``NUMBA_DISABLE_JIT=1`` they stand in for the kernels.
 """
 
 from ._converters import distance_weighted, leaf_probabilities, sigmoid, softmax

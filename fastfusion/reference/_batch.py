@@ -1,25 +1,43 @@
-"""What every twin shares: reading the profiles, absent members, normalising and the output."""
+"""What the values mean, absent members, and normalising."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-# Takes the rows present, d of shape (n, m, c), and their m member numbers. Gives (n, c) supports.
-Formula = Callable[[Array, Array], Array]
-
-ROUNDING_SLACK = 1e-6
+from ._reading import Array, Input
 
 
-def as_floats(values: Any, name: str) -> Array:
-    """Real values as float32 (from float32 and float16) or float64, with NaN where they are masked."""
-    array = np.asanyarray(values)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must be real numbers, not {array.dtype}")
-    narrow = array.dtype.kind == "f" and array.dtype.itemsize <= 4
-    return np.asarray(np.ma.filled(array.astype(np.float32 if narrow else np.float64), np.nan))
+class Rows(NamedTuple):
+    """What a formula sees of the m members present. Each array but `present` is (n, m, c)."""
+
+    d: Array
+    present: Array
+    # Values in the order of d within each row, without the ties that a softmax makes by underflow.
+    order: Array
+    # log d, where it came straight from logits and so holds more than d does.
+    exact_logs: Array | None
+
+    @property
+    def logs(self) -> Array:
+        return np.log(self.d) if self.exact_logs is None else self.exact_logs
+
+
+class Logs(NamedTuple):
+    """A formula's result as natural logarithms, up to a constant in each row if it is to be normalised."""
+
+    values: Array
+
+
+class Fused(NamedTuple):
+    """Supports (n, c) and their logarithms, which may stay finite where the supports underflow."""
+
+    supports: Array
+    logs: Array
+
+
+Formula = Callable[[Rows], Array | Logs]
 
 
 def normalized(supports: Array) -> Array:
@@ -29,6 +47,16 @@ def normalized(supports: Array) -> Array:
     return supports / supports.sum(axis=-1, keepdims=True)
 
 
+def softened(g: Array, temperature: Array | float = 1.0) -> Fused:
+    """The softmax of g / T along the last axis. Equal infinities share, as equal numbers do."""
+    top = g.max(axis=-1, keepdims=True)
+    with np.errstate(all="ignore"):
+        # Halves, because the gap between two finite scores can overflow.
+        gaps = np.where(g == top, 0.0, (g / 2 - top / 2) / temperature * 2)
+        total = np.exp(gaps).sum(axis=-1, keepdims=True)
+        return Fused(np.exp(gaps) / total, gaps - np.log(total))
+
+
 def filled(d: Array, present: Array, n_members: int) -> Array:
     """The whole profiles, in which each absent row is the mean of the rows present."""
     whole = np.repeat(d.mean(axis=1, keepdims=True), n_members, axis=1)
@@ -36,89 +64,56 @@ def filled(d: Array, present: Array, n_members: int) -> Array:
     return whole
 
 
-def _members_second_last(profiles: Any, member_axis: int | None) -> Array:
-    if isinstance(profiles, Mapping):
-        profiles = list(profiles.values())
-    if isinstance(profiles, list | tuple):
-        if not profiles:
-            raise ValueError("profiles is empty: give at least one member")
-        if not all(isinstance(entry, list | tuple) for entry in profiles):
-            members = [as_floats(member, "profiles") for member in profiles]
-            if any(member.ndim < 2 for member in members):
-                raise ValueError("a list of 1-D arrays is ambiguous: use np.stack or fastfusion.binary")
-            return np.stack(members, axis=-2)
-        if np.ndim(profiles) > 2:
-            raise ValueError("lists three deep are ambiguous: give an array, or a list of arrays")
-    array = as_floats(profiles, "profiles")
-    if array.ndim < 2:
-        raise ValueError(f"profiles must have shape (..., L, c), not {array.shape}")
-    return np.moveaxis(array, -2 if member_axis is None else member_axis, -2)
-
-
-def _refuse(d: Array, bad: Array, mend: str) -> None:
-    if bad.any():
-        sample, member, label = np.argwhere(bad)[0]
-        value = d[sample, member, label]
-        raise ValueError(f"sample {sample}, member {member}, class {label} is {value}: {mend}")
-
-
+@dataclass(frozen=True)
 class Batch:
-    """Checked profiles, held as float64 of shape (n, L, c), that a formula can be applied to."""
+    """Checked values of shape (n, L, c), and how they are to be fused."""
 
-    def __init__(
-        self,
-        profiles: Any,
-        nan_policy: str = "raise",
-        member_axis: int | None = None,
-        out: Array | None = None,
-        threads: int | None = None,
-    ) -> None:
-        if nan_policy not in ("raise", "omit"):
-            raise ValueError(f"nan_policy must be 'raise' or 'omit', not {nan_policy!r}")
-        array = _members_second_last(profiles, member_axis)
-        self.n_members, self.n_classes = array.shape[-2:]
-        if not self.n_members or not self.n_classes:
-            raise ValueError(f"profiles need a member and a class, but have shape {array.shape}")
-        self._shape, self._dtype, self._out = (*array.shape[:-2], self.n_classes), array.dtype, out
-        if out is not None and not (
-            isinstance(out, np.ndarray) and out.shape == self._shape and out.dtype == self._dtype
-        ):
-            raise ValueError(f"out must be an array of shape {self._shape} and type {self._dtype}")
+    values: Array
+    input: Input
+    normalize: bool = False
+    temperatures: Array | None = None
+    names: list[Hashable] | None = None
 
-        d = np.ascontiguousarray(array, np.float64).reshape(-1, self.n_members, self.n_classes)
-        if nan_policy == "raise":
-            _refuse(d, np.isnan(d), "pass nan_policy='omit' to leave that member out")
-        outside = (d < -ROUNDING_SLACK) | (d > 1 + ROUNDING_SLACK)
-        _refuse(d, outside, "supports lie in [0, 1], so pass scores through softmax or divide percentages")
-        self._d = np.clip(d, 0.0, 1.0) + 0.0  # Adding 0 turns -0.0 into 0.0.
+    @property
+    def n_members(self) -> int:
+        return self.values.shape[1]
 
-    def fuse(self, formula: Formula, normalize: bool) -> Array:
-        """Run the formula once for each set of members present. With nobody present the result is NaN."""
-        if normalize and self.n_classes == 1:
-            raise ValueError("normalising a single column always gives 1: use fastfusion.binary")
-        is_present = ~np.isnan(self._d.sum(axis=2))
-        if is_present.all() and len(is_present):
-            supports = self._apply(formula, normalize, self._d, np.arange(self.n_members))
+    @property
+    def n_classes(self) -> int:
+        return self.values.shape[2]
+
+    def rows(self, values: Array, present: Array) -> Rows:
+        T = 1.0 if self.temperatures is None else self.temperatures[present, None]
+        if self.input == "multilabel_logits":
+            logs = -np.logaddexp(0.0, -values / T)
+            return Rows(np.exp(logs), present, values, logs)
+        if self.input.endswith("logits"):
+            d, logs = softened(values, T)
+        elif self.temperatures is None:
+            return Rows(values, present, values, None)
         else:
-            supports = np.full((len(self._d), self.n_classes), np.nan)
-            samples_of: dict[bytes, list[int]] = {}
-            for sample in np.flatnonzero(is_present.any(axis=1)):
-                samples_of.setdefault(is_present[sample].tobytes(), []).append(int(sample))
-            for samples in samples_of.values():
-                present = np.flatnonzero(is_present[samples[0]])
-                d = self._d[samples].take(present, axis=1)
-                supports[samples] = self._apply(formula, normalize, d, present)
+            d, logs = softened(np.log(values), T)
+        return Rows(d, present, values, logs)
 
-        with np.errstate(over="ignore", under="ignore"):
-            result = supports.reshape(self._shape).astype(self._dtype)
-        if self._out is None:
-            return result
-        self._out[...] = result
-        return self._out
-
-    @staticmethod
-    def _apply(formula: Formula, normalize: bool, d: Array, present: Array) -> Array:
+    def fuse(self, formula: Formula) -> Fused:
+        """Run the formula once for each set of members present. With nobody present the result is NaN."""
+        if self.normalize and self.n_classes == 1:
+            raise ValueError("normalising a single column always gives 1: use input='binary'")
+        is_present = ~np.isnan(self.values).any(axis=2)
+        supports, logs = np.full((2, len(self.values), self.n_classes), np.nan)
+        samples_of: dict[bytes, list[int]] = {}
+        for sample in np.flatnonzero(is_present.any(axis=1)):
+            samples_of.setdefault(is_present[sample].tobytes(), []).append(int(sample))
         # The formulas lean on log(0) = -inf and exp(-inf) = 0, and discard unused branches with np.where.
         with np.errstate(all="ignore"):
-            supports = formula(d, present)
-            return normalized(supports) if normalize else supports
+            for samples in samples_of.values():
+                present = np.flatnonzero(is_present[samples[0]])
+                result = formula(self.rows(self.values[samples].take(present, axis=1), present))
+                supports[samples], logs[samples] = self._finish(result)
+        return Fused(supports, logs)
+
+    def _finish(self, result: Array | Logs) -> Fused:
+        if isinstance(result, Logs):
+            return softened(result.values) if self.normalize else Fused(np.exp(result.values), result.values)
+        supports = normalized(result) if self.normalize else result
+        return Fused(supports, np.log(supports))

@@ -1,23 +1,18 @@
 """From raw classifier outputs to supports. Classes lie along the last axis."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Array, as_floats, normalized
+from ._batch import normalized, softened
 from ._parameters import class_priors, shares
+from ._reading import Array, as_floats
 
 
 def _softmax(g: Array, temperature: ArrayLike) -> Array:
     T = np.asarray(temperature, np.float64)
     if not ((T > 0) & np.isfinite(T)).all():
         raise ValueError(f"temperature must be positive and finite, not {T}")
-    top = g.max(axis=-1, keepdims=True)
-    with np.errstate(all="ignore"):
-        # Halves, because the gap between two finite scores can overflow.
-        powers = np.exp(np.where(g == top, 0.0, (g / 2 - top / 2) / T[..., None] * 2))
-        return powers / powers.sum(axis=-1, keepdims=True)
+    return softened(g, T[..., None]).supports
 
 
 def _like(source: Array, probabilities: Array) -> Array:
@@ -96,7 +91,7 @@ def leaf_probabilities(
     return _like(given, np.where(K > 0, P, prior))
 
 
-def distance_weighted(distances: ArrayLike, labels: Any, n_classes: int) -> Array:
+def distance_weighted(distances: ArrayLike, labels: ArrayLike, n_classes: int) -> Array:
     """P[j] = Σ of 1 / distance over the neighbours of class j, over that sum for all the neighbours.
 
     The twin of `fastfusion.convert.distance_weighted`.

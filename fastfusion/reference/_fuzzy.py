@@ -1,15 +1,27 @@
 """The Sugeno and Choquet integrals."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ._batch import ROUNDING_SLACK, Array, Batch
+from ._batch import Batch, Formula, Rows
 from ._parameters import finite
+from ._reading import ROUNDING_SLACK, Array
+from ._twin import twin
 
 # Takes member numbers (n, m, c), and gives the worth of the first 1, 2, ..., m of them along axis 1.
 RunningWorth = Callable[[Array], Array]
+
+
+@runtime_checkable
+class Measure(Protocol):
+    @property
+    def densities(self) -> Array | None: ...
+    @property
+    def lam(self) -> float | None: ...
+    def table(self) -> Array: ...
 
 
 def _lambda_worth(densities: Array, lam: float) -> RunningWorth:
@@ -22,7 +34,7 @@ def _lambda_worth(densities: Array, lam: float) -> RunningWorth:
     return running_worth
 
 
-def _checked_table(values: Any, n_members: int) -> Array:
+def _checked_table(values: ArrayLike, n_members: int) -> Array:
     table = finite(values, "a measure's table", (2**n_members,))
     if abs(table[0]) > ROUNDING_SLACK or abs(table[-1] - 1) > ROUNDING_SLACK:
         raise ValueError("a measure's table must start at 0 and end at 1")
@@ -32,10 +44,10 @@ def _checked_table(values: Any, n_members: int) -> Array:
     return np.clip(table, 0.0, 1.0)
 
 
-def _read_measure(measure: Any, n_members: int) -> RunningWorth:
-    if getattr(measure, "densities", None) is not None:
+def _read_measure(measure: Measure | ArrayLike, n_members: int) -> RunningWorth:
+    if isinstance(measure, Measure) and measure.densities is not None and measure.lam is not None:
         return _lambda_worth(finite(measure.densities, "the measure's densities", (n_members,)), measure.lam)
-    table = _checked_table(measure.table() if hasattr(measure, "table") else measure, n_members)
+    table = _checked_table(measure.table() if isinstance(measure, Measure) else measure, n_members)
     return lambda members: table[np.cumsum(1 << members, axis=1)]
 
 
@@ -51,16 +63,8 @@ def _cuts(d: Array, present: Array, running_worth: RunningWorth) -> tuple[Array,
     return np.take_along_axis(d, order, axis=1), np.where(g[:, -1:] > 0, g / g[:, -1:], equally)
 
 
-def sugeno(
-    profiles: Any,
-    measure: Any,
-    *,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin()
+def sugeno(batch: Batch, measure: Measure | ArrayLike) -> Formula:
     """μ[j] = the largest min(α, g(H(α))) over α in d[:, j]. The twin of `fastfusion.sugeno`.
 
     H(α) is the set of members whose support is at least α. `measure` is a fuzzy measure or its table.
@@ -70,26 +74,17 @@ def sugeno(
     >>> sugeno([[0.1], [0.7], [0.5]], [0, 0.3, 0.1, 0.4, 0.4, 0.5, 0.8, 1])
     array([0.5])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
     running_worth = _read_measure(measure, batch.n_members)
 
-    def formula(d: Array, present: Array) -> Array:
-        alpha, g = _cuts(d, present, running_worth)
+    def formula(rows: Rows) -> Array:
+        alpha, g = _cuts(rows.d, rows.present, running_worth)
         return np.minimum(alpha, g).max(axis=1)
 
-    return batch.fuse(formula, normalize)
+    return formula
 
 
-def choquet(
-    profiles: Any,
-    measure: Any,
-    *,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin()
+def choquet(batch: Batch, measure: Measure | ArrayLike) -> Formula:
     """μ[j] = ∫₀¹ g(H(α)) dα. The twin of `fastfusion.choquet`.
 
     H(α) is the set of members whose support is at least α. `measure` is a fuzzy measure or its table.
@@ -99,12 +94,11 @@ def choquet(
     >>> choquet([[0.1], [0.7], [0.5]], [0, 0.3, 0.1, 0.4, 0.4, 0.5, 0.8, 1])
     array([0.44])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
     running_worth = _read_measure(measure, batch.n_members)
 
-    def formula(d: Array, present: Array) -> Array:
-        alpha, g = _cuts(d, present, running_worth)
+    def formula(rows: Rows) -> Array:
+        alpha, g = _cuts(rows.d, rows.present, running_worth)
         widths = -np.diff(alpha, axis=1, append=0.0)
         return (widths * g).sum(axis=1)
 
-    return batch.fuse(formula, normalize)
+    return formula

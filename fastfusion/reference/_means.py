@@ -1,12 +1,12 @@
 """Means and weighted averages."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Array, Batch, filled
-from ._parameters import finite, member_weights, require_normalize, shares
+from ._batch import Batch, Formula, Logs, Rows, filled
+from ._parameters import PerMember, finite, in_member_order, member_weights, shares
+from ._reading import Array
+from ._twin import twin
 
 # Below this, alpha times a logarithm loses bits, and the mean is the geometric one to all of them.
 _NEGLIGIBLE_ALPHA = 1e-290
@@ -29,9 +29,12 @@ def _log_power_mean(d: Array, w: Array, alpha: float, pivot: Array) -> Array:
     return np.log(pivot) + np.where(total > 0.5, np.log1p(shortfall), np.log(total)) / alpha
 
 
-def _power_mean(d: Array, w: Array, alpha: float, normalize: bool) -> Array:
+def _power_mean(rows: Rows, weights: Array, alpha: float, normalize: bool) -> Array | Logs:
     """(Σ_i w[i] d[i, j]^α)^(1/α); up to a common scale if it is to be normalised."""
-    d, w = d[:, w > 0], w[w > 0]
+    w = shares(weights[rows.present])
+    if alpha == 0 and rows.exact_logs is not None:
+        return Logs(weighted_sum(w[w > 0], rows.exact_logs[:, w > 0]))
+    d, w = rows.d[:, w > 0], w[w > 0]
     smallest, largest = d.min(axis=1), d.max(axis=1)
     pivot = largest if alpha > 0 else smallest
     if np.isinf(alpha):
@@ -49,15 +52,8 @@ def _power_mean(d: Array, w: Array, alpha: float, normalize: bool) -> Array:
     return np.where(pivot == 0, 0.0, np.exp(logs) if normalize else np.clip(np.exp(logs), smallest, largest))
 
 
-def mean(
-    profiles: Any,
-    *,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin()
+def mean(batch: Batch) -> Formula:
     """μ[j] = the mean of d[:, j]. The twin of `fastfusion.mean`.
 
     Examples
@@ -65,21 +61,11 @@ def mean(
     >>> mean([[0.6, 0.4], [0.2, 0.8]])
     array([0.4, 0.6])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
-    return batch.fuse(lambda d, present: d.mean(axis=1), normalize)
+    return lambda rows: rows.d.mean(axis=1)
 
 
-def generalized_mean(
-    profiles: Any,
-    alpha: float,
-    *,
-    weights: ArrayLike | None = None,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin()
+def generalized_mean(batch: Batch, alpha: float, *, weights: PerMember | None = None) -> Formula:
     """μ[j] = (Σ_i w[i] d[i, j]^α)^(1/α), or its limit. The twin of `fastfusion.generalized_mean`.
 
     Examples
@@ -87,23 +73,14 @@ def generalized_mean(
     >>> generalized_mean([[0.1], [0.7]], 2)
     array([0.5])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
-    w = member_weights(weights, batch.n_members)
+    w = member_weights(weights, batch)
     if np.isnan(alpha):
         raise ValueError("alpha must be a number or an infinity, not NaN")
-    return batch.fuse(lambda d, present: _power_mean(d, shares(w[present]), float(alpha), normalize), normalize)
+    return lambda rows: _power_mean(rows, w, float(alpha), batch.normalize)
 
 
-def geometric_mean(
-    profiles: Any,
-    *,
-    weights: ArrayLike | None = None,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin()
+def geometric_mean(batch: Batch, *, weights: PerMember | None = None) -> Formula:
     """μ[j] = Π_i d[i, j]^w[i]. The twin of `fastfusion.geometric_mean`.
 
     Examples
@@ -111,21 +88,12 @@ def geometric_mean(
     >>> geometric_mean([[0.2], [0.8]])
     array([0.4])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
-    w = member_weights(weights, batch.n_members)
-    return batch.fuse(lambda d, present: _power_mean(d, shares(w[present]), 0.0, normalize), normalize)
+    w = member_weights(weights, batch)
+    return lambda rows: _power_mean(rows, w, 0.0, batch.normalize)
 
 
-def harmonic_mean(
-    profiles: Any,
-    *,
-    weights: ArrayLike | None = None,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin()
+def harmonic_mean(batch: Batch, *, weights: PerMember | None = None) -> Formula:
     """μ[j] = 1 / Σ_i (w[i] / d[i, j]). The twin of `fastfusion.harmonic_mean`.
 
     Examples
@@ -133,21 +101,12 @@ def harmonic_mean(
     >>> harmonic_mean([[0.2], [0.8]])
     array([0.32])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
-    w = member_weights(weights, batch.n_members)
-    return batch.fuse(lambda d, present: _power_mean(d, shares(w[present]), -1.0, normalize), normalize)
+    w = member_weights(weights, batch)
+    return lambda rows: _power_mean(rows, w, -1.0, batch.normalize)
 
 
-def weighted_average(
-    profiles: Any,
-    weights: ArrayLike,
-    *,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin()
+def weighted_average(batch: Batch, weights: PerMember) -> Formula:
     """μ[j] = Σ_i w[i] d[i, j], Σ_i w[i, j] d[i, j] or Σ_i Σ_k w[i, k, j] d[i, k], by the weights' shape.
 
     The twin of `fastfusion.weighted_average`.
@@ -157,39 +116,29 @@ def weighted_average(
     >>> weighted_average([[0.6, 0.4], [0.2, 0.8]], [3, 1])
     array([0.5, 0.5])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
     L, c = batch.n_members, batch.n_classes
-    w = finite(weights, "weights", (L,), (L, c), (L, c, c))
+    w = finite(in_member_order(weights, "weights", batch), "weights", (L,), (L, c), (L, c, c))
     if w.ndim == 1:
         w = np.ldexp(w, -np.frexp(abs(w).max())[1])  # An exact scaling that keeps the sum finite.
         if w.sum() == 0:
             raise ValueError("weights sum to zero, so they cannot be rescaled")
         w = w / w.sum()
 
-    def formula(d: Array, present: Array) -> Array:
+    def formula(rows: Rows) -> Array:
         if w.ndim == 1 and (w >= 0).all():
-            return weighted_sum(shares(w[present]), d)
-        d = filled(d, present, L)
+            return weighted_sum(shares(w[rows.present]), rows.d)
+        d = filled(rows.d, rows.present, L)
         if w.ndim == 1:
             return weighted_sum(w, d)
         if w.ndim == 2:
             return (w * d).sum(axis=1)
         return np.einsum("ikj,nik->nj", w, d)
 
-    return batch.fuse(formula, normalize)
+    return formula
 
 
-def logistic(
-    profiles: Any,
-    weights: ArrayLike,
-    *,
-    bias: ArrayLike | None = None,
-    normalize: bool = True,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin(normalize=True)
+def logistic(batch: Batch, weights: PerMember, *, bias: ArrayLike | None = None) -> Formula:
     """μ[j] ∝ exp(bias[j] + Σ_i Σ_k w[i, k, j] d[i, k]). The twin of `fastfusion.logistic`.
 
     Examples
@@ -197,14 +146,11 @@ def logistic(
     >>> logistic([[0.25, 0.75]], [np.log(81) * np.eye(2)])
     array([0.1, 0.9])
     """
-    require_normalize(normalize, "logistic")
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
     L, c = batch.n_members, batch.n_classes
-    w = finite(weights, "weights", (L, c, c))
+    w = finite(in_member_order(weights, "weights", batch), "weights", (L, c, c))
     b = np.zeros(c) if bias is None else finite(bias, "bias", (c,))
 
-    def formula(d: Array, present: Array) -> Array:
-        scores = np.einsum("ikj,nik->nj", w, filled(d, present, L)) + (b - b.max())
-        return np.exp(scores - scores.max(axis=1, keepdims=True))
+    def formula(rows: Rows) -> Logs:
+        return Logs(np.einsum("ikj,nik->nj", w, filled(rows.d, rows.present, L)) + (b - b.max()))
 
-    return batch.fuse(formula, True)
+    return formula

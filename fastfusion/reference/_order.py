@@ -1,25 +1,20 @@
 """Rules on each class's sorted supports."""
 
 import math
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Array, Batch
+from ._batch import Batch, Formula, Rows
 from ._means import weighted_sum
 from ._parameters import member_weights, shares
+from ._reading import Array
+from ._twin import twin
 
 
-def minimum(
-    profiles: Any,
-    *,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin()
+def minimum(batch: Batch) -> Formula:
     """μ[j] = the smallest of d[:, j]. The twin of `fastfusion.minimum`.
 
     Examples
@@ -27,19 +22,11 @@ def minimum(
     >>> minimum([[0.6, 0.4], [0.2, 0.8]])
     array([0.2, 0.4])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
-    return batch.fuse(lambda d, present: d.min(axis=1), normalize)
+    return lambda rows: rows.d.min(axis=1)
 
 
-def maximum(
-    profiles: Any,
-    *,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin()
+def maximum(batch: Batch) -> Formula:
     """μ[j] = the largest of d[:, j]. The twin of `fastfusion.maximum`.
 
     Examples
@@ -47,19 +34,11 @@ def maximum(
     >>> maximum([[0.6, 0.4], [0.2, 0.8]])
     array([0.6, 0.8])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
-    return batch.fuse(lambda d, present: d.max(axis=1), normalize)
+    return lambda rows: rows.d.max(axis=1)
 
 
-def median(
-    profiles: Any,
-    *,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin()
+def median(batch: Batch) -> Formula:
     """μ[j] = the middle value of d[:, j], or the mean of the middle two. The twin of `fastfusion.median`.
 
     Examples
@@ -67,8 +46,7 @@ def median(
     >>> median([[0.6, 0.4], [0.2, 0.8], [0.3, 0.7]])
     array([0.3, 0.7])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
-    return batch.fuse(lambda d, present: np.median(d, axis=1), normalize)
+    return lambda rows: np.median(rows.d, axis=1)
 
 
 def _dropped(trim: float, n_members: int) -> int:
@@ -78,16 +56,8 @@ def _dropped(trim: float, n_members: int) -> int:
     return math.floor(float(str(trim)) * n_members + 1e-9)
 
 
-def trimmed_mean(
-    profiles: Any,
-    trim: float = 1,
-    *,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin()
+def trimmed_mean(batch: Batch, trim: float = 1) -> Formula:
     """μ[j] = the mean of d[:, j] without its t smallest and t largest values.
 
     An int `trim` is t, and a float is a fraction of the members. The twin of `fastfusion.trimmed_mean`.
@@ -97,16 +67,15 @@ def trimmed_mean(
     >>> trimmed_mean([[0.0], [0.2], [0.4], [1.0]])
     array([0.3])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
     if not 0 <= trim < math.inf or 2 * _dropped(trim, batch.n_members) >= batch.n_members:
         raise ValueError(f"trim must not be negative, and must leave one of {batch.n_members} members")
 
-    def formula(d: Array, present: Array) -> Array:
-        m = len(present)
+    def formula(rows: Rows) -> Array:
+        m = len(rows.present)
         t = min(_dropped(trim, m), (m - 1) // 2)
-        return np.sort(d, axis=1)[:, t : m - t].mean(axis=1)
+        return np.sort(rows.d, axis=1)[:, t : m - t].mean(axis=1)
 
-    return batch.fuse(formula, normalize)
+    return formula
 
 
 def _stretched(b: Array, m: int) -> Array:
@@ -117,16 +86,8 @@ def _stretched(b: Array, m: int) -> Array:
     return b if m == L else np.repeat(b / m, m).reshape(m, L).sum(axis=1)
 
 
-def owa(
-    profiles: Any,
-    weights: ArrayLike,
-    *,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin()
+def owa(batch: Batch, weights: ArrayLike) -> Formula:
     """μ[j] = Σ_k b[k] · (the k-th largest of d[:, j]). The twin of `fastfusion.owa`.
 
     Examples
@@ -134,10 +95,10 @@ def owa(
     >>> owa([[0.2], [0.9], [0.5]], [1, 1, 0])
     array([0.7])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
-    b = shares(member_weights(weights, batch.n_members))
+    # These weigh ranks, which have no names.
+    b = shares(member_weights(weights, replace(batch, names=None)))
 
-    def formula(d: Array, present: Array) -> Array:
-        return weighted_sum(_stretched(b, len(present)), np.sort(d, axis=1)[:, ::-1])
+    def formula(rows: Rows) -> Array:
+        return weighted_sum(_stretched(b, len(rows.present)), np.sort(rows.d, axis=1)[:, ::-1])
 
-    return batch.fuse(formula, normalize)
+    return formula

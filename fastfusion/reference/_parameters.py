@@ -1,13 +1,26 @@
 """Checks of the rules' parameters."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ._batch import Array, as_floats
+from ._batch import Batch
+from ._reading import Array, Name, as_floats
+
+PerMember = ArrayLike | Mapping[Name, ArrayLike]
 
 
-def finite(values: Any, name: str, *shapes: tuple[int, ...]) -> Array:
+def in_member_order(values: PerMember, name: str, batch: Batch, axis: int = 0) -> ArrayLike:
+    """A parameter given by name, with the members laid along `axis`. Any other is left as it is."""
+    if not isinstance(values, Mapping):
+        return values
+    if batch.names is None or set(values) != set(batch.names):
+        raise ValueError(f"{name} names the members {list(values)}, but the profiles name {batch.names}")
+    return np.stack([np.asarray(values[member]) for member in batch.names], axis=axis)
+
+
+def finite(values: ArrayLike, name: str, *shapes: tuple[int, ...]) -> Array:
     """Finite float64 values in one of the shapes."""
     array = as_floats(values, name).astype(np.float64)
     if array.shape not in shapes:
@@ -17,11 +30,11 @@ def finite(values: Any, name: str, *shapes: tuple[int, ...]) -> Array:
     return array
 
 
-def member_weights(weights: Any, n_members: int) -> Array:
+def member_weights(weights: PerMember | None, batch: Batch) -> Array:
     """One non-negative weight per member, not all zero. None gives ones."""
     if weights is None:
-        return np.ones(n_members)
-    w = finite(weights, "weights", (n_members,))
+        return np.ones(batch.n_members)
+    w = finite(in_member_order(weights, "weights", batch), "weights", (batch.n_members,))
     if (w < 0).any() or not w.any():
         raise ValueError("weights must be non-negative, and not all zero")
     return w
@@ -33,7 +46,7 @@ def shares(weights: Array) -> Array:
     return scaled / scaled.sum()
 
 
-def class_priors(priors: Any, n_classes: int) -> Array:
+def class_priors(priors: ArrayLike, n_classes: int) -> Array:
     """One positive prior per class."""
     values = finite(priors, "priors", (n_classes,))
     if (values <= 0).any():
@@ -41,6 +54,12 @@ def class_priors(priors: Any, n_classes: int) -> Array:
     return values
 
 
-def require_normalize(normalize: bool, rule: str) -> None:
-    if not normalize:
-        raise ValueError(f"{rule} is always normalised: leave normalize out")
+def member_temperatures(temperature: PerMember | None, batch: Batch) -> Array | None:
+    if temperature is None:
+        return None
+    if not batch.input.endswith("logits"):
+        raise ValueError(f"temperature is for logits and margins, but input is {batch.input!r}")
+    T = finite(in_member_order(temperature, "temperature", batch), "temperature", (), (batch.n_members,))
+    if (T <= 0).any():
+        raise ValueError("temperature must be positive")
+    return np.broadcast_to(T, batch.n_members)

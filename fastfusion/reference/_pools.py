@@ -3,9 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Array, Batch, filled
+from ._batch import Batch, Formula, Logs, Rows, filled
 from ._means import weighted_sum
-from ._parameters import finite, member_weights, require_normalize, shares
+from ._parameters import PerMember, finite, in_member_order, member_weights, shares
+from ._reading import Array
+from ._twin import twin
 
 _AS_ZERO = 1e-200
 
@@ -13,10 +15,6 @@ _AS_ZERO = 1e-200
 def _bias(bias: ArrayLike | None, batch: Batch) -> Array:
     b = np.zeros(batch.n_classes) if bias is None else finite(bias, "bias", (batch.n_classes,))
     return b - b.max()
-
-
-def _odds(logs: Array) -> Array:
-    return np.where(logs > -np.inf, np.exp(logs - logs.max(axis=1, keepdims=True)), 0)
 
 
 def _relative_logs(x: Array, alpha: float) -> Array:
@@ -41,20 +39,16 @@ def _log_mean(logs: Array, w: Array, alpha: float) -> Array:
     return np.where(pivot > -np.inf, means, -np.inf)
 
 
+@twin(normalize=True)
 def power_pool(
-    profiles: ArrayLike,
-    weights: ArrayLike,
+    batch: Batch,
+    weights: PerMember,
     *,
     alpha: float,
     beta: float = 1.0,
     bias: ArrayLike | None = None,
     epsilon: float = 0.0,
-    normalize: bool = True,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+) -> Formula:
     """μ[j] ∝ exp(bias[j]) (Σ_i w[i] (d[i, j] + ε)^α)^(β/α), or its limit. The twin of `fastfusion.power_pool`.
 
     Examples
@@ -62,45 +56,35 @@ def power_pool(
     >>> power_pool([[0.5, 0.5], [0.0, 1.0]], [1, 1], alpha=1, beta=2)
     array([0.1, 0.9])
     """
-    require_normalize(normalize, "power_pool")
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
-    given, b = member_weights(weights, batch.n_members), _bias(bias, batch)
+    given, b = member_weights(weights, batch), _bias(bias, batch)
     if np.isnan(alpha) or not 0 < beta < np.inf or not 0 <= epsilon < np.inf:
         raise ValueError("alpha must be a number, beta positive and finite, and epsilon non-negative and finite")
     # These equal the limits to every digit. At 0 it is the one from above, which settles a total conflict.
     power = float(np.clip(alpha, -1e30, 1e30)) if abs(alpha) > _AS_ZERO else _AS_ZERO
 
-    def formula(d: Array, present: Array) -> Array:
-        w = shares(given[present])
-        logs = _relative_logs(d[:, w > 0] + epsilon, power)
-        return _odds(beta * _log_mean(logs, w[w > 0], power) + b)
+    def formula(rows: Rows) -> Logs:
+        w = shares(given[rows.present])
+        if rows.exact_logs is None:
+            logs = _relative_logs(rows.d[:, w > 0] + epsilon, power)
+        else:
+            logs = np.logaddexp(rows.exact_logs[:, w > 0], np.log(epsilon))
+        return Logs(beta * _log_mean(logs, w[w > 0], power) + b)
 
-    return batch.fuse(formula, True)
+    return formula
 
 
-def log_stacker(
-    profiles: ArrayLike,
-    weights: ArrayLike,
-    *,
-    bias: ArrayLike | None = None,
-    normalize: bool = True,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin(normalize=True)
+def log_stacker(batch: Batch, weights: PerMember, *, bias: ArrayLike | None = None) -> Formula:
     """μ[j] ∝ exp(bias[j] + Σ_i Σ_k w[i, k, j] z[i, k]), where z[i] is log(d[i] + 0.001), centred over k.
 
     Weights of shape (L,) stand for those multiples of the identity.
     """
-    require_normalize(normalize, "log_stacker")
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
     L, c = batch.n_members, batch.n_classes
-    w, b = finite(weights, "weights", (L, c, c), (L,)), _bias(bias, batch)
+    w, b = finite(in_member_order(weights, "weights", batch), "weights", (L, c, c), (L,)), _bias(bias, batch)
 
-    def formula(d: Array, present: Array) -> Array:
-        logs = np.log(d + 0.001)
-        z = filled(logs - logs.mean(axis=2, keepdims=True), present, L)
-        return _odds((weighted_sum(w, z) if w.ndim == 1 else np.einsum("ikj,nik->nj", w, z)) + b)
+    def formula(rows: Rows) -> Logs:
+        logs = np.log(rows.d + 0.001)
+        z = filled(logs - logs.mean(axis=2, keepdims=True), rows.present, L)
+        return Logs((weighted_sum(w, z) if w.ndim == 1 else np.einsum("ikj,nik->nj", w, z)) + b)
 
-    return batch.fuse(formula, True)
+    return formula

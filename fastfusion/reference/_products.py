@@ -1,33 +1,46 @@
 """Products of supports, kept clear of underflow."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Array, Batch
+from ._batch import Batch, Formula, Logs, Rows
 from ._means import weighted_sum
-from ._parameters import class_priors, finite, require_normalize
+from ._parameters import PerMember, class_priors, finite, in_member_order, shares
+from ._reading import Array
+from ._twin import twin
+
+_LOG_2 = np.log(2)
 
 
-def product_of_powers(factors: Array, powers: Array, normalize: bool, log_scale: Array | float = 0.0) -> Array:
-    """exp(log_scale[j]) Π_i factors[i, j]^powers[i]; up to a common scale if it is to be normalised."""
-    is_zero = factors == 0
+def split(factors: Array, exact_logs: Array | None = None) -> Array:
+    """The base-2 logarithms of factors (n, m, c), as (2, n, m, c): a whole part, −∞ for a zero, and a fraction."""
+    if exact_logs is None:
+        mantissas, exponents = np.frexp(factors)
+        return np.stack([np.where(factors == 0, -np.inf, exponents), np.log2(np.where(factors == 0, 1, mantissas))])
+    fraction, whole = np.modf(exact_logs / _LOG_2)
+    return np.stack([whole, fraction])
+
+
+def product_of_powers(parts: Array, powers: Array, normalize: bool, log_scale: Array | float = 0.0) -> Logs:
+    """exp(log_scale[j]) Π_i factors[i, j]^powers[i], of factors that `split` gave."""
+    is_zero = parts[0] == -np.inf
     zeros = weighted_sum(powers, is_zero)
     # The base-2 logarithm can be huge while its last bits still matter, so it is summed in two parts:
     # `coarse` holds short multiples of whole exponents and is exact, and `fine` stays small.
-    mantissas, exponents = np.frexp(np.where(is_zero, 1.0, factors))
-    tails = np.fmod(powers, 2.0**-20)
+    exponents, tails = np.where(is_zero, 0.0, parts[0]), np.fmod(powers, 2.0**-20)
     coarse = weighted_sum(powers - tails, exponents)
-    fine = weighted_sum(tails, exponents) + weighted_sum(powers, np.log2(mantissas)) + log_scale / np.log(2)
+    fine = weighted_sum(tails, exponents) + weighted_sum(powers, parts[1]) + log_scale / _LOG_2
     if not normalize:
-        return np.where(zeros > 0, 0.0, np.exp2(coarse + fine))
+        return Logs(np.where(zeros > 0, -np.inf, coarse + fine) * _LOG_2)
 
     # As a floor under the zeros shrinks to nothing, only the classes with the fewest zeros keep any mass.
     survives = zeros == zeros.min(axis=1, keepdims=True)
     coarse = np.where(survives, coarse, -np.inf)
-    logs = coarse - coarse.max(axis=1, keepdims=True) + fine
-    return np.exp2(logs - logs.max(axis=1, keepdims=True))
+    return Logs((coarse - coarse.max(axis=1, keepdims=True) + fine) * _LOG_2)
+
+
+def _floored(d: Array, exact_logs: Array | None, floor: Array | float) -> Array:
+    return split(np.maximum(d, floor), None if exact_logs is None else np.maximum(exact_logs, np.log(floor)))
 
 
 def _check_floor(floor: float) -> None:
@@ -35,17 +48,8 @@ def _check_floor(floor: float) -> None:
         raise ValueError(f"floor must lie in [0, 1], not {floor}")
 
 
-def product(
-    profiles: Any,
-    *,
-    priors: ArrayLike | None = None,
-    floor: float = 0.0,
-    normalize: bool | None = None,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin(normalize=None)
+def product(batch: Batch, *, priors: ArrayLike | None = None, floor: float = 0.0) -> Formula:
     """μ[j] = prior[j]^(1 − L) Π_i max(d[i, j], floor), normalised by default.
 
     The twin of `fastfusion.product`.
@@ -55,30 +59,20 @@ def product(
     >>> product([[0.5, 0.5], [0.2, 0.8]])
     array([0.2, 0.8])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
     _check_floor(floor)
     prior = np.ones(batch.n_classes) if priors is None else class_priors(priors, batch.n_classes)
-    scaled = normalize is None or bool(normalize)
 
-    def formula(d: Array, present: Array) -> Array:
-        m = len(present)
-        factors = np.concatenate([np.maximum(d, floor), np.broadcast_to(prior, d[:, :1].shape)], axis=1)
-        return product_of_powers(factors, np.append(np.ones(m), 1 - m), scaled)
+    def formula(rows: Rows) -> Logs:
+        m = len(rows.present)
+        priors = split(np.broadcast_to(prior, rows.d[:, :1].shape))
+        parts = np.concatenate([_floored(rows.d, rows.exact_logs, floor), priors], axis=2)
+        return product_of_powers(parts, np.append(np.ones(m), 1 - m), batch.normalize)
 
-    return batch.fuse(formula, scaled)
+    return formula
 
 
-def grouped_product(
-    profiles: Any,
-    groups: ArrayLike,
-    *,
-    floor: float = 0.0,
-    normalize: bool | None = None,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin(normalize=None)
+def grouped_product(batch: Batch, groups: PerMember, *, floor: float = 0.0) -> Formula:
     """μ[j] = Π over groups of max(the group's mean of d[:, j], floor), normalised by default.
 
     The twin of `fastfusion.grouped_product`.
@@ -88,36 +82,29 @@ def grouped_product(
     >>> grouped_product([[1.0, 0.0], [0.0, 1.0], [0.2, 0.8]], ["a", "a", "b"])
     array([0.2, 0.8])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
     _check_floor(floor)
-    group_of = np.asarray(groups)
+    group_of = np.asarray(in_member_order(groups, "groups", batch))
     if group_of.shape != (batch.n_members,):
         raise ValueError(f"groups must hold one id for each of {batch.n_members} members")
-    scaled = normalize is None or bool(normalize)
 
-    def formula(d: Array, present: Array) -> Array:
-        ids, sizes = np.unique(group_of[present], return_counts=True)
+    def formula(rows: Rows) -> Logs:
+        ids, sizes = np.unique(group_of[rows.present], return_counts=True)
+        groups = [group_of[rows.present] == group for group in ids]
         # The division by the sizes comes last, since a mean of tiny values could round to a veto.
-        sums = np.stack([d[:, group_of[present] == group].sum(axis=1) for group in ids], axis=1)
-        floored = np.maximum(sums, floor * sizes[:, None])
-        log_sizes = weighted_sum(np.log(sizes), floored > 0)
-        return product_of_powers(floored, np.ones(len(ids)), scaled, -log_sizes)
+        sums, logs = np.stack([rows.d[:, group].sum(axis=1) for group in groups], axis=1), None
+        if rows.exact_logs is not None:
+            logs = np.stack([np.logaddexp.reduce(rows.exact_logs[:, group], axis=1) for group in groups], axis=1)
+        parts = _floored(sums, logs, floor * sizes[:, None])
+        log_sizes = weighted_sum(np.log(sizes), parts[0] > -np.inf)
+        return product_of_powers(parts, np.ones(len(ids)), batch.normalize, -log_sizes)
 
-    return batch.fuse(formula, scaled)
+    return formula
 
 
+@twin(normalize=True)
 def log_pool(
-    profiles: Any,
-    weights: ArrayLike,
-    *,
-    bias: ArrayLike | None = None,
-    floor: float = 1e-6,
-    normalize: bool = True,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+    batch: Batch, weights: PerMember, *, bias: ArrayLike | None = None, floor: float = 1e-6, rescale: bool = False
+) -> Formula:
     """μ[j] ∝ exp(bias[j]) Π_i max(d[i, j], floor)^w[i]. The twin of `fastfusion.log_pool`.
 
     Examples
@@ -125,15 +112,16 @@ def log_pool(
     >>> log_pool([[0.1, 0.9], [0.5, 0.5]], [0.5, 2.0])
     array([0.25, 0.75])
     """
-    require_normalize(normalize, "log_pool")
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
     _check_floor(floor)
-    w = finite(weights, "weights", (batch.n_members,))
+    w = finite(in_member_order(weights, "weights", batch), "weights", (batch.n_members,))
     if (w < 0).any():
         raise ValueError("weights must be non-negative")
     b = np.zeros(batch.n_classes) if bias is None else finite(bias, "bias", (batch.n_classes,))
 
-    def formula(d: Array, present: Array) -> Array:
-        return product_of_powers(np.maximum(d, floor), w[present], True, b - b.max())
+    def formula(rows: Rows) -> Logs:
+        powers = w[rows.present]
+        if rescale and len(powers) < len(w):
+            powers = shares(powers) * w.sum()
+        return product_of_powers(_floored(rows.d, rows.exact_logs, floor), powers, True, b - b.max())
 
-    return batch.fuse(formula, True)
+    return formula

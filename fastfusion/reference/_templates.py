@@ -1,20 +1,21 @@
 """Rules that compare the whole profile with a template for each class."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import ROUNDING_SLACK, Array, Batch, filled
-from ._parameters import finite, require_normalize
-from ._products import product_of_powers
+from ._batch import Batch, Formula, Logs, Rows, filled
+from ._parameters import PerMember, finite, in_member_order
+from ._products import product_of_powers, split
+from ._reading import ROUNDING_SLACK, Array
+from ._twin import twin
 
 # Eigenvalues under this share of the largest are rounding: directions in which nothing varies.
 _EIGENVALUE_CUTOFF = 1e-12
 
 
-def _read_templates(templates: ArrayLike, batch: Batch) -> Array:
-    values = finite(templates, "templates", (batch.n_classes, batch.n_members, batch.n_classes))
+def _read_templates(templates: PerMember, batch: Batch) -> Array:
+    in_order = in_member_order(templates, "templates", batch, axis=1)
+    values = finite(in_order, "templates", (batch.n_classes, batch.n_members, batch.n_classes))
     if values.min() < -ROUNDING_SLACK or values.max() > 1 + ROUNDING_SLACK:
         raise ValueError("templates are mean profiles, so their values must lie in [0, 1]")
     return np.clip(values, 0.0, 1.0)
@@ -29,19 +30,15 @@ def _whitening(covariance: ArrayLike | None, size: int) -> Array:
     return directions[:, kept] / np.sqrt(variances[kept])
 
 
+@twin()
 def decision_templates(
-    profiles: Any,
-    templates: ArrayLike,
+    batch: Batch,
+    templates: PerMember,
     *,
     metric: str = "euclidean",
     p: float = 1.0,
     covariance: ArrayLike | None = None,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+) -> Formula:
     """μ[j] = the similarity of the profile to the template T_j. The twin of `fastfusion.decision_templates`.
 
     Examples
@@ -49,7 +46,6 @@ def decision_templates(
     >>> decision_templates([[0.75, 0.25]], [[[1.0, 0.0]], [[0.0, 1.0]]])
     array([0.9375, 0.4375])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
     all_templates = _read_templates(templates, batch)
     size = batch.n_members * batch.n_classes
     if metric not in ("euclidean", "symmetric", "minkowski", "mahalanobis"):
@@ -62,31 +58,23 @@ def decision_templates(
             return np.maximum(np.minimum(T, 1 - d), np.minimum(1 - T, d))
         return abs(T - d) ** (2 if metric == "euclidean" else p)
 
-    def elementwise(d: Array, present: Array) -> Array:
-        return np.stack([1 - distance(T[present], d).mean(axis=(1, 2)) for T in all_templates], axis=1)
+    def elementwise(rows: Rows) -> Array:
+        return np.stack([1 - distance(T[rows.present], rows.d).mean(axis=(1, 2)) for T in all_templates], axis=1)
 
     if metric != "mahalanobis":
-        return batch.fuse(elementwise, normalize)
+        return elementwise
     W = _whitening(covariance, size)
 
-    def mahalanobis(d: Array, present: Array) -> Array:
-        d = filled(d, present, batch.n_members)
+    def mahalanobis(rows: Rows) -> Array:
+        d = filled(rows.d, rows.present, batch.n_members)
         squares = [(((T - d).reshape(-1, 1, size) @ W) ** 2).sum(axis=(1, 2)) for T in all_templates]
         return 1 / (1 + np.stack(squares, axis=1) / size)
 
-    return batch.fuse(mahalanobis, normalize)
+    return mahalanobis
 
 
-def dempster_shafer(
-    profiles: Any,
-    templates: ArrayLike,
-    *,
-    normalize: bool = True,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin(normalize=True)
+def dempster_shafer(batch: Batch, templates: PerMember) -> Formula:
     """μ[j] ∝ Π_i b[j, i], the members' beliefs by Rogova's rule. The twin of `fastfusion.dempster_shafer`.
 
     Examples
@@ -94,16 +82,14 @@ def dempster_shafer(
     >>> dempster_shafer([[1.0, 0.0]], [[[1.0, 0.0]], [[0.0, 1.0]]])
     array([0.9, 0.1])
     """
-    require_normalize(normalize, "dempster_shafer")
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
     all_templates = _read_templates(templates, batch)
 
-    def formula(d: Array, present: Array) -> Array:
+    def formula(rows: Rows) -> Logs:
         # These arrays are (n, member, class).
-        closeness = np.stack([1 / (1 + ((T[present] - d) ** 2).sum(axis=2)) for T in all_templates], axis=2)
+        closeness = np.stack([1 / (1 + ((T[rows.present] - rows.d) ** 2).sum(axis=2)) for T in all_templates], axis=2)
         phi = closeness / closeness.sum(axis=2, keepdims=True)
         R = (1 - phi).prod(axis=2, keepdims=True) / (1 - phi)
         belief = phi * R / (1 - phi * (1 - R))
-        return product_of_powers(belief, np.ones(len(present)), True)
+        return product_of_powers(split(belief), np.ones(len(rows.present)), True)
 
-    return batch.fuse(formula, True)
+    return formula

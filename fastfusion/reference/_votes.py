@@ -1,25 +1,16 @@
 """Rules that use only each member's ordering of the classes."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ._batch import Array, Batch
+from ._batch import Batch, Formula, Rows
 from ._means import weighted_sum
-from ._parameters import member_weights, shares
+from ._parameters import PerMember, member_weights, shares
+from ._reading import Array
+from ._twin import twin
 
 
-def majority_vote(
-    profiles: Any,
-    *,
-    weights: ArrayLike | None = None,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin()
+def majority_vote(batch: Batch, *, weights: PerMember | None = None) -> Formula:
     """μ[j] = the weighted share of members whose top class is j; a member's tie splits its vote.
 
     The twin of `fastfusion.majority_vote`.
@@ -29,25 +20,17 @@ def majority_vote(
     >>> majority_vote([[0.6, 0.4], [0.5, 0.5]])
     array([0.75, 0.25])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
-    w = member_weights(weights, batch.n_members)
+    w = member_weights(weights, batch)
 
-    def formula(d: Array, present: Array) -> Array:
-        is_top = d == d.max(axis=2, keepdims=True)
-        return weighted_sum(shares(w[present]), is_top / is_top.sum(axis=2, keepdims=True))
+    def formula(rows: Rows) -> Array:
+        is_top = rows.order == rows.order.max(axis=2, keepdims=True)
+        return weighted_sum(shares(w[rows.present]), is_top / is_top.sum(axis=2, keepdims=True))
 
-    return batch.fuse(formula, normalize)
+    return formula
 
 
-def borda(
-    profiles: Any,
-    *,
-    normalize: bool = False,
-    nan_policy: str = "raise",
-    member_axis: int | None = None,
-    out: Array | None = None,
-    threads: int | None = None,
-) -> Array:
+@twin()
+def borda(batch: Batch) -> Formula:
     """μ[j] = the members' mean rank of class j, from 0 for last to 1 for first.
 
     The twin of `fastfusion.borda`.
@@ -57,16 +40,16 @@ def borda(
     >>> borda([[0.5, 0.3, 0.2], [0.2, 0.4, 0.4]])
     array([0.5  , 0.625, 0.375])
     """
-    batch = Batch(profiles, nan_policy, member_axis, out, threads)
     c = batch.n_classes
 
-    def formula(d: Array, present: Array) -> Array:
+    def formula(rows: Rows) -> Array:
         if c == 1:
-            return np.ones((len(d), 1))
+            return np.ones((len(rows.d), 1))
         # A class scores 1 for each class that it beats, and a half for each other class that it ties.
-        ranks = np.full(d.shape, -0.5)
+        ranks = np.full(rows.d.shape, -0.5)
         for rival in range(c):
-            ranks += (1 + np.sign(d - d[:, :, rival, None])) / 2
+            theirs = rows.order[:, :, rival, None]
+            ranks += (rows.order > theirs) + (rows.order == theirs) / 2
         return ranks.mean(axis=1) / (c - 1)
 
-    return batch.fuse(formula, normalize)
+    return formula

@@ -1,7 +1,10 @@
-"""One module for each family of rules: its kernels, with their public functions and declarations. Private."""
+"""One module for each family of rules: its kernels and its declarations. Private."""
 
+# ruff: noqa: F401
+# Importing a module declares its rules.
 from fastfusion.rules import (
     averages,
+    composites,
     fuzzy,
     log_stacker,
     logistic,
@@ -14,16 +17,4 @@ from fastfusion.rules import (
 )
 from fastfusion.rules.declaration import RULES
 
-__all__ = [
-    "RULES",
-    "averages",
-    "fuzzy",
-    "log_stacker",
-    "logistic",
-    "order",
-    "power_pool",
-    "powers",
-    "products",
-    "templates",
-    "votes",
-]
+__all__ = ["RULES"]

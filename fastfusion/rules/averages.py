@@ -7,12 +7,12 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.simd.lanes import fma, narrow, widen
 from fastfusion.engine.simd.memory import advance, as_wide, zeros_at
 from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.plan import FILL_MEAN
 from fastfusion.engine.stages.tile import Tile, kernel, total_weight
-from fastfusion.execution.recipe import Recipe, Setting
 from fastfusion.inputs.checks import finite_array
 from fastfusion.rules.declaration import PER_MEMBER, declare
 from fastfusion.rules.parameters import check_fits, check_template_size, relative_weights

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 import numpy as np
@@ -10,64 +9,20 @@ import numpy as np
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.engine.runtime.tasks import address_of, task
 from fastfusion.engine.runtime.threads import run_task
-from fastfusion.engine.simd.lanes import any_lane, full_like, max_across, narrow, vmax, where, widen
-from fastfusion.engine.simd.maths import exp2
-from fastfusion.engine.simd.memory import LanesPointer, advance, as_doubles, as_scalars, as_words, zeros_at
-from fastfusion.engine.stages.plan import CLEAN, NORMALISED, SOME_ABSENT
-from fastfusion.engine.stages.tile import Tile, holds_a_class, kernel, stage
-from fastfusion.execution.program import Program
-from fastfusion.execution.recipe import Recipe, Setting
-from fastfusion.inputs.arrays import copy_into, working_dtype
-from fastfusion.inputs.source import Source
-
-_MOST_PROGRAMS = 64  # each temperature has its own
-
-
-@stage
-def _mark_nan_rows(tile: Tile, plan_address: int) -> int:
-    """Any score is allowed. A row with a NaN counts as absent, so the driver makes its result NaN."""
-    absent = zeros_at(tile.supports)
-    for j in range(tile.columns):
-        value = tile.supports[j]
-        absent, tile.supports[j] = where(value != value, 1, absent), where(value != value, 0, value)
-    if tile.across_classes:
-        absent = max_across(absent)
-    tile.weights[tile.members + 1] = 1 - absent
-    return SOME_ABSENT if any_lane(absent > 0) else CLEAN
-
-
-@kernel
-def _exponentiate(tile: Tile) -> int:
-    scores, last = tile.supports, tile.columns - 1
-    scores[last] = where(holds_a_class(tile, last), scores[last], -math.inf)
-    top = full_like(scores[0], -math.inf)
-    for j in range(tile.columns):
-        top = vmax(top, scores[j])
-    if tile.across_classes:
-        top = max_across(top)
-    for j in range(tile.columns):
-        # In float64, where a large gap keeps its digits, and in halves, since it could overflow.
-        gap = where(scores[j] == top, 0, widen(scores[j]) * 0.5 - widen(top) * 0.5)
-        tile.fused[j] = narrow(exp2(gap / tile.doubles[0]), top)
-    return 0
-
-
-@functools.lru_cache(maxsize=_MOST_PROGRAMS)
-def _softmax_program(classes: int, dtype: np.dtype, temperature: float) -> Program:
-    divisor = np.array([max(temperature * math.log(2) / 2, math.ulp(0))])
-    recipe = Recipe(_exponentiate, 30, "row", doubles=divisor, repair=_mark_nan_rows)
-    return Program(recipe, Setting(1, classes, dtype, False), NORMALISED)
+from fastfusion.engine.simd.memory import LanesPointer, advance, as_doubles, as_scalars, as_words
+from fastfusion.inputs.arrays import block_indices, copy_into, working_dtype
+from fastfusion.inputs.decoding import MOST_PROGRAMS, decode_rows, decoder
+from fastfusion.inputs.source import BLOCK_VALUES
 
 
 def softmax(scores: np.ndarray, temperature: np.ndarray, threads: int | None = None) -> np.ndarray:
-    """Each row of scores goes through the driver as a profile of one member."""
     if JIT_DISABLED:
         from fastfusion import reference
 
         return reference.softmax(scores, temperature)
     dtype, classes = working_dtype(scores.dtype), scores.shape[-1]
     out = np.empty(scores.shape, dtype)
-    if temperature.size > _MOST_PROGRAMS:
+    if temperature.size > MOST_PROGRAMS:
         wide = scores.astype(float)
         top = wide.max(axis=-1, keepdims=True)
         with np.errstate(all="ignore"):
@@ -79,9 +34,9 @@ def softmax(scores: np.ndarray, temperature: np.ndarray, threads: int | None = N
             rows = (..., *own, slice(None))
             out[rows] = softmax(scores[rows], temperature[index], threads)
     elif out.size:
-        program, profiles = _softmax_program(classes, dtype, float(temperature)), scores[..., None, :]
-        for start, stop, sources in Source(profiles, profiles.shape, dtype).pieces():
-            program.run(sources, out.reshape(-1, classes)[start:stop], threads)
+        program = decoder("scores", classes, dtype, float(temperature))
+        for index, _ in block_indices(scores.shape[:-1], max(4 * BLOCK_VALUES // classes, 1)):  # bounds any copy
+            decode_rows(program, scores[index], out[index], threads)
     return out
 
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from inspect import Parameter
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fastfusion.engine.recipe import Recipe
 from fastfusion.execution.call import Call
 from fastfusion.execution.formula import Example, Kind, Parameters, Rule, fingerprint
-from fastfusion.execution.recipe import Recipe
 from fastfusion.inputs.forms import Form, omits
-from fastfusion.inputs.types import Fused, NanPolicy, Profiles
+from fastfusion.inputs.types import Fused, Input, NanPolicy, Profiles
 
 PER_MEMBER, PER_CLASS = Kind("member"), Kind("class")
 RULES: dict[str, Rule] = {}
@@ -24,14 +25,21 @@ _REMEMBERED = 64
 _COMMON_DOCS = """Other Parameters
 ----------------
 profiles : array (..., L, c), or a list or dict with one array or frame (n, ..., c) per member
-    The supports, in [0, 1], that L members give to c classes.
+    What L members give to c classes. NumPy, PyTorch and JAX arrays are read in place, in half precision too.
 normalize : bool
     Whether to divide each sample's result by its sum.
 nan_policy : "raise" or "omit"
     With "omit", a member whose row holds a NaN is absent for that sample.
+input : "probabilities", "logits", "multilabel_logits", "binary" or "binary_logits"
+    What the values are: supports in [0, 1]; logits for a softmax, or for a sigmoid each; or one score or margin
+    from each member, as an array (..., L), a frame, a list or a dict.
+temperature : float or array (L,), optional
+    Divides the logits or margins.
 member_axis : int, optional
     The axis of an array that the members lie on; by default the last but one.
-out : array (..., c), optional
+class_axis : int, optional
+    The axis of the array, or of each member, that the classes lie on; by default the last.
+out : array or tensor (..., c), optional
     Where to put the result.
 threads : int, optional
     The most threads to use; by default as many as Numba allows.
@@ -39,7 +47,8 @@ threads : int, optional
 Returns
 -------
 array (..., c), or a frame for frames
-    The fused supports: float32 for float32 and float16 input, else float64.
+    The fused supports: float32 for float32 and half precision, else float64. For binary input, the positive
+    class's alone.
 
 """
 
@@ -53,7 +62,10 @@ class RuleFunction(Protocol):
         *parameters: Any,
         normalize: bool | None = None,
         nan_policy: NanPolicy = "raise",
+        input: Input = "probabilities",
+        temperature: ArrayLike | Mapping[Any, float] | None = None,
         member_axis: int | None = None,
+        class_axis: int | None = None,
         out: np.ndarray | None = None,
         threads: int | None = None,
         **named: Any,
@@ -72,9 +84,12 @@ def _prepare(rule: Rule, arguments: tuple, keywords: Parameters) -> Call:
     bound.apply_defaults()
     given = bound.arguments
     formula = rule.formula(given["normalize"], **{name: given[name] for name in rule.parameters})
-    return Call(
-        formula, Form(member_axis=given["member_axis"], omit=omits(given["nan_policy"])), threads=given["threads"]
-    )
+    form = Form(given["input"], given["member_axis"], given["class_axis"], omits(given["nan_policy"])).checked()
+    if given["temperature"] is not None and not form.input.endswith("logits"):
+        raise ValueError(
+            f"temperature is for logits and margins, but input={form.input!r}; use Calibrated, or set input"
+        )
+    return Call(formula._replace(temperatures=given["temperature"]), form, "function", given["threads"])
 
 
 def _prepared(rule: Rule, arguments: tuple, keywords: Parameters) -> Call:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import Kernel, inlined
 from fastfusion.engine.simd import networks
 from fastfusion.engine.simd.lanes import Inline, Lanes, any_lane, fma, vmax, vmin, where
@@ -12,7 +13,6 @@ from fastfusion.engine.simd.networks import merges, sorting_cost
 from fastfusion.engine.stages.sort import sort_columns_with_weights
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
 from fastfusion.execution.formula import Parameters
-from fastfusion.execution.recipe import Recipe, Setting
 from fastfusion.inputs.checks import finite_array
 from fastfusion.rules.declaration import declare
 from fastfusion.rules.measure import FuzzyMeasure

@@ -5,17 +5,17 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd.lanes import fma, narrow, vmax, widen
 from fastfusion.engine.simd.maths import LN2, exp2_parts, wide_log2
 from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, zeros_at
 from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
-from fastfusion.execution.recipe import Recipe, Setting
 from fastfusion.inputs.checks import check_limit, finite_array, one_each
 from fastfusion.rules.averages import dot_products
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
-from fastfusion.rules.logistic import _fill_absent
+from fastfusion.rules.logistic import fill_absent
 from fastfusion.rules.parameters import check_template_size
 
 OFFSET = 0.001  # added before the logarithm, so that no support is a veto
@@ -36,7 +36,7 @@ def _log_stacker(tile: Tile) -> int:
     for k in range(size):
         logs[k] = wide_log2(tile.supports[k] + OFFSET)
     if tile.indices[0]:
-        _fill_absent(tile, logs)
+        fill_absent(tile, logs)
     dot_products(logs, size, tile.doubles, tile.classes, 0.0, advance(logs, size))
     _give(tile, advance(logs, size))
     return 0

@@ -7,13 +7,13 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd.lanes import narrow, vmax, where, widen
 from fastfusion.engine.simd.maths import exp2
 from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, zeros_at
 from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
-from fastfusion.execution.recipe import Recipe, Setting
 from fastfusion.inputs.checks import finite_array, one_each
 from fastfusion.rules.averages import dot_products
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
@@ -21,7 +21,7 @@ from fastfusion.rules.parameters import check_fits, check_template_size
 
 
 @inlined
-def _fill_absent(tile: Tile, wide: LanesPointer) -> None:
+def fill_absent(tile: Tile, wide: LanesPointer) -> None:
     """Absent rows arrive as zeros. The driver could fill them, but large weights would magnify its rounding."""
     for k in range(tile.classes):
         total = zeros_at(wide)
@@ -39,7 +39,7 @@ def _logistic(tile: Tile) -> int:
     for k in range(size):
         wide[k] = widen(tile.supports[k])
     if tile.indices[0]:
-        _fill_absent(tile, wide)
+        fill_absent(tile, wide)
     scores = advance(wide, size)
     dot_products(wide, size, tile.doubles, tile.classes, 0.0, scores)
     top = scores[0] + tile.by_class[0]
@@ -47,7 +47,10 @@ def _logistic(tile: Tile) -> int:
         scores[j] += tile.by_class[j]
         top = vmax(top, scores[j])
     for j in range(tile.classes):
-        tile.fused[j] = narrow(exp2(scores[j] - top), zeros_at(tile.fused))
+        if tile.indices[1]:
+            tile.logs[j], tile.vetoes[j] = scores[j], 0
+        else:
+            tile.fused[j] = narrow(exp2(scores[j] - top), zeros_at(tile.fused))
     return 0
 
 
@@ -89,5 +92,6 @@ def logistic(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = N
         doubles=blocks.pack(weights.reshape(-1, classes).T / math.log(2)),
         by_class=(bias - bias.max())[None] / math.log(2),
         spare=2 * (members * classes + blocks.padded(classes)),
-        indices=np.array([setting.omit]),
+        indices=np.array([setting.omit, setting.wants_logs]),
+        gives_logs=setting.wants_logs,
     )

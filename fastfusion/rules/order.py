@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd import networks
 from fastfusion.engine.simd.lanes import Lanes, fma, full_like, vmax, vmin, where
@@ -15,7 +16,6 @@ from fastfusion.engine.simd.memory import LanesPointer, Scalars, advance, look_u
 from fastfusion.engine.simd.networks import merges, sorting_cost
 from fastfusion.engine.stages.sort import sort_columns
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
-from fastfusion.execution.recipe import Recipe, Setting
 from fastfusion.inputs.checks import finite_array, number
 from fastfusion.rules.declaration import declare
 from fastfusion.rules.parameters import check_members, relative_weights

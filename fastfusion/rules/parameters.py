@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.execution.recipe import Setting
+from fastfusion.engine.recipe import Setting
 from fastfusion.inputs.checks import check_limit, one_each
 
 _MOST_TEMPLATE_VALUES = 2**26

@@ -9,6 +9,7 @@ from llvmlite import ir
 from numba import types
 from numpy.typing import ArrayLike
 
+from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd.lanes import (
     any_lane,
@@ -25,19 +26,18 @@ from fastfusion.engine.simd.lanes import (
 )
 from fastfusion.engine.simd.maths import (
     LN2,
-    _exp2_minus_1,
-    _power_of_two,
+    exp2_minus_1,
     exp2_parts,
     log2,
     log2_1p,
     log2_parts,
     nearest,
+    power_of_two,
     wide_log2,
 )
 from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, zeros_at
 from fastfusion.engine.simd.vector import Vector
 from fastfusion.engine.stages.tile import Tile, kernel
-from fastfusion.execution.recipe import Recipe, Setting
 from fastfusion.inputs.arrays import FLOAT32, FLOAT64
 from fastfusion.inputs.checks import number, one_each, positive_number
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
@@ -69,7 +69,7 @@ def _shares(tile: Tile) -> LanesPointer:
 def _coarse_exp2(x: Vector) -> Vector:
     """2^x in float64, for |x| below 1000. Only its distance from a power of 2 is rounded to float32."""
     whole = nearest(x)
-    power, rest = _power_of_two(whole), _exp2_minus_1((x - whole).convert("fptrunc", ir.FloatType()))
+    power, rest = power_of_two(whole), exp2_minus_1((x - whole).convert("fptrunc", ir.FloatType()))
     return fma(rest.convert("fpext", x.element), power, power)
 
 
@@ -105,7 +105,7 @@ def _log2_near_1(x: Vector, shortfall: Vector) -> Vector:
 def _exp2_and_less_1(x: Vector) -> tuple[Vector, Vector]:
     """2^x and 2^x - 1, for x from -1000 to 0."""
     whole = nearest(x)
-    power, rest = _power_of_two(whole), _exp2_minus_1(x - whole)
+    power, rest = power_of_two(whole), exp2_minus_1(x - whole)
     return fma(rest, power, power), fma(rest, power, power - 1)
 
 

@@ -7,15 +7,16 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd.lanes import Lanes, fma, narrow, single_precision, vmax, vmin, where, widen
 from fastfusion.engine.simd.maths import exp2, exp2_at_most_1, exp2_m1, exp2_parts, log2, log2_1p, wide_log2
 from fastfusion.engine.simd.memory import zeros_at
 from fastfusion.engine.stages.tile import Tile, kernel, total_weight
-from fastfusion.execution.recipe import Recipe, Setting
 from fastfusion.inputs.checks import number
 from fastfusion.rules.averages import prepare_mean
 from fastfusion.rules.declaration import PER_MEMBER, declare
+from fastfusion.rules.log_domain import pool_of_logits
 from fastfusion.rules.order import greatest_weighted, least_weighted, prepare_maximum, prepare_minimum
 from fastfusion.rules.parameters import relative_weights
 
@@ -121,6 +122,8 @@ def _prepare(setting: Setting, alpha: float, weights: ArrayLike | None) -> Recip
     weights = np.where(weights > 0, np.maximum(weights, np.finfo(setting.dtype).tiny), 0)
     if abs(alpha) > _AS_INFINITE:
         return (prepare_maximum if alpha > 0 else prepare_minimum)(setting, weights)
+    if abs(alpha) < _AS_ZERO and setting.from_logits:
+        return pool_of_logits(setting, weights / weights.sum(), rescale=True, is_mean=True)
     if abs(alpha) < _AS_ZERO:
         return Recipe(_geometric_mean, cost=12, weights=weights)
     if abs(alpha) < _SMALL_ALPHA or weights[weights > 0].min() < _SMALL_WEIGHT:

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd.lanes import Lanes, fma, full_like, narrow, single_precision, where, widen
 from fastfusion.engine.simd.maths import exp2_parts, frexp, log2_parts, nearest
-from fastfusion.engine.simd.memory import LanesPointer, advance, zeros_at
+from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, zeros_at
 from fastfusion.engine.stages.plan import FILL_ONE
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
-from fastfusion.execution.recipe import Recipe, Setting
 from fastfusion.inputs.checks import check_limit, number, one_each
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
+from fastfusion.rules.log_domain import groups_of_logits, pool_of_logits, share_out
 from fastfusion.rules.parameters import check_members, non_negative_weights
 
 _MOST_MEMBERS = 100_000  # exponents are whole numbers held in float32
@@ -90,18 +91,21 @@ def _grouped_product(tile: Tile) -> int:
 
 @kernel
 def _log_pool(tile: Tile) -> int:
-    # doubles: the floor's exponent and the rest of its logarithm; whether zeros are vetoes; then each weight in a
-    # coarse and a fine part. Coarse parts times exponents add up exactly, however large the sum.
-    like, zero = zeros_at(tile.fused), zeros_at(tile.by_class)
+    # doubles: the floor's exponent and the rest of its logarithm; whether zeros are vetoes; then the weights. Each is
+    # split into a coarse and a fine part. Coarse parts times exponents add up exactly, however large the sum.
+    like, zero, powers = zeros_at(tile.fused), zeros_at(tile.by_class), as_wide(tile.spare, tile.spare)
+    share_out(tile, advance(tile.doubles, 3), tile.indices[0], powers)
+    for i in range(tile.members):
+        powers[tile.members + i] = nearest(powers[i] * 2.0**20) * 2.0**-20
     for j in range(tile.columns):
         exact, small, floored = zero, tile.by_class[j], zero
         for i in range(tile.members):
-            value, coarse, fine = tile.supports[i * tile.stride + j], tile.doubles[3 + 2 * i], tile.doubles[4 + 2 * i]
+            value, power, coarse = tile.supports[i * tile.stride + j], powers[i], powers[tile.members + i]
             is_floored, (whole, rest) = value <= tile.numbers[0], log2_parts(value)
             exponent = where(is_floored, tile.doubles[0], widen(whole))
             exact = fma(exponent, coarse, exact)
-            small = fma(where(is_floored, tile.doubles[1], widen(rest)), coarse + fine, fma(exponent, fine, small))
-            floored = where(is_floored, floored + (coarse + fine), floored)
+            small = fma(where(is_floored, tile.doubles[1], widen(rest)), power, fma(exponent, power - coarse, small))
+            floored = where(is_floored, floored + power, floored)
         mantissa, more = exp2_parts(small + (exact - nearest(exact)))
         tile.fused[j], tile.exponents[j] = narrow(mantissa, like), narrow(nearest(exact) + more, like)
         tile.vetoes[j] = narrow(single_precision(floored * tile.doubles[2]), like)
@@ -142,6 +146,8 @@ def product(setting: Setting, *, priors: ArrayLike | None = None, floor: float =
     given = np.ones(setting.classes) if priors is None else one_each(priors, "priors", setting.classes, "class")
     if given.min() <= 0:
         raise ValueError(f"priors must all be positive, but that of class {given.argmin()} is {given.min()}")
+    if setting.from_logits:
+        return pool_of_logits(setting, np.ones(setting.members), floor, priors=given)
     return Recipe(
         _product,
         cost=6,
@@ -183,6 +189,8 @@ def grouped_product(setting: Setting, groups: ArrayLike, *, floor: float = 0.0) 
     for i, name in enumerate(ids):
         members.setdefault(name, []).append(i)
     indices = np.concatenate([[len(members)], *([len(group), *group] for group in members.values())])
+    if setting.from_logits:
+        return groups_of_logits(indices, log_floor)
     doubles = np.array([log_floor])
     return Recipe(
         _grouped_product,
@@ -201,7 +209,9 @@ def grouped_product(setting: Setting, groups: ArrayLike, *, floor: float = 0.0) 
     weights=PER_MEMBER,
     bias=PER_CLASS,
 )
-def log_pool(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = None, floor: float = 1e-06) -> Recipe:
+def log_pool(
+    setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = None, floor: float = 1e-6, rescale: bool = False
+) -> Recipe:
     """The logarithmic opinion pool: a product with a power for each member; always normalised.
 
     μ[j] ∝ exp(bias[j]) Π_i max(d[i, j], floor)^weights[i].
@@ -213,6 +223,8 @@ def log_pool(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = N
     bias : array (c,), optional
     floor : float
         Supports are raised to at least this.
+    rescale : bool
+        Whether the members present take over the weight of those that are absent.
 
     Examples
     --------
@@ -223,8 +235,21 @@ def log_pool(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = N
     weights = non_negative_weights(weights, setting.members)
     check_limit("the sum of the weights", math.ceil(weights.sum()), _MOST_WEIGHT, "scale them down")
     bias = np.zeros(setting.classes) if bias is None else one_each(bias, "bias", setting.classes, "class")
+    if not isinstance(rescale, bool | np.bool_):
+        raise TypeError(f"rescale must be True or False; got {rescale!r}")
+    by_class = np.maximum(bias - bias.max(), -1e300) / math.log(2)
+    if setting.from_logits:
+        return pool_of_logits(setting, weights, floor, rescale=bool(rescale), bias=by_class)
     mantissa, exponent = math.frexp(floor) if floor else (1, 0)
-    coarse = np.round(weights * 2**20) / 2**20
-    doubles = np.append([exponent, math.log2(mantissa), not floor], np.column_stack([coarse, weights - coarse]))
-    by_class = np.maximum(bias - bias.max(), -1e300)[None] / math.log(2)
-    return Recipe(_log_pool, 14, numbers=threshold, doubles=doubles, by_class=by_class, scaled=True, fill=FILL_ONE)
+    return Recipe(
+        _log_pool,
+        14,
+        numbers=threshold,
+        doubles=np.append([exponent, math.log2(mantissa), not floor], weights),
+        indices=np.array([rescale]),
+        by_class=by_class[None],
+        spare=4 * setting.members,
+        scaled=True,
+        fill=FILL_ONE,
+        rescale=False,
+    )

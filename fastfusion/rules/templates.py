@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import Kernel, inlined
 from fastfusion.engine.simd.lanes import Inline, fma, narrow, vabs, vmax, vmin, where, widen
 from fastfusion.engine.simd.maths import exp2, frexp, log2
@@ -14,7 +15,6 @@ from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.plan import FILL_MEAN, SLACK
 from fastfusion.engine.stages.tile import Tile, kernel, total_weight
 from fastfusion.execution.formula import Kind, Parameters
-from fastfusion.execution.recipe import Recipe, Setting
 from fastfusion.inputs.checks import check_limit, choice, finite_array, positive_number
 from fastfusion.rules.averages import dot_products
 from fastfusion.rules.declaration import declare

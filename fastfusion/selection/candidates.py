@@ -227,7 +227,7 @@ def given_candidates(candidates: Candidates, training: Training) -> list[Candida
     for key, entry in candidates.items() if isinstance(candidates, Mapping) else enumerate(candidates):
         combiner = _as_combiner(entry)
         if isinstance(combiner, FixedRule):  # a misspelt name is a mistake, not a reason to skip
-            combiner._formula().check_order(source.member_names, training.classes.tolist())
+            combiner._formula().by_position(source.member_names, training.classes.tolist())
         plain = repr(combiner) if combiner is entry else combiner.get_params()["rule"]
         name = str(key) if isinstance(candidates, Mapping) else " ".join(plain.split())
         if name in found:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from llvmlite import ir
@@ -20,12 +20,13 @@ from fastfusion.engine.numba_internals import (
     as_dtype,
     uncacheable_address,
 )
+from fastfusion.engine.program import Layout, Program
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.engine.runtime.tasks import NO_MEMORY, OVERLAP
 from fastfusion.engine.simd.lanes import Inline
 from fastfusion.engine.stages.entries import fuse_contiguous
 from fastfusion.execution.call import Call
-from fastfusion.execution.program import Program
+from fastfusion.inputs.forms import Form, read_profiles
 
 _OK, _BAD_VALUE, _BAD_ARRAYS, _NO_MEMORY = range(4)
 _NOT_ARRAYS = "scorer.kernel takes two plain NumPy arrays, the second writable"
@@ -34,15 +35,19 @@ _NOT_ARRAYS = "scorer.kernel takes two plain NumPy arrays, the second writable"
 _KEPT_FOR_EVER: set[Program] = set()
 
 
-def _objection(dtypes: tuple, dimensions: tuple[int, int], allowed: Collection[np.dtype]) -> str | None:
+def _objection(dtypes: tuple, dimensions: tuple[int, int], allowed: Mapping[np.dtype, Program]) -> str | None:
     if dtypes[0] not in allowed or dtypes[1] != dtypes[0]:
         return f"scorer.kernel takes two arrays of one dtype, {' or '.join(map(str, allowed))}; convert them"
+    setting = allowed[dtypes[0]].setup.setting
+    if setting.width < setting.classes:
+        is_right = dimensions in ((1, 1), (2, 2))
+        return None if is_right else "scorer.kernel takes the shapes (L,) and (2,), or (n, L) and (n, 2)"
     if dimensions not in ((2, 1), (3, 2)):
         return "scorer.kernel takes the shapes (L, c) and (c,), or (n, L, c) and (n, c)"
     return None
 
 
-def _check_arrays(profile: np.ndarray, out: np.ndarray, allowed: Collection[np.dtype]) -> None:
+def _check_arrays(profile: np.ndarray, out: np.ndarray, allowed: Mapping[np.dtype, Program]) -> None:
     """For a call from Python, where Numba would ignore a mask and misread the other byte order."""
     if not all(isinstance(a, np.ndarray) and not np.ma.isMaskedArray(a) for a in (profile, out)):
         raise TypeError(_NOT_ARRAYS)
@@ -53,10 +58,10 @@ def _check_arrays(profile: np.ndarray, out: np.ndarray, allowed: Collection[np.d
 
 class _Dispatcher(CPUDispatcher):
     scorer: Call
-    dtypes: Collection[np.dtype]
+    programs: Mapping[np.dtype, Program]
 
     def __call__(self, profile: np.ndarray, out: np.ndarray) -> int:
-        _check_arrays(profile, out, self.dtypes)
+        _check_arrays(profile, out, self.programs)
         return super().__call__(profile, out)
 
     def __reduce__(self) -> tuple:
@@ -73,7 +78,11 @@ def _plan_finder(programs: dict[np.dtype, Program]) -> Inline:
         if objection := _objection((dtype, as_dtype(out.dtype)), (profile.ndim, out.ndim), programs):
             raise TypingError(objection)
         _KEPT_FOR_EVER.add(programs[dtype])
-        address = programs[dtype].plan_address(1 if profile.ndim == 2 else 2**62)
+        address = (
+            programs[dtype]
+            .lay_out(Layout(across_classes=programs[dtype].prefers_rows(1 if out.ndim == 1 else np.inf)))
+            .address
+        )
 
         def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
             return uncacheable_address(context, builder, address)
@@ -85,20 +94,22 @@ def _plan_finder(programs: dict[np.dtype, Program]) -> Inline:
 
 def make_kernel(scorer: Call, programs: dict[np.dtype, Program]) -> Callable[[np.ndarray, np.ndarray], int]:
     any_program, plan_for = next(iter(programs.values())), _plan_finder(programs)
-    members, classes = any_program.setting.members, any_program.setting.classes
+    members, classes = any_program.setup.setting[:2]
+    width, member_axis = any_program.setup.setting.width, -1 if scorer.form.is_binary else -2
 
     @njit(inline="always")
     def fits(profile: np.ndarray, out: np.ndarray) -> bool:
-        if profile.shape[-2] != members or profile.shape[-1] != classes or out.shape[-1] != classes:
+        if profile.shape[member_axis] != members or out.shape[-1] != classes:
             return False
-        return profile.size == out.size * members and profile.flags.c_contiguous and out.flags.c_contiguous
+        is_whole = profile.size * classes == out.size * members * width and (width == 1 or profile.shape[-1] == width)
+        return is_whole and profile.flags.c_contiguous and out.flags.c_contiguous
 
     def uncompiled(profile: np.ndarray, out: np.ndarray) -> int:
         _check_arrays(profile, out, programs)
         if not fits(profile, out) or np.may_share_memory(profile, out):
             return _BAD_ARRAYS
         try:
-            scorer(profile, out)
+            scorer.run(read_profiles(profile, Form(scorer.form.input, doubt_axes=False)), out)
         except ValueError:
             return _BAD_VALUE
         return _OK
@@ -116,5 +127,5 @@ def make_kernel(scorer: Call, programs: dict[np.dtype, Program]) -> Callable[[np
         return uncompiled
     options = {"nopython": True, "nogil": True, "fastmath": False, "error_model": "numpy"}
     dispatcher = _Dispatcher(kernel, locals={}, targetoptions=options)
-    dispatcher.scorer, dispatcher.dtypes = scorer, programs.keys()
+    dispatcher.scorer, dispatcher.programs = scorer, programs
     return dispatcher

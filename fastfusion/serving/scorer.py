@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Callable
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastfusion.engine.program import Program
 from fastfusion.engine.runtime import tasks
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
-from fastfusion.errors import BadValue
+from fastfusion.engine.stages import entries
+from fastfusion.errors import BadValue, warn
 from fastfusion.execution.call import Call, Output
 from fastfusion.execution.sinks import labels_of
 from fastfusion.inputs.arrays import FLOAT32, FLOAT64
@@ -55,21 +57,39 @@ class _Requests(Call):
 
     def __init__(self, call: Call, dtype: DTypeLike | None, shape: tuple[int, int] | None) -> None:
         super().__init__(call.formula, call.form._replace(doubt_axes=False), call.output, 1)
-        self._doubts_rows = False
         self._cast, self._shape = None if dtype is None else precisions(dtype)[0], _profile_shape(self.form, shape)
+        self._row_shape = () if self.form.is_binary else self._shape[1:]
+        self._are_rows_first = self.form.member_axis in (
+            None,
+            0,
+            -1 - len(self._row_shape),
+        ) and self.form.class_axis in (None, -1)
+        self._has_doubted, self._normaliser = False, None
+        self._ready: dict[np.dtype, Program] = {}
         for precision in precisions(dtype):
             try:
-                program = self.program(*self._shape, precision)
+                self._ready[precision] = program = Program(self.setup(*self._shape, precision))
             except ValueError:  # parameters that only float64 can hold: a float32 profile is refused when it comes
                 if dtype is not None or precision == FLOAT64:
                     raise
                 continue
+            self._programs[(*self._shape, precision, self.form.input)] = program
+            if program.setup.recipe.warning:
+                warn(program.setup.recipe.warning)
             if not JIT_DISABLED:
                 tasks.work_serially.function()
+                entries.take_shortcut.function()
                 program.compile()
-                source = Source(np.zeros(self._shape, precision), self._shape, precision)
-                if self.form.member_axis in (None, 0, -2):
-                    self._add_shortcut(source, self.run(source))
+
+    def _doubt(self, source: Source) -> bool:
+        """Only the first batch."""
+        if not self._has_doubted and source.count:
+            self._has_doubted = True
+            super()._doubt(source)
+        return False
+
+    def _glance(self, array: np.ndarray, source: Source) -> None:
+        return None
 
     def _fuse_any(self, profiles: Profiles, out: np.ndarray | None) -> Fused:
         plain = self._plain(profiles)
@@ -81,19 +101,19 @@ class _Requests(Call):
     def _plain(self, profile: Profiles) -> np.ndarray | None:
         """One profile as the array that the shortcut takes, where it is not that yet and can cheaply be."""
         if type(profile) is not np.ndarray:
-            array = stack_rows(profile, self.form, self._shape[1])
+            array = stack_rows(profile, self.form, self._row_shape, self._cast)
         elif profile.flags.c_contiguous and (self._cast is None or profile.dtype == self._cast):
             return None
         else:
             array = profile
-        if array is None or array.shape != self._shape or self.form.member_axis not in (None, 0, -2):
+        if array is None or array.shape != (self._shape[0], *self._row_shape) or not self._are_rows_first:
             return None
         if self._cast == FLOAT32 and array.dtype == FLOAT64:
             with np.errstate(all="ignore"):
                 return array.astype(FLOAT32, order="C")
         return np.ascontiguousarray(array, self._cast) if array.dtype in (FLOAT64, FLOAT32) else None
 
-    def read(self, profiles: Profiles) -> Source:
+    def read(self, profiles: Profiles | Source) -> Source:
         source = read_request(profiles, self.form)
         if (source.members, source.classes) != self._shape:
             raise ValueError(
@@ -110,9 +130,15 @@ class _Requests(Call):
 class Scorer(_Requests):
     """What `model.scorer()` returns. Threads may share it, and a later fit of the model does not change it."""
 
-    def __init__(self, model: Model, dtype: DTypeLike | None, shape: tuple[int, int] | None, output: Output) -> None:
+    def __init__(
+        self,
+        model: Model,
+        dtype: DTypeLike | None,
+        shape: tuple[int, int] | None,
+        output: Literal["proba", "supports", "log_proba"],
+    ) -> None:
         self._model = model = copy.deepcopy(model)
-        choice(output, "output", ("proba", "supports"))
+        choice(output, "output", ("proba", "supports", "log_proba"))
         super().__init__(model._call(output), dtype, shape)
         self._labelling = _Requests(model._call("labels"), dtype, shape) if self._shape[1] > 1 else None
         self._labels = None if self.form.classes is None else list(map(_as_python, self.form.classes))
@@ -139,12 +165,12 @@ class Scorer(_Requests):
     def kernel(self) -> Callable[[np.ndarray, np.ndarray], int]:
         """`kernel(profile, out) -> status`, for the caller's own `@njit` or `prange` code.
 
-        `profile` is (L, c) and `out` is (c,), or they are (n, L, c) and (n, c); both are C-contiguous and of
-        one precision. The status is 0 for success, 1 for a bad value, 2 for arrays of the wrong shape or
-        layout or that overlap, and 3 for no memory. `out` is valid only after 0.
+        `profile` is (L, c) and `out` is (c,), or they are (n, L, c) and (n, c); a binary profile has no
+        axis c. Both are C-contiguous and of one precision. The status is 0 for success, 1 for a bad value, 2 for
+        arrays of the wrong shape or layout or that overlap, and 3 for no memory. `out` is valid only after 0.
         """
         if self._kernel is None:
             from fastfusion.serving.embedding import make_kernel
 
-            self._kernel = make_kernel(self, {key[2]: program for key, program in self._programs.items()})
+            self._kernel = make_kernel(self, self._ready)
         return self._kernel

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import subprocess
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, get_args
 
 import numba
 import numpy as np
@@ -14,13 +15,17 @@ from numpy.typing import DTypeLike
 
 from fastfusion import convert
 from fastfusion.combiners.fitting import sums
-from fastfusion.combiners.fixed import FixedRule
+from fastfusion.engine.program import Program
 from fastfusion.engine.runtime import cache, tasks
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.engine.stages import entries
 from fastfusion.errors import warn
-from fastfusion.inputs.arrays import FLOAT64
+from fastfusion.execution.call import Call, Output
+from fastfusion.execution.formula import Formula
+from fastfusion.inputs.arrays import FLOAT32, FLOAT64
 from fastfusion.inputs.checks import choice
+from fastfusion.inputs.forms import Form
+from fastfusion.inputs.types import Input
 from fastfusion.rules import RULES, lambda_measure
 from fastfusion.serving.scorer import precisions
 
@@ -61,7 +66,28 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | type) else [value]
 
 
-def warmup(rules: Iterable[str] | str | None = None, dtypes: Iterable[DTypeLike] = ("float32", "float64")) -> None:
+def _precision_and_storage(dtype: DTypeLike) -> tuple[np.dtype, tuple[str, ...]]:
+    name = (getattr(dtype, "__name__", None) or str(dtype)).removeprefix("torch.")
+    if name in ("float16", "bfloat16", "half", "f2"):
+        return FLOAT32, ("full", name if name == "bfloat16" else "float16")
+    return precisions(dtype)[0], ("full",)
+
+
+def _compile(formula: Formula, members: int, dtype: np.dtype, omit: bool, inputs: list, storages: tuple) -> None:
+    """Every stage that any output of it could need."""
+    tempered = formula._replace(temperatures=2.0, temperature=2.0, costs=np.ones(2))
+    outputs: list[tuple[Formula, Output]] = [(formula, own) for own in ("function", "proba", "labels", "log_proba", 1)]
+    for input, (own, output) in itertools.product(inputs, [*outputs, (tempered, "labels")]):
+        program = Program(Call(own, Form(input, omit=omit), output).setup(members, 2, dtype))
+        program.compile(storages)
+
+
+def warmup(
+    rules: Iterable[str] | str | None = None,
+    dtypes: Iterable[DTypeLike] = ("float32", "float64", "float16", "bfloat16"),
+    *,
+    input: Iterable[Input] | Input | None = None,
+) -> None:
     """Compile kernels now, and save them in the cache on disk, so that no later call waits for the compiler.
 
     It starts no threads, so the process may still fork safely.
@@ -70,25 +96,27 @@ def warmup(rules: Iterable[str] | str | None = None, dtypes: Iterable[DTypeLike]
     ----------
     rules : names of rule functions, optional
         By default all, and the kernels of the fits and converters too.
-    dtypes : float32, float64 or both
+    dtypes : some of float32, float64, float16 and "bfloat16"
+    input : one or more kinds of `input`, optional
+        By default all.
 
     Examples
     --------
     >>> ff.warmup(["median"], ["float32"])
     """
     names = RULES if rules is None else [choice(getattr(r, "__name__", r), "rule", RULES) for r in _listed(rules)]
-    chosen = [dtype for given in _listed(dtypes) for dtype in precisions(given)]
+    inputs = [choice(own, "input", get_args(Input)) for own in (get_args(Input) if input is None else _listed(input))]
+    chosen = [_precision_and_storage(given) for given in _listed(dtypes)]
     if JIT_DISABLED:
         return
-    entries.fuse_arrays.function()
+    entries.take_shortcut.function()
     tasks.work_serially.function()
-    for dtype in chosen:
+    for dtype, storages in chosen:
         for name in names:
             for members, variant in [(_MANY_MEMBERS, {}), *((2, each) for each in ({}, *RULES[name].variants))]:
                 parameters = {**RULES[name].example(members, 2, np.random.default_rng(0)), **variant}
                 for nan_policy in ("raise", "omit"):
-                    call = FixedRule(name, nan_policy=nan_policy, **parameters)._call("proba")
-                    call.program(members, 2, dtype).compile()
+                    _compile(RULES[name].formula(**parameters), members, dtype, nan_policy == "omit", inputs, storages)
         if rules is None:
             for kernel in sums.KERNELS:
                 kernel.address(dtype)

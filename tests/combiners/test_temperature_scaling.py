@@ -98,7 +98,7 @@ def test_frames_keep_their_names_and_need_every_logit():
     model = ff.TemperatureScaling("logits").fit([frames[0], frames[1][[2, 0, 1]]], y)
     assert_allclose(model.transform(frames)[1][[0, 1, 2]], ff.TemperatureScaling().fit_transform(profiles, y)[:, 1])
     for call in (model.transform, lambda given: model.fit(given, y)):
-        with pytest.warns(UserWarning, match="lacks"), pytest.raises(ValueError, match="-inf"):
+        with pytest.raises(ValueError, match="-inf"):
             call([frames[0], frames[1][[0, 1]]])
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import sys
 from pathlib import Path
 
 import exact_rules
@@ -68,4 +69,4 @@ def test_reference_imports_nothing_from_the_fast_side():
             imported |= {alias.name.split(".")[0] for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and node.level != 1:
             imported.add("fastfusion" if node.level else node.module.split(".")[0])
-    assert imported == {"collections", "math", "numpy", "typing"}
+    assert imported - sys.stdlib_module_names == {"numpy"}

@@ -161,7 +161,7 @@ def test_an_upgrade_inside_a_zip_archive_is_noticed(install, tmp_path):
             for file in install.root.rglob("*.py"):
                 archive.write(file, file.relative_to(install.root))
         names.append(run("starting", "print_a_name", **install.environment(PYTHONPATH=tmp_path / "app.zip")))
-        replace_in(install.root / "fastfusion" / "engine" / "stages" / "driver.py", "_AHEAD = ", "_AHEAD = 2 * ")
+        replace_in(install.root / "fastfusion" / "engine" / "program.py", "_FEW = ", "_FEW = 2 * ")
     assert names[0] != names[1]
 
 

@@ -25,6 +25,16 @@ def fill_absent(block: np.ndarray) -> np.ndarray:
     return present
 
 
+def _fill_absent_logs(logs: np.ndarray) -> np.ndarray:
+    present = ~np.isnan(logs[:, :, 0])
+    if not present.all():
+        logs[~present] = -np.inf
+        samples = np.nonzero(~present)[0]
+        counts = np.maximum(present[samples].sum(axis=1, keepdims=True), 1)
+        logs[~present] = np.logaddexp.reduce(logs[samples], axis=1) - np.log(counts)
+    return present
+
+
 def effective_count(total_weight: float, samples: float) -> float:
     """Whole weights count as repeats, yet weights scaled to sum to 1 do not make the data one sample."""
     return max(total_weight, samples)
@@ -51,10 +61,20 @@ class Training(NamedTuple):
         """The fitted state that every estimator has."""
         return {"classes_": self.classes, "n_members_": self.source.members, "member_names_": self.source.member_names}
 
-    def filled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """All profiles, with absent rows filled in, and their columns and weights. Weightless ones are dropped."""
-        profiles = self.source.to_array(self.omit)
-        kept = fill_absent(profiles).any(axis=1) & (self.weights > 0)
+    def take(self, rows: np.ndarray) -> Training:
+        """A copy of the samples with these numbers, as for one fold."""
+        groups = None if self.groups is None else self.groups[rows]
+        return self._replace(
+            source=self.source.take(rows), columns=self.columns[rows], weights=self.weights[rows], groups=groups
+        )
+
+    def filled(self, logs: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """All profiles, with absent rows filled in, and their columns and weights. Weightless ones are dropped.
+
+        With `logs`, the natural logarithms of those profiles, in float64.
+        """
+        profiles = self.source.to_array(self.omit, logs)
+        kept = (_fill_absent_logs if logs else fill_absent)(profiles).any(axis=1) & (self.weights > 0)
         require_every_class(np.bincount(self.columns[kept], minlength=len(self.classes)), self.classes)
         return profiles if kept.all() else profiles[kept], self.columns[kept], self.weights[kept]
 
@@ -82,7 +102,7 @@ def read_training(
     else:
         source = read_profiles(profiles, model._fresh_form(classes))
     if source.classes < 2:
-        raise ValueError("a fit needs at least two classes; use ff.binary for positive-class scores")
+        raise ValueError("a fit needs at least two classes; for positive-class scores use input='binary' or ff.binary")
     found, positions, weights = labels.weighted_labels(y, sample_weight, source, ignore_label)
     names = labels.choose_classes(classes, source.class_names, found, source.classes)
     columns = labels.column_numbers(found, positions, names)

@@ -17,7 +17,7 @@ from fastfusion.engine.numba_internals import compiler_lock, thread_limit
 from fastfusion.engine.runtime import tasks
 
 # Costs are rough nanoseconds on one core.
-_WORTH_THREADS = 400_000  # waking idle threads takes up to 200 µs
+WORTH_THREADS = 400_000  # waking idle threads takes up to 200 µs
 _CHUNK = 50_000
 _CHUNKS_PER_THREAD = 24
 _SLICE = 30_000_000  # Ctrl-C is heard only between calls, and a cost can be nearly ten times too low
@@ -170,7 +170,7 @@ def _round_up(items: float) -> int:
 
 def fixed_chunk(count: int, cost: float, slots: int) -> int:
     """A chunk for `run_task` that depends on no thread count, so that sums are always added in one order."""
-    return _round_up(min(max(count / slots, _WORTH_THREADS / cost), _SLICE / cost / slots))
+    return _round_up(min(max(count / slots, WORTH_THREADS / cost), _SLICE / cost / slots))
 
 
 def run_task(
@@ -187,7 +187,7 @@ def run_task(
     With `slots`, chunks have the size `fixed_chunk`, and two whose numbers are equal modulo `slots` never run at
     once, so each may add to its slot's sums.
     """
-    threads = 1 if threads == 1 or count * cost < _WORTH_THREADS else _allowed(threads)
+    threads = 1 if threads == 1 or count * cost < WORTH_THREADS else _allowed(threads)
     if slots:
         chunk = fixed_chunk(count, cost, slots)
         per_slice = chunk * slots

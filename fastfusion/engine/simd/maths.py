@@ -40,7 +40,7 @@ def nearest(x: Vector) -> Vector:
     return (x + _shifter(x)) - _shifter(x)
 
 
-def _power_of_two(whole: Vector) -> Vector:
+def power_of_two(whole: Vector) -> Vector:
     biased = (whole + (_shifter(whole) + _BIAS[whole.bits])).as_integers()
     return (biased << _FRACTION_BITS[whole.bits]).as_floats()
 
@@ -53,7 +53,7 @@ def _clamp_exponent(x: Vector) -> Vector:
 def _scale(x: Vector, whole: Vector) -> Vector:
     # Two steps reach the denormal numbers, zero and infinity.
     half = nearest(whole * 0.5)
-    return x * _power_of_two(half) * _power_of_two(whole - half)
+    return x * power_of_two(half) * power_of_two(whole - half)
 
 
 @lanewise
@@ -110,7 +110,7 @@ def log2_1p(x: Vector) -> Vector:
     return _log2_of_ratio(x / (x + 2))
 
 
-def _exp2_minus_1(rest: Vector) -> Vector:
+def exp2_minus_1(rest: Vector) -> Vector:
     terms = range(1, _EXP_TERMS[rest.bits] + 1)
     return rest * _polynomial(rest, [LN2**k / math.factorial(k) for k in terms])
 
@@ -121,14 +121,14 @@ def exp2_parts(x: Vector) -> tuple[Vector, Vector]:
     limit = 2.0 ** (_FRACTION_BITS[x.bits] - 2)
     x = vmax(vmin(x, limit), -limit)
     whole = nearest(x)
-    return _exp2_minus_1(x - whole) + 1, whole
+    return exp2_minus_1(x - whole) + 1, whole
 
 
 @lanewise
 def exp2(x: Vector) -> Vector:
     x = _clamp_exponent(x)
     whole = nearest(x)
-    return _scale(_exp2_minus_1(x - whole) + 1, whole)
+    return _scale(exp2_minus_1(x - whole) + 1, whole)
 
 
 @lanewise
@@ -136,11 +136,21 @@ def exp2_at_most_1(x: Vector) -> Vector:
     """A cheaper 2^x for x up to 0, which stops falling at the smallest normal number."""
     x = vmax(x, 1 - _BIAS[x.bits])
     whole = nearest(x)
-    power = _power_of_two(whole)
-    return fma(_exp2_minus_1(x - whole), power, power)
+    power = power_of_two(whole)
+    return fma(exp2_minus_1(x - whole), power, power)
+
+
+@lanewise
+def exp2_or_0(x: Vector) -> Vector:
+    """A cheaper 2^x for x up to 0, which is 0 below the smallest normal number, and for NaN."""
+    lowest, shifter = -_BIAS[x.bits], _shifter(x) + _BIAS[x.bits]
+    x = where(x > lowest, x, lowest)
+    biased = x + shifter
+    power = (biased.as_integers() << _FRACTION_BITS[x.bits]).as_floats()
+    return fma(exp2_minus_1(x - (biased - shifter)), power, power)
 
 
 @lanewise
 def exp2_m1(x: Vector) -> Vector:
     """2^x - 1 without cancellation."""
-    return where(vabs(x) <= 0.5, _exp2_minus_1(x), exp2(x) - 1)
+    return where(vabs(x) <= 0.5, exp2_minus_1(x), exp2(x) - 1)

@@ -17,9 +17,10 @@ from fastfusion.engine.numba_internals import (
     Typing,
     Values,
     call_compiled,
+    processor,
     register,
 )
-from fastfusion.engine.simd.lanes import Lanes, wide_of
+from fastfusion.engine.simd.lanes import Inline, Lanes, where, wide_of
 from fastfusion.engine.simd.vector import I32, Vector, call
 
 WORD = ir.IntType(64)
@@ -90,6 +91,41 @@ def as_scalars(_: Typing, address: types.Type, like: types.Type) -> Lowering:
     return types.CPointer(like.lanes.dtype)(address, like), _reinterpret
 
 
+# Numba has no half precision, so two kinds of 16-bit words stand for it until they are loaded.
+_FLOAT16, _BFLOAT16 = types.uint16, types.int16
+
+
+@intrinsic
+def as_float16(_: Typing, address: types.Type, like: types.Type) -> Lowering:
+    return types.CPointer(_FLOAT16)(address, like), _reinterpret
+
+
+@intrinsic
+def as_bfloat16(_: Typing, address: types.Type, like: types.Type) -> Lowering:
+    return types.CPointer(_BFLOAT16)(address, like), _reinterpret
+
+
+def _loaded_type(source: types.Type) -> types.Type:
+    return types.float32 if source.dtype in (_FLOAT16, _BFLOAT16) else source.dtype
+
+
+def as_loaded(stored: Vector, source: types.Type) -> Vector:
+    """Values as they lie at a pointer of the type `source`, with half precision widened to float32."""
+    if source.dtype not in (_FLOAT16, _BFLOAT16):
+        return stored
+    if source.dtype == _BFLOAT16:
+        return (stored.convert("zext", I32) << 16).as_floats()
+    triple, _, features = processor()
+    if "+f16c" in features or triple.startswith(("aarch64", "arm64")):
+        halves = stored.builder.bitcast(stored.value, ir.VectorType(ir.HalfType(), stored.width))
+        return stored.wrap(stored.builder.fpext(halves, ir.VectorType(ir.FloatType(), stored.width)))
+    # Elsewhere LLVM would call a library function that may not be there.
+    words = stored.convert("zext", I32)
+    size = (words & 0x7FFF) << 13
+    finite = (size.as_floats() * 2.0**112).as_integers()
+    return (where(size < 0x7C00 << 13, finite, size | 0x7F800000) | (words >> 15) << 31).as_floats()
+
+
 @intrinsic
 def as_wide(_: Typing, address: types.Type, like: types.Type) -> Lowering:
     """A pointer to float64 lanes, as many to a vector as at `like`."""
@@ -122,21 +158,33 @@ def load(_: Typing, source: types.Type, like: types.Type) -> Lowering:
     """One vector from consecutive floats."""
 
     def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
-        return Vector.load(builder, values[0], context.get_value_type(source.dtype), like.lanes.width).value
+        stored = Vector.load(builder, values[0], context.get_value_type(source.dtype), like.lanes.width)
+        return as_loaded(stored, source).value
 
-    return Lanes(source.dtype, like.lanes.width)(source, like), emit
+    return Lanes(_loaded_type(source), like.lanes.width)(source, like), emit
+
+
+@intrinsic
+def load_one(_: Typing, source: types.Type) -> Lowering:
+    def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+        return builder.extract_element(
+            as_loaded(Vector.splat(builder, builder.load(values[0]), 1), source).value, I32(0)
+        )
+
+    return _loaded_type(source)(source), emit
 
 
 @intrinsic
 def load_some(_: Typing, source: types.Type, count: types.Type, like: types.Type) -> Lowering:
     """Up to one vector of floats, then zeros. Nothing past the first `count` is touched."""
-    lanes = Lanes(source.dtype, like.lanes.width)
+    lanes = Lanes(_loaded_type(source), like.lanes.width)
 
     def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
-        zeros = Vector(builder, context.get_constant_null(lanes))
+        zeros = Vector(builder, context.get_constant_null(Lanes(source.dtype, lanes.width)))
         address = builder.bitcast(values[0], zeros.value.type.as_pointer())
-        arguments = [address, I32(4), _first_lanes(builder, values[1], lanes.width).value, zeros.value]
-        return call(builder, f"llvm.masked.load.{zeros.suffix}.p0", zeros.value.type, arguments)
+        arguments = [address, I32(2), _first_lanes(builder, values[1], lanes.width).value, zeros.value]
+        stored = call(builder, f"llvm.masked.load.{zeros.suffix}.p0", zeros.value.type, arguments)
+        return as_loaded(Vector(builder, stored), source).value
 
     return lanes(source, types.int64, like), emit
 
@@ -189,6 +237,23 @@ def release(_: Typing, address: types.Type) -> Lowering:
         call(builder, "free", ir.VoidType(), [builder.inttoptr(values[0], BYTES)])
 
     return types.none(types.int64), emit
+
+
+def c_function(name: str, count: int, returns: bool = True) -> Inline:
+    """A C function whose `count` arguments, and whose result if it has one, are addresses or sizes."""
+
+    def stub(*words: int) -> int:
+        raise NotImplementedError("only compiled code may call this")
+
+    def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+        # By its address, since Numba may have declared it with other types.
+        known = builder.module.globals.get(name) or ir.Function(builder.module, ir.FunctionType(BYTES, []), name)
+        kind = ir.FunctionType(WORD if returns else ir.VoidType(), [WORD] * count)
+        result = builder.call(builder.bitcast(known, kind.as_pointer()), values)
+        return result if returns else WORD(0)
+
+    register(stub, lambda *kinds: types.int64, emit)
+    return stub
 
 
 @intrinsic

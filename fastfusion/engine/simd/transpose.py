@@ -8,7 +8,7 @@ from numba.extending import intrinsic
 
 from fastfusion.engine.numba_internals import Lowering, Signature, Target, Typing, Values
 from fastfusion.engine.simd.lanes import Inline, worse
-from fastfusion.engine.simd.memory import WORD
+from fastfusion.engine.simd.memory import WORD, as_loaded
 from fastfusion.engine.simd.vector import Vector
 
 
@@ -40,10 +40,11 @@ def _gatherer(side: int) -> Inline:
         """`side` floats of each sample become as many vectors. Returns `worst`, updated by them."""
 
         def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
-            element, seen = context.get_value_type(worst.dtype), Vector(builder, values[3])
+            element, seen = context.get_value_type(source.dtype), Vector(builder, values[3])
             samples = [_sample(builder, values[0], values[1], lane) for lane in range(worst.width)]
             pieces = [Vector.load(builder, sample, element, side) for sample in samples]
-            for k, column in enumerate(_transpose_squares([_join(pieces[r::side]) for r in range(side)])):
+            rows = [as_loaded(_join(pieces[r::side]), source) for r in range(side)]
+            for k, column in enumerate(_transpose_squares(rows)):
                 column.store(builder.gep(values[2], [WORD(k)]))
                 seen = worse(seen, column)
             return seen.value

@@ -29,7 +29,7 @@ class Vector:
     @classmethod
     def load(cls, builder: ir.IRBuilder, pointer: ir.Value, element: ir.Type, width: int) -> Vector:
         address = builder.bitcast(pointer, ir.VectorType(element, width).as_pointer())
-        return cls(builder, builder.load(address, align=4))
+        return cls(builder, builder.load(address, align=2))
 
     def store(self, pointer: ir.Value) -> None:
         self.builder.store(self.value, self.builder.bitcast(pointer, self.value.type.as_pointer()), align=4)

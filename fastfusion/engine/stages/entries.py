@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
@@ -9,41 +11,112 @@ from numba.extending import intrinsic
 from fastfusion.engine.numba_internals import Lowering, Signature, Target, Typing, Values, alloca_once_value
 from fastfusion.engine.runtime.compiler import Entry, inlined
 from fastfusion.engine.runtime.tasks import DATA_OFFSET, NO_MEMORY, OVERLAP, aligned
-from fastfusion.engine.simd.memory import CACHE_LINE, WORD, allocate, as_words, call_at, read_record, release
-from fastfusion.engine.stages.plan import LABELS, Plan
+from fastfusion.engine.simd.memory import (
+    CACHE_LINE,
+    WORD,
+    advance,
+    allocate,
+    as_words,
+    c_function,
+    call_at,
+    read_record,
+    release,
+)
+from fastfusion.engine.stages.plan import PART_WORDS, ROUTE_WORDS, Plan, Route
+
+_UNLIKE = -3
+_OUT = Route._fields.index("out")
+# NumPy's ABI, in words from an array's data pointer. The type ends the object's header.
+_TYPE, _AXES, _SHAPE, _STRIDES, _DTYPE = -1, 1, 2, 3, 5
+
+
+class Shortcut(NamedTuple):
+    """A call that can be repeated on other arrays of the same kind. Its route follows, with no addresses added."""
+
+    plan: int
+    samples: int
+    arrays: int  # in a tuple; 0 for one array on its own
+    parts_each: int
+    lowest: int  # the bytes that an array spans, from its data pointer
+    highest: int
+    out_bytes: int
+    is_long: int  # whether to let go of the GIL, which can take milliseconds to win back
+
+
+_SHORTCUT_WORDS = len(Shortcut._fields)
+_tuple_item = c_function("PyTuple_GetItem", 2)
+_let_go, _win_back = c_function("PyEval_SaveThread", 0), c_function("PyEval_RestoreThread", 1, returns=False)
 
 
 @intrinsic
-def _on_stack(_: Typing, first: types.Type, second: types.Type) -> Lowering:
-    """The address of two words that live as long as the calling function."""
+def _on_stack(_: Typing, words: types.Type) -> Lowering:
+    """The address of a tuple of integers, which lives as long as the calling function."""
 
     def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
-        return builder.ptrtoint(
-            alloca_once_value(builder, context.make_tuple(builder, types.UniTuple(types.int64, 2), values)), WORD
-        )
+        return builder.ptrtoint(alloca_once_value(builder, values[0]), WORD)
 
-    return types.int64(types.int64, types.int64), emit
+    return types.int64(types.UniTuple(types.int64, len(words))), emit
 
 
 @inlined
 def fuse_contiguous(plan_address: int, source: int, count: int, out: int) -> int:
-    """Run a plan on `count` profiles that lie one after another, on the calling thread."""
+    """Run a plan on `count` profiles that lie one after another, into results that do so too."""
     plan = read_record(Plan, plan_address)
-    out_bytes = count * (8 if plan.output == LABELS else plan.classes * plan.itemsize)
-    if source < out + out_bytes and out < source + count * plan.members * plan.classes * plan.itemsize:
+    size = plan.members * plan.width
+    if source < out + count * plan.results * plan.itemsize and out < source + count * size * plan.itemsize:
         return OVERLAP
     scratch = allocate(plan.scratch_bytes + CACHE_LINE)
     if not scratch:
         return NO_MEMORY
-    sources = _on_stack(source, plan.members * plan.classes)
-    status = call_at(plan.driver, (aligned(scratch), 0, count, plan_address, sources, 1, out))
+    route = _on_stack((count + 1, 1, size, out, plan.results, 0, 1, source, size, 0))
+    status = call_at(plan.driver, (aligned(scratch), 0, count, plan_address, route, 0, 0))
     release(scratch)
     return status
 
 
-def _fuse_arrays(plan: int, profiles_id: int, count: int, out_id: int) -> int:
-    return fuse_contiguous(plan, as_words(profiles_id + DATA_OFFSET)[0], count, as_words(out_id + DATA_OFFSET)[0])
+@inlined
+def _is_like(array: int, first: int) -> bool:
+    """Whether any object is an array with the type, dtype, shape and strides of the first."""
+    own, known = as_words(array + DATA_OFFSET), as_words(first + DATA_OFFSET)
+    if own[_TYPE] != known[_TYPE] or own[_DTYPE] != known[_DTYPE] or (own[_AXES] ^ known[_AXES]) & 0xFFFFFFFF:
+        return False
+    differences = 0
+    for axis in range(known[_AXES] & 0xFFFFFFFF):
+        differences |= as_words(own[_SHAPE])[axis] ^ as_words(known[_SHAPE])[axis]
+        differences |= as_words(own[_STRIDES])[axis] ^ as_words(known[_STRIDES])[axis]
+    return differences == 0
 
 
-# For a few microseconds' work. It keeps the GIL, since winning that back can take milliseconds.
-fuse_arrays = Entry(_fuse_arrays)
+def _take_shortcut(address: int, given: int, result: int) -> int:
+    """`given` and `result` are the ids of objects. The caller has checked `result`, and the first array given."""
+    shortcut, known = read_record(Shortcut, address), advance(as_words(address), _SHORTCUT_WORDS)
+    plan, arrays = read_record(Plan, shortcut.plan), shortcut.arrays if shortcut.arrays else 1
+    words = ROUTE_WORDS + PART_WORDS * arrays * shortcut.parts_each
+    memory = allocate(8 * words + plan.scratch_bytes + CACHE_LINE)
+    if not memory:
+        return NO_MEMORY
+    route, out, status = as_words(memory), as_words(result + DATA_OFFSET)[0], 0
+    for k in range(words):
+        route[k] = known[k]
+    route[_OUT] += out
+    first = _tuple_item(given, 0) if shortcut.arrays else given
+    for k in range(arrays):
+        array = _tuple_item(given, k) if k else first
+        if k and not _is_like(array, first):
+            status = _UNLIKE
+            break
+        data = as_words(array + DATA_OFFSET)[0]
+        if data + shortcut.lowest < out + shortcut.out_bytes and out < data + shortcut.highest:
+            status = OVERLAP
+        for part in range(k * shortcut.parts_each, (k + 1) * shortcut.parts_each):
+            route[ROUTE_WORDS + PART_WORDS * part] += data
+    if status == 0:
+        thread = _let_go() if shortcut.is_long else 0
+        status = call_at(plan.driver, (aligned(memory + 8 * words), 0, shortcut.samples, shortcut.plan, memory, 0, 0))
+        if thread:
+            _win_back(thread)
+    release(memory)
+    return status
+
+
+take_shortcut = Entry(_take_shortcut)

@@ -6,32 +6,32 @@ from math import inf, nan
 
 from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd.lanes import (
+    Lanes,
     any_lane,
     full_like,
     lane_numbers,
     max_across,
     min_across,
     narrow,
-    sum_across,
     vmax,
     vmin,
     where,
     widen,
 )
 from fastfusion.engine.simd.maths import ldexp
-from fastfusion.engine.simd.memory import as_scalars, read_record, width_of, zeros_at
-from fastfusion.engine.stages.plan import LABELS, MANY_CLASSES, SUPPORTS, Plan
-from fastfusion.engine.stages.tile import Tile, count_present, holds_a_class, stage
+from fastfusion.engine.simd.memory import advance, as_scalars, read_record, width_of, zeros_at
+from fastfusion.engine.stages.plan import LABELS, SUPPORTS, Plan
+from fastfusion.engine.stages.tile import Tile, count_present, holds_a_class, kernel, sum_by_lanes
 
 
-@inlined
-def _unscale(tile: Tile, relative: bool) -> None:
-    """Multiply out mantissas and exponents; if `relative`, only up to a factor that the classes share.
+@kernel
+def unscale(tile: Tile) -> int:
+    """Multiply out mantissas and exponents; if they are to be normalised, only up to a factor that the classes share.
 
     Keeping the classes with the fewest vetoes is the limit as the zeros behind them approach 0.
     """
     fewest = shift = zeros_at(tile.fused)
-    if relative:
+    if read_record(Plan, tile.plan).output != SUPPORTS:
         last = tile.columns - 1
         tile.vetoes[last] = where(holds_a_class(tile, last), tile.vetoes[last], inf)
         fewest, shift = full_like(shift, inf), full_like(shift, -inf)
@@ -45,51 +45,64 @@ def _unscale(tile: Tile, relative: bool) -> None:
             shift = max_across(shift)
     for j in range(tile.columns):
         tile.fused[j] = where(tile.vetoes[j] > fewest, 0, ldexp(tile.fused[j], tile.exponents[j] - shift))
+    return 0
 
 
 @inlined
-def _normalise(tile: Tile) -> None:
+def sum_of_result(tile: Tile) -> Lanes:
+    """In float64. The lanes past the last class must hold zeros."""
+    total = zeros_at(tile.logs)
+    if read_record(Plan, tile.plan).sums_by_lanes:
+        total = sum_by_lanes(tile, tile.fused)
+    elif tile.across_classes:  # a batch of this shape adds class by class, and the bits must agree
+        running = 0.0
+        for j in range(tile.classes):
+            running += as_scalars(tile.fused, tile.fused)[j]
+        total = full_like(total, running)
+    else:
+        for j in range(tile.columns):
+            total += widen(tile.fused[j])
+    return total
+
+
+@kernel
+def normalise(tile: Tile) -> int:
     fused, last = tile.fused, tile.columns - 1
     fused[last] = where(holds_a_class(tile, last), fused[last], 0)
-    wide_total = widen(zeros_at(fused))
     for j in range(tile.columns):
         fused[j] = vmax(fused[j], 0)
-        wide_total += widen(fused[j])
-    if tile.across_classes and tile.classes >= MANY_CLASSES:
-        wide_total = sum_across(wide_total)
-    elif tile.across_classes:  # a batch of this shape would add class by class, and the bits must agree
-        scalars, running = as_scalars(fused, fused), 0.0
-        for j in range(tile.classes):
-            running += scalars[j]
-        wide_total = full_like(wide_total, running)
-    total = narrow(wide_total, fused[0])
+    total = narrow(sum_of_result(tile), fused[0])
     for j in range(tile.columns):
         fused[j] = where(total > 0, fused[j] / total, 1 / tile.classes)
+    return 0
 
 
 @inlined
-def _take_argmax(tile: Tile) -> None:
-    """Leave the number of the first largest class in column 0."""
+def first_largest(tile: Tile) -> tuple[Lanes, Lanes]:
+    """The largest result, and the number of the first class that has it."""
     best, label = tile.fused[0], zeros_at(tile.fused)
     for j in range(1, tile.columns):
         label = where(tile.fused[j] > best, j, label)
         best = vmax(best, tile.fused[j])
     if tile.across_classes:
-        label = label * width_of(tile.fused) + lane_numbers(label)
-        label = min_across(where(best == max_across(best), label, inf))
-    tile.fused[0] = where(count_present(tile) > 0, label, -1)
+        label, largest = label * width_of(tile.fused) + lane_numbers(label), max_across(best)
+        best, label = largest, min_across(where(best == largest, label, inf))
+    return best, label
 
 
-@stage
-def finish(tile: Tile, plan_address: int) -> int:
-    plan = read_record(Plan, plan_address)
-    if plan.scaled:
-        _unscale(tile, plan.output != SUPPORTS)
-    if plan.output != SUPPORTS:
-        _normalise(tile)
-    if plan.output == LABELS:
-        _take_argmax(tile)
-    elif any_lane(count_present(tile) == 0):
-        for j in range(tile.columns):
-            tile.fused[j] = where(count_present(tile) > 0, tile.fused[j], nan)
+@kernel
+def take_argmax(tile: Tile) -> int:
+    """Leave the label in column 0."""
+    tile.fused[0] = where(count_present(tile) > 0, first_largest(tile)[1], -1)
+    return 0
+
+
+@kernel
+def blank(tile: Tile) -> int:
+    """Where nobody is present the results are NaN, and labels are -1."""
+    if any_lane(count_present(tile) == 0):
+        plan, lanes = read_record(Plan, tile.plan), width_of(tile.fused)
+        results = advance(tile.weights, plan.at_results)
+        for j in range((plan.results + lanes - 1) // lanes if tile.across_classes else plan.results):
+            results[j] = where(count_present(tile) > 0, results[j], -1.0 if plan.output == LABELS else nan)
     return 0

@@ -1,13 +1,18 @@
-"""The record through which Python tells the driver what to do."""
+"""The records through which Python tells the driver what to do, and where."""
 
 from typing import NamedTuple
 
 SLACK = 1e-6  # how far outside [0, 1] a support may lie and still count as rounding
-MANY_CLASSES = 32  # from here on, rules that allow it always take lanes across classes
+MANY_CLASSES = 32  # from here on, rules that allow it take lanes across classes wherever rows are contiguous
 
-SUPPORTS, NORMALISED, LABELS = range(3)
+SUPPORTS, NORMALISED, LABELS, LOGARITHMS, TOP = range(5)
 FILL_ZERO, FILL_ONE, FILL_MEAN = range(3)
-CLEAN, SOME_ABSENT, BAD_VALUE = range(3)
+# What a rule takes from logits: their softmax; its logarithm; that, up to a constant in each row; or any values
+# in the same order.
+TAKES_SUPPORTS, TAKES_LOGS, TAKES_RELATIVE_LOGS, TAKES_ORDER = range(4)
+# What a stage reports. Those of several tiles are combined by `|`.
+CLEAN, SUSPECT, BAD_VALUE = 0, 1, 2
+SOME_ABSENT = SUSPECT
 
 
 class Plan(NamedTuple):
@@ -15,22 +20,76 @@ class Plan(NamedTuple):
     scratch_bytes: int
     members: int
     classes: int
+    width: int  # values that each member gives: `classes`, or 1 for a binary score
     itemsize: int
+    # The shape of a block of tiles, in vectors.
+    across_classes: int
+    columns: int
+    stride: int
+    loaded: int  # columns per call of the loader
     piece: int  # columns per call of the rule, few enough to stay in the first-level cache
-    burst_bits: int  # separate members are prefetched 2^burst_bits samples at a time
-    # Addresses of compiled functions. `sort` and `finish` are 0 where there is nothing to do.
+    depth: int  # tiles in a block
+    pitch: int  # from one tile to the next
+    at_fused: int
+    at_exponents: int
+    at_logs: int
+    at_anchors: int
+    at_partial_sums: int
+    at_supports: int
+    at_spare: int
+    at_results: int
+    results: int  # values that the sink writes for each sample
+    # Addresses of compiled functions, or 0. `decode` and `finish` point at lists of them, which end in 0.
+    load: int
+    decode: int
+    repair: int
     sort: int
     rule: int
-    repair: int
     finish: int
-    # Addresses of the rule's parameters.
+    store: int
+    # Addresses of parameters.
     weights: int
     numbers: int
     doubles: int
     indices: int
     by_class: int
     by_class_rows: int
-    output: int
-    scaled: int
+    scales: int  # float64: what turns each member's logits into log2; then 1 / the result's temperature
+    double_scales: int  # twice the members', in the working precision
+    costs: int  # float64 (c, c), or (c,) if `cost_rows` is 1
+    cost_rows: int
+    parts: int  # the plans of a composite rule's parts
+    # Switches.
+    ahead: int  # how far the loader prefetches, in its own unit
+    takes: int
+    margins: int  # whether a binary score is a margin
+    blank_is_even: int  # whether a row of -inf is uniform, and not absent
     fill: int  # what stands in for an absent member's supports
     rescale: int  # whether weights are relative, and so are renewed for the members present
+    scaled: int
+    output: int
+    sums_by_lanes: int  # whether a result is added up in the order that lanes across classes give
+
+
+class Route(NamedTuple):
+    """Where the samples lie and where their results go. A `Part` for each array or plane follows it in memory.
+
+    Samples come in runs, as an image's pixels do. Steps count values, not bytes.
+    """
+
+    run: int  # samples in each
+    parts: int
+    size: int  # consecutive values that a part holds for one sample
+    out: int
+    out_step: int
+    out_run_step: int
+    out_class_step: int
+
+
+class Part(NamedTuple):
+    address: int
+    step: int
+    run_step: int
+
+
+ROUTE_WORDS, PART_WORDS = len(Route._fields), len(Part._fields)

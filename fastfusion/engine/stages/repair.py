@@ -5,8 +5,17 @@ from __future__ import annotations
 from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd.lanes import Lanes, any_lane, any_suspect, full_like, max_across, vmax, vmin, where, worse
 from fastfusion.engine.simd.memory import advance, as_scalars, read_record, zeros_at
-from fastfusion.engine.stages.plan import BAD_VALUE, CLEAN, FILL_MEAN, FILL_ONE, SLACK, SOME_ABSENT, Plan
-from fastfusion.engine.stages.tile import Tile, stage
+from fastfusion.engine.stages.plan import (
+    BAD_VALUE,
+    CLEAN,
+    FILL_MEAN,
+    FILL_ONE,
+    SLACK,
+    SOME_ABSENT,
+    TAKES_SUPPORTS,
+    Plan,
+)
+from fastfusion.engine.stages.tile import Tile, kernel
 
 
 @inlined
@@ -14,8 +23,8 @@ def _clipped(value: Lanes) -> Lanes:
     return where(value > 0, vmin(value, 1), 0)
 
 
-@stage
-def clip_rounding(tile: Tile, plan_address: int) -> int:
+@kernel
+def clip_rounding(tile: Tile) -> int:
     """Clip values within the slack, and refuse all others."""
     for i in range(tile.members):
         row = advance(tile.supports, i * tile.stride)
@@ -27,10 +36,11 @@ def clip_rounding(tile: Tile, plan_address: int) -> int:
     return CLEAN
 
 
-@stage
-def omit_absent(tile: Tile, plan_address: int) -> int:
+@kernel
+def omit_absent(tile: Tile) -> int:
     """Also take a row with a NaN as absent: give it no weight, and supports that the rule can ignore."""
-    plan = read_record(Plan, plan_address)
+    plan = read_record(Plan, tile.plan)
+    are_logits = plan.takes != TAKES_SUPPORTS
     given, weights = as_scalars(plan.weights, tile.supports), tile.weights
     zero = zeros_at(tile.supports)
     one, stand_in = full_like(zero, 1), full_like(zero, 1 if plan.fill == FILL_ONE else 0)
@@ -48,11 +58,11 @@ def omit_absent(tile: Tile, plan_address: int) -> int:
             if tile.across_classes:
                 absent = max_across(absent)
             for j in range(tile.columns):
-                row[j] = where(absent > 0, stand_in, _clipped(row[j]))
+                row[j] = where(absent > 0, stand_in, row[j] if are_logits else _clipped(row[j]))
         weights[i] = one - absent
         count += weights[i]
         heaviest = vmax(heaviest, weights[i] * given[i])
-    if any_lane(bad):
+    if any_lane(bad) and not are_logits:
         return BAD_VALUE
 
     if plan.fill == FILL_MEAN:

@@ -121,7 +121,7 @@ def upgraded_while_running(file):
 def print_a_name():
     from fastfusion.engine.stages import driver
 
-    print(*driver.across_samples._key("float32"))
+    print(*driver.drive._key("float32"))
 
 
 def everything_after_warmup():

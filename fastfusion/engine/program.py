@@ -1,0 +1,266 @@
+"""From a rule's recipe to compiled code that is ready to run."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastfusion.engine.recipe import NOTHING, Setup
+from fastfusion.engine.runtime.compiler import Kernel, lane_count, vector_bytes
+from fastfusion.engine.runtime.tasks import address_of
+from fastfusion.engine.runtime.threads import run_task
+from fastfusion.engine.stages import choose, decode, driver, finish, load, logarithms, repair, store
+from fastfusion.engine.stages.plan import LABELS, LOGARITHMS, MANY_CLASSES, SUPPORTS, TAKES_SUPPORTS, TOP, Plan
+
+_PIECE_BYTES = 16384
+_BLOCK_BYTES, _DEEPEST = 4096, 8  # small tiles go through the stages several at a time
+_PLANES_BYTES, _DEEPEST_PLANES = 2**17, 8  # memory serves long stretches of a plane best
+_BURST_BYTES, _BURSTS_BYTES = 4096, 2**17  # from one member, and from all
+_AHEAD, _AHEAD_IN_EACH = 1024, 128  # values; separate members share the first-level cache
+_FEW = 2  # samples that are quicker one at a time
+
+
+class Layout(NamedTuple):
+    """How a batch and its results lie in memory."""
+
+    storage: str = "full"
+    is_planar: bool = False
+    is_stacked: bool = True  # whether a sample's members lie together
+    is_out_planar: bool = False
+    across_classes: bool = False
+
+
+class Laid(NamedTuple):
+    plan: Plan
+    address: int
+    kept: list  # whatever the plan points at
+
+
+def _decoding(setup: Setup) -> list[Kernel]:
+    setting, takes_supports = setup.setting, setup.recipe.takes == TAKES_SUPPORTS
+    if setting.meaning == "multilabel_logits":
+        return [decode.sigmoid if takes_supports else decode.log_sigmoid]
+    stages = [decode.pair_up] * (setting.width < setting.classes)
+    stages += [decode.take_logs] * (setting.tempers_members and setting.meaning in ("probabilities", "binary"))
+    return stages + [decode.softmax if takes_supports else decode.anchor] * setting.from_logits
+
+
+def _finishing(setup: Setup, is_part: bool) -> list[Kernel]:
+    recipe, setting = setup.recipe, setup.setting
+    blank = [finish.blank] * ((setting.omit or bool(setup.parts)) and not is_part)
+    if recipe.results is not None:
+        return blank
+    if recipe.gives_logs or setting.wants_logs:
+        stages = [logarithms.to_logs] * (not recipe.gives_logs) + [logarithms.from_logs]
+    else:
+        stages = [finish.unscale] * recipe.scaled
+    stages += [finish.normalise] * (setting.output not in (SUPPORTS, LOGARITHMS))
+    if setting.output == LABELS:
+        return [*stages, finish.take_argmax if setup.costs is None else choose.by_costs]
+    return stages + ([choose.top_k] if setting.output == TOP else blank)
+
+
+def _scales(setup: Setup) -> tuple[np.ndarray, np.ndarray]:
+    """`Plan.scales` and `Plan.double_scales`. They stay positive and finite, so that 0 and -inf keep their meaning."""
+    setting = setup.setting
+    unit = 1 if setting.meaning in ("probabilities", "binary") else 1 / math.log(2)
+    temperatures = np.ones(setting.members) if setup.temperatures is None else setup.temperatures
+    wide, own = np.finfo(float), np.finfo(setting.dtype)
+    with np.errstate(all="ignore"):
+        scales = np.append(unit / temperatures, 1 / np.float64(setup.temperature)).clip(wide.smallest_subnormal, 1e300)
+        doubled = (2 * scales).clip(float(own.smallest_subnormal), float(own.max)).astype(setting.dtype)
+    if setting.meaning == "multilabel_logits":  # the decoding leaves finished logarithms
+        scales[:-1] = 1
+    return scales, doubled
+
+
+class Program:
+    """A setup, laid out in memory for each layout that it meets."""
+
+    def __init__(self, setup: Setup, is_part: bool = False) -> None:
+        self.setup, self._is_part = setup, is_part
+        recipe, setting = setup.recipe, setup.setting
+        self._parts = [Program(part, is_part=True) for part in setup.parts]
+        weights = np.ones(setting.members) if recipe.weights is None else recipe.weights
+        with np.errstate(under="ignore"):
+            self._parameters = {
+                "weights": np.ascontiguousarray(weights, setting.dtype),
+                "numbers": np.ascontiguousarray(recipe.numbers, setting.dtype),
+                "doubles": np.ascontiguousarray(recipe.doubles, np.float64),
+                "indices": np.ascontiguousarray(recipe.indices, np.int64),
+                "costs": np.ascontiguousarray(NOTHING if setup.costs is None else setup.costs, np.float64),
+            }
+        self._parameters["scales"], self._parameters["double_scales"] = _scales(setup)
+        self._laid: dict[Layout, Laid] = {}
+        self._by_value: Program | None = None
+
+        # How many values the sink writes for each sample.
+        self.results = recipe.results or 2 * setup.top or (1 if setting.output == LABELS else setting.classes)
+        self.results = 1 if setup.positive_only else self.results
+        vectors = setting.members * setting.classes / lane_count(setting.dtype)
+        self.cost: float = vectors * (8 + recipe.cost + 8 * setting.from_logits) / 4  # nanoseconds for a sample
+        self.cost += 2 * (setting.classes > 1) + setup.top * vectors / setting.members
+        self.cost += sum(part.cost for part in self._parts)
+        self.takes_rows: bool = (
+            recipe.reach != "profile"
+            and setting.width > 1
+            and not setup.positive_only
+            and (setup.costs is None or setting.output != LABELS)
+            and all(part.takes_rows for part in self._parts)
+        )
+
+    def by_value(self) -> Program | None:
+        """This program for a single column, if it treats every class alike and alone.
+
+        The classes can then be taken as more samples, or the negative class be left out.
+        """
+        recipe, setting = self.setup.recipe, self.setup.setting
+        is_alone = setting.meaning in ("multilabel_logits", "binary_logits") or not setting.from_logits
+        is_alike = recipe.reach == "column" and recipe.by_class is None and recipe.results is None
+        is_whole = self.setup.positive_only if setting.width < setting.classes else not self.setup.positive_only
+        is_row_needed = setting.output != SUPPORTS or (setting.omit and setting.width > 1)
+        if self._by_value is None and is_alone and is_alike and is_whole and not is_row_needed:
+            single = setting._replace(
+                classes=1, meaning="multilabel_logits" if setting.from_logits else "probabilities"
+            )
+            self._by_value = Program(self.setup._replace(setting=single, positive_only=False))
+        return self._by_value
+
+    def prefers_rows(self, samples: float) -> bool:
+        return self.takes_rows and (samples <= _FEW or self.setup.setting.classes >= MANY_CLASSES)
+
+    def compile(self, storages: Iterable[str] = ("full",)) -> None:
+        """Ready every layout."""
+        for program, storage in itertools.product(filter(None, (self, self.by_value())), storages):
+            program.lay_out(Layout(storage, across_classes=program.takes_rows))
+            for is_planar in (False, True):
+                program.lay_out(Layout(storage, is_planar, not is_planar, is_planar))
+
+    def lay_out(self, layout: Layout) -> Laid:
+        """Compiles or loads whatever the layout needs."""
+        if layout not in self._laid:
+            # Of two threads' plans the first stays, since its address may be in use.
+            self._laid.setdefault(layout, self._make_plan(layout))
+        return self._laid[layout]
+
+    def _shape(self, layout: Layout, spare_for_parts: int) -> dict[str, int]:
+        """The plan's fields that place things in a block."""
+        recipe, setting, across = self.setup.recipe, self.setup.setting, layout.across_classes
+        members, lanes = setting.members, lane_count(setting.dtype)
+        columns = piece = -(-setting.classes // lanes) if across else setting.classes
+        if recipe.reach == "column":
+            fitting = max(_PIECE_BYTES // (members * vector_bytes()), 2)
+            piece = -(-columns // -(-columns // fitting))
+        # A NaN anywhere in a row makes all of it absent, and a softmax needs all of it too.
+        loaded = piece if across and not (setting.omit or setting.from_logits or self._is_part) else columns
+        stride = loaded | 1 if across else columns  # an odd stride spreads rows over the cache's sets
+        has_logs = recipe.gives_logs or setting.wants_logs
+        sizes = {
+            "weights": members + 2,
+            "fused": max(columns, recipe.results or 0),
+            "exponents": 2 * columns,
+            "logs": 2 * columns * has_logs,
+            "anchors": 4 * members * (recipe.takes != TAKES_SUPPORTS),
+            "partial_sums": 2 * lanes * (setting.classes >= MANY_CLASSES and not across),
+            "top": 2 * self.setup.top,
+            "supports": members * stride,
+            "spare": self._own_spare(stride) + spare_for_parts,
+        }
+        *starts, end = itertools.accumulate(sizes.values(), initial=0)
+        at = {f"at_{name}": start for name, start in zip(sizes, starts, strict=True)}
+        at_top, _ = at.pop("at_top"), at.pop("at_weights")
+        at["at_results"] = at_top if self.setup.top else at["at_fused"] + self.setup.positive_only
+
+        tile_bytes = members * columns * vector_bytes()
+        if across or self._is_part or self._parts:
+            depth = 1
+        elif layout.is_planar:
+            depth = recipe.depth or min(max(_PLANES_BYTES // tile_bytes, 1), _DEEPEST_PLANES)
+        else:
+            depth = recipe.depth or min(max(_BLOCK_BYTES // tile_bytes, 1), _DEEPEST)
+        shape = {"columns": columns, "stride": stride, "loaded": loaded, "piece": piece, "depth": depth}
+        return {**at, **shape, "pitch": end | 1, "scratch_bytes": (end | 1) * depth * vector_bytes()}
+
+    def _own_spare(self, stride: int) -> int:
+        recipe = self.setup.recipe
+        return recipe.spare + recipe.spare_like_supports * self.setup.setting.members * stride
+
+    def _by_class(self, columns: int, across_classes: bool) -> np.ndarray:
+        rows, lanes = self.setup.recipe.by_class, lane_count(self.setup.setting.dtype)
+        if rows is None:
+            return NOTHING
+        if across_classes:
+            padded = np.pad(rows, [(0, 0), (0, columns * lanes - rows.shape[1])])
+            return np.ascontiguousarray(padded.reshape(-1, columns, lanes).transpose(1, 0, 2), np.float64)
+        return np.ascontiguousarray(rows.T.repeat(lanes, axis=1), np.float64)
+
+    def _ends(self, layout: Layout, depth: int) -> tuple[Kernel, int, Kernel | None]:
+        """The loader, how far it prefetches, and the sink."""
+        setting, loaders = self.setup.setting, load.LOADERS[layout.storage]
+        if self._is_part:
+            return load.in_place, 0, None
+        sink = (
+            store.along_a_row if layout.across_classes else store.planar if layout.is_out_planar else store.interleaved
+        )
+        sink = store.labels if setting.output == LABELS else sink
+        if layout.across_classes:
+            burst = min(_BURST_BYTES, _BURSTS_BYTES // setting.members) // (setting.classes * setting.dtype.itemsize)
+            return loaders.along_rows, burst.bit_length(), sink
+        if layout.is_planar:
+            return loaders.planar, max(depth, 8) * lane_count(setting.dtype), sink
+        return loaders.interleaved, _AHEAD if layout.is_stacked else _AHEAD_IN_EACH, sink
+
+    def _make_plan(self, layout: Layout) -> Laid:
+        setup, recipe, setting = self.setup, self.setup.recipe, self.setup.setting
+        parts = [part.lay_out(Layout(across_classes=layout.across_classes)) for part in self._parts]
+        shape = self._shape(layout, max((part.plan.pitch + 1 for part in parts), default=0))
+        loader, ahead, sink = self._ends(layout, shape["depth"])
+        kernels = {
+            "driver": driver.drive,
+            "load": loader,
+            "repair": None if parts else repair.omit_absent if setting.omit else repair.clip_rounding,
+            "sort": recipe.sort,
+            "rule": recipe.kernel,
+            "store": sink,
+        }
+        lists = {"decode": [] if parts else _decoding(setup), "finish": _finishing(setup, self._is_part)}
+        arrays = {
+            **self._parameters,
+            **{name: np.array([*(k.address(setting.dtype) for k in own), 0], np.int64) for name, own in lists.items()},
+            "by_class": self._by_class(shape["columns"], layout.across_classes),
+            "parts": np.array([self._own_spare(shape["stride"]) + 1, *(part.address for part in parts)], np.int64),
+        }
+        plan = Plan(
+            **shape,
+            **{name: kernel.address(setting.dtype) if kernel else 0 for name, kernel in kernels.items()},
+            **{name: address_of(array) for name, array in arrays.items()},
+            members=setting.members,
+            classes=setting.classes,
+            width=setting.width,
+            itemsize=setting.dtype.itemsize,
+            across_classes=layout.across_classes,
+            results=self.results,
+            by_class_rows=0 if recipe.by_class is None else len(recipe.by_class),
+            cost_rows=len(np.atleast_2d(self._parameters["costs"])),
+            ahead=ahead,
+            takes=recipe.takes,
+            margins=setting.meaning == "binary_logits",
+            blank_is_even=setting.meaning in ("scores", "probabilities"),
+            fill=recipe.fill,
+            rescale=recipe.rescale,
+            scaled=recipe.scaled,
+            output=setting.output,
+            sums_by_lanes=setting.classes >= MANY_CLASSES and recipe.reach != "profile",
+        )
+        record = np.array(plan, np.int64)
+        return Laid(plan, address_of(record), [record, arrays])
+
+    def run(self, layout: Layout, route: np.ndarray, samples: int, threads: int | None) -> bool:
+        """Whether every value was good."""
+        plan, address, _ = self.lay_out(layout)
+        arguments = address, address_of(route), 0, 0
+        return run_task(plan.driver, arguments, samples, self.cost, plan.scratch_bytes, threads) is None

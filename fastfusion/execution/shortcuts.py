@@ -1,0 +1,60 @@
+"""Repeating a small call on arrays like those that it has met, with no check left but that of the values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastfusion.engine.runtime.tasks import address_of
+from fastfusion.engine.runtime.threads import WORTH_THREADS
+from fastfusion.engine.stages import entries
+from fastfusion.engine.stages.plan import PART_WORDS, ROUTE_WORDS, Route
+from fastfusion.inputs.doubts import Glance
+from fastfusion.inputs.routes import Trip
+
+Held = np.ndarray | tuple[np.ndarray, ...]  # an array of whole profiles, or an array for each member
+
+_BRIEF = 20_000  # nanoseconds for which the GIL may be kept
+_MOST_WORDS = 2**12
+
+
+class Shortcut(NamedTuple):
+    take: Callable[[int, int, int], int]  # of `address`, and the ids of what is held and of the result; 0 is success
+    address: int
+    shape: tuple[int, ...]  # the result's
+    dtype: np.dtype
+    glance: Glance | None  # says when the values call for the long way
+    kept: tuple  # whatever `address` points at
+
+
+def make_shortcut(held: Held, trip: Trip, result: np.ndarray, glance: Glance | None) -> Shortcut | None:
+    """None unless the trip read just these arrays, in place and briefly."""
+    arrays = held if isinstance(held, tuple) else (held,)
+    plan, plan_address, _ = trip.program.lay_out(trip.layout)
+    cost = trip.program.cost * (trip.samples if plan.across_classes else max(trip.samples, 16))
+    if cost >= WORTH_THREADS or len(trip.route) > _MOST_WORDS or not result.flags.c_contiguous:
+        return None
+    if any(type(a) is not np.ndarray or (a.shape, a.strides) != (arrays[0].shape, arrays[0].strides) for a in arrays):
+        return None
+    bases = list(map(address_of, arrays))
+    if bases != list(map(address_of, trip.arrays)):
+        return None
+    route, parts_each = trip.route.copy(), (len(trip.route) - ROUTE_WORDS) // PART_WORDS // len(arrays)
+    route[ROUTE_WORDS::PART_WORDS] -= np.repeat(bases, parts_each)
+    route[Route._fields.index("out")] -= address_of(result)
+    spans = [(size - 1) * stride for size, stride in zip(arrays[0].shape, arrays[0].strides, strict=True)]
+    head = entries.Shortcut(
+        plan=plan_address,
+        samples=trip.samples,
+        arrays=len(held) if isinstance(held, tuple) else 0,
+        parts_each=parts_each,
+        lowest=sum(min(span, 0) for span in spans),
+        highest=sum(max(span, 0) for span in spans) + arrays[0].itemsize,
+        out_bytes=result.nbytes,
+        is_long=cost > _BRIEF,
+    )
+    record = np.concatenate([np.array(head, np.int64), route])
+    kept = record, trip.program
+    return Shortcut(entries.take_shortcut.function(), address_of(record), result.shape, result.dtype, glance, kept)

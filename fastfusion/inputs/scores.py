@@ -1,0 +1,63 @@
+"""Binary members: each gives one score for a sample, or two columns with the positive class second."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastfusion.inputs.arrays import copy_into, library_of
+from fastfusion.inputs.frames import is_frame, is_series
+from fastfusion.inputs.names import NameIndex
+from fastfusion.inputs.source import Part, Source
+from fastfusion.inputs.types import Fused, Member, Name
+
+
+class ScoreSource(Source):
+    def wrap(self, supports: np.ndarray) -> Fused:
+        is_series = self.index is not None and supports.ndim == 1
+        return sys.modules["pandas"].Series(supports, index=self.index, copy=False) if is_series else supports
+
+
+def as_pairs(scores: np.ndarray, dtype: np.dtype, are_margins: bool = False) -> np.ndarray:
+    """(..., 2) from (...): [1 - s, s], or the logits [0, m]."""
+    pairs = np.zeros((*scores.shape, 2), dtype)
+    copy_into(pairs[..., 1], scores)
+    if not are_margins:
+        np.subtract(1, pairs[..., 1], out=pairs[..., 0])
+    return pairs
+
+
+class Paired:
+    """A member with one column, among others that have two."""
+
+    def __init__(self, part: Part, dtype: np.dtype, are_margins: bool) -> None:
+        self._part, self._dtype, self._are_margins = part, dtype, are_margins
+
+    def __getitem__(self, index: tuple) -> np.ndarray:
+        return as_pairs(self._part[index][..., 0], self._dtype, self._are_margins)
+
+
+def by_name(table: Any) -> dict[Name, Member]:
+    """A frame's columns, or the entries of a pandas Series that is one row of such a frame."""
+    named = dict(table.items()) if library_of(table) == "pandas" else {column.name: column for column in table}
+    if len(named) < table.shape[-1]:
+        raise ValueError(f"the members' names repeat, in {list(table.keys())}; give each column a name of its own")
+    return named
+
+
+def _column_names(entry: Any) -> list[Name]:
+    if is_frame(entry):
+        return list(entry.columns)
+    return [entry.name] if is_series(entry) and entry.name is not None else []
+
+
+def check_positive_class(entries: Sequence[Member]) -> None:
+    """The positive class goes by position, so names must not say otherwise."""
+    names = [own for own in map(_column_names, entries) if own]
+    negatives = NameIndex([own[0] for own in names if len(own) == 2])
+    # A lone column called 0 is what pandas makes of an array, whatever it holds.
+    if any(negatives.find(own[-1]) is not None for own in names if list(map(str, own)) != ["0"]):
+        raise ValueError(f"the members' columns, {names}, disagree on the positive class; put it last in each")

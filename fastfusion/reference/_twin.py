@@ -1,0 +1,69 @@
+"""The decorator that gives each rule the arguments that they all share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from ._batch import Batch, Formula
+from ._parameters import PerMember, member_temperatures
+from ._reading import Array, Input, Profiles, checked, stack
+
+# Takes a batch and the rule's own parameters, checks them, and gives the formula.
+Rule = Callable[..., Formula]
+RULES: dict[str, Rule] = {}
+Twin = Callable[..., Array]
+
+
+def _written(result: Array, out: Array) -> Array:
+    target = np.asarray(out)  # A tensor's own memory.
+    if not hasattr(out, "dtype") or target.shape != result.shape or target.dtype != result.dtype:
+        raise ValueError(f"out must be an array of shape {result.shape} and type {result.dtype}")
+    target[...] = result
+    return out
+
+
+def twin(normalize: bool | None = False) -> Callable[[Rule], Twin]:
+    """`normalize` is the rule's default: None normalises unless told not to, and True always does."""
+    default = normalize
+
+    def decorate(rule: Rule) -> Twin:
+        def call(
+            profiles: Profiles,
+            *parameters: object,
+            normalize: bool | None = normalize,
+            nan_policy: Literal["raise", "omit"] = "raise",
+            member_axis: int | None = None,
+            out: Array | None = None,
+            threads: int | None = None,
+            input: Input = "probabilities",
+            class_axis: int | None = None,
+            temperature: PerMember | None = None,
+            **keywords: object,
+        ) -> Array:
+            if nan_policy not in ("raise", "omit"):
+                raise ValueError(f"nan_policy must be 'raise' or 'omit', not {nan_policy!r}")
+            scaled = bool(default is not False if normalize is None else normalize)
+            if default and not scaled:
+                raise ValueError(f"{rule.__name__} is always normalised: leave normalize out")
+            given = stack(profiles, input, member_axis, class_axis)
+            batch = Batch(checked(given, input, nan_policy == "omit"), input, scaled, names=given.names)
+            batch = replace(batch, temperatures=member_temperatures(temperature, batch))
+            supports = batch.fuse(rule(batch, *parameters, **keywords)).supports
+            with np.errstate(over="ignore", under="ignore"):
+                result = supports.reshape(*given.values.shape[:-2], batch.n_classes).astype(given.values.dtype)
+            result = np.moveaxis(result, -1, given.class_place) if given.single is None else result[..., 1]
+            return result.copy() if out is None else _written(result, out)
+
+        first, *shared = inspect.signature(call).parameters.values()
+        _, *own = inspect.signature(rule).parameters.values()
+        signature = inspect.Signature([first, *own, *shared[1:-1]], return_annotation=Array)
+        RULES[rule.__name__] = rule
+        functools.update_wrapper(call, rule, ("__module__", "__name__", "__qualname__", "__doc__"))
+        vars(call)["__signature__"] = signature
+        return call
+
+    return decorate
