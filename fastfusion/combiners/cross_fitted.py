@@ -38,12 +38,11 @@ class CrossFitted(Combiner):
     def _held_out(self, training: Training, folds: Sequence[Fold]) -> tuple[State, np.ndarray]:
         """The fitted state, and out-of-fold probabilities (n, c): NaN for a sample that no fold tests."""
         whole, *parts = self._fit(training, folds)
-        profiles, form = training.source.to_array(training.omit), Form(member_axis=1, omit=training.omit)
-        probabilities = np.full((training.source.count, training.source.classes), np.nan)
+        source, form = training.source, Form(omit=training.omit)
+        probabilities = np.full((source.count, source.classes), np.nan)
         for parameters, (_, test) in zip(parts, folds, strict=True):
-            probabilities[test] = Call(self._RULE.formula(**parameters), form, "proba", training.threads)(
-                profiles[test]
-            )
+            call = Call(self._RULE.formula(**parameters), form, "proba", training.threads)
+            probabilities[test] = call.run(source.take(test))
         return _as_state(whole), probabilities
 
 

@@ -78,11 +78,11 @@ class LogPool(Combiner):
     floor_: float = field(init=False)
 
     def _formula(self) -> Formula:
-        return RULES["log_pool"].formula(weights=self.weights_, bias=self.bias_, floor=self.floor_)
+        return RULES["log_pool"].formula(weights=self.weights_, bias=self.bias_, floor=self.floor_, rescale=True)
 
     def _learn(self, training: Training) -> State:
         examples, floors = read_examples(training, logs=True), _FLOORS
-        if training.source.input.endswith("logits"):
+        if training.source.meaning.endswith("logits") or training.source.temperatures is not None:
             deepest = examples.values.min(where=examples.values > _MASKED, initial=_FLOORS[-1])
             floors = np.append(_FLOORS, np.maximum(_DEEPER_FLOORS, deepest))
         fitted, floor = _fit(examples, floors)

@@ -16,6 +16,7 @@ from fastfusion.combiners.fitting.matrix_regression import MOST_SEARCHED, Matrix
 from fastfusion.combiners.fitting.priors import Prior, choose_prior, joined
 from fastfusion.combiners.fitting.solvers import TOLERANCE, warn_unless
 from fastfusion.combiners.fitting.training import Training
+from fastfusion.errors import BadParameter
 from fastfusion.execution.formula import Parameters
 from fastfusion.inputs.checks import check_limit, number
 from fastfusion.rules import RULES
@@ -62,7 +63,7 @@ class LogisticStacker(CrossFitted):
         if not isinstance(self.variance, str):
             return [[Prior(number(self.variance, "variance", 1e-12, 1e12), _WIDE_VARIANCE, _WIDE_VARIANCE)]]
         if self.variance != "auto":
-            raise ValueError(f'variance must be "auto" or a positive number; got {self.variance!r}')
+            raise BadParameter(f'variance must be "auto" or a positive number; got {self.variance!r}')
         return [_CENTRED, _PLAIN] if size <= MOST_SEARCHED else [[Prior(1, _WIDE_VARIANCE, _WIDE_VARIANCE)]]
 
     def _fit(self, training: Training, folds: Sequence[Fold]) -> list[Parameters]:

@@ -9,8 +9,6 @@ from ._parameters import PerMember, finite, in_member_order, member_weights, sha
 from ._reading import Array
 from ._twin import twin
 
-_AS_ZERO = 1e-200
-
 
 def _bias(bias: ArrayLike | None, batch: Batch) -> Array:
     b = np.zeros(batch.n_classes) if bias is None else finite(bias, "bias", (batch.n_classes,))
@@ -20,22 +18,24 @@ def _bias(bias: ArrayLike | None, batch: Batch) -> Array:
 def _relative_logs(x: Array, alpha: float) -> Array:
     """log x, less a constant for each sample that keeps the leading classes' small, since β magnifies its rounding."""
     mantissas, exponents = np.frexp(x)
-    leading = np.frexp((x.max(axis=1) if alpha > 0 else x.min(axis=1)).max(axis=1))[1]
+    leading = np.frexp((x.max(axis=1) if alpha >= 0 else x.min(axis=1)).max(axis=1))[1]
     return np.log(mantissas) + (exponents - leading[:, None, None]) * np.log(2)
 
 
 def _log_mean(logs: Array, w: Array, alpha: float) -> Array:
     """The logarithm of the power mean under positive weights that sum to 1, up to a constant for each sample."""
-    pivot = logs.max(axis=1) if alpha > 0 else logs.min(axis=1)
-    # The mean is that of the positive values, times (the weight that they hold)^(1/α).
     is_positive = logs > -np.inf
     held, lost = weighted_sum(w, is_positive), weighted_sum(w, ~is_positive)
+    if alpha == 0:  # As in a product, the classes with the least weight on zeros share the mass.
+        survives = lost <= lost.min(axis=1, keepdims=True) * (1 + 1e-12)
+        return np.where(survives, weighted_sum(w, np.where(is_positive, logs, 0)), -np.inf)
+    # The mean is that of the positive values, times (the weight that they hold)^(1/α).
+    pivot = logs.max(axis=1) if alpha > 0 else logs.min(axis=1)
     log_held = np.where(lost < 0.5, np.log1p(-lost), np.log(held))
     exponents = np.where(is_positive, alpha * (logs - pivot[:, None]), 0)
     total, shortfall = (weighted_sum(w, is_positive * f(exponents)) / held for f in (np.exp, np.expm1))
     log_total = np.where(total > 0.5, np.log1p(shortfall), np.log(total))
-    means = (pivot + log_total / alpha) * (held if alpha == _AS_ZERO else 1)  # in a product, a 0 keeps its weight
-    means += (log_held - log_held.max(axis=1, keepdims=True)) / alpha
+    means = pivot + log_total / alpha + (log_held - log_held.max(axis=1, keepdims=True)) / alpha
     return np.where(pivot > -np.inf, means, -np.inf)
 
 
@@ -59,8 +59,8 @@ def power_pool(
     given, b = member_weights(weights, batch), _bias(bias, batch)
     if np.isnan(alpha) or not 0 < beta < np.inf or not 0 <= epsilon < np.inf:
         raise ValueError("alpha must be a number, beta positive and finite, and epsilon non-negative and finite")
-    # These equal the limits to every digit. At 0 it is the one from above, which settles a total conflict.
-    power = float(np.clip(alpha, -1e30, 1e30)) if abs(alpha) > _AS_ZERO else _AS_ZERO
+    # These equal the limits to every digit.
+    power = float(np.clip(alpha, -1e30, 1e30)) if abs(alpha) > 1e-200 else 0.0
 
     def formula(rows: Rows) -> Logs:
         w = shares(given[rows.present])

@@ -6,28 +6,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.recipe import Recipe, Setting
-from fastfusion.engine.runtime.compiler import inlined
-from fastfusion.engine.simd.lanes import fma, narrow, vmax, widen
-from fastfusion.engine.simd.maths import LN2, exp2_parts, wide_log2
-from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, zeros_at
+from fastfusion.engine.simd.lanes import fma, vmax, widen
+from fastfusion.engine.simd.maths import LN2, wide_log2
+from fastfusion.engine.simd.memory import advance, as_wide, zeros_at
 from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
-from fastfusion.inputs.checks import check_limit, finite_array, one_each
+from fastfusion.inputs.checks import finite_array, one_each
 from fastfusion.rules.averages import dot_products
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
 from fastfusion.rules.logistic import fill_absent
-from fastfusion.rules.parameters import check_template_size
+from fastfusion.rules.parameters import check_fits, check_template_size
 
 OFFSET = 0.001  # added before the logarithm, so that no support is a veto
-_MOST_WEIGHT = 10**6  # exponents are whole numbers held in float32
-
-
-@inlined
-def _give(tile: Tile, scores: LanesPointer) -> None:
-    like = zeros_at(tile.fused)
-    for j in range(tile.columns):
-        mantissa, whole = exp2_parts(scores[j] + tile.by_class[j])
-        tile.fused[j], tile.exponents[j], tile.vetoes[j] = narrow(mantissa, like), narrow(whole, like), like
 
 
 @kernel
@@ -38,7 +28,8 @@ def _log_stacker(tile: Tile) -> int:
     if tile.indices[0]:
         fill_absent(tile, logs)
     dot_products(logs, size, tile.doubles, tile.classes, 0.0, advance(logs, size))
-    _give(tile, advance(logs, size))
+    for j in range(tile.columns):
+        tile.logs[j], tile.vetoes[j] = logs[size + j] + tile.by_class[j], 0
     return 0
 
 
@@ -51,13 +42,11 @@ def _log_stacker_by_member(tile: Tile) -> int:
     unused /= widen(vmax(count_present(tile), 1))
     for i in range(tile.members):
         weights[i] = widen(tile.weights[i]) * (unused + tile.doubles[i])
-    scores = advance(weights, tile.members)
     for j in range(tile.columns):
-        total = zeros_at(weights)
+        total = tile.by_class[j]
         for i in range(tile.members):
             total = fma(wide_log2(tile.supports[i * tile.stride + j] + OFFSET), weights[i], total)
-        scores[j] = total
-    _give(tile, scores)
+        tile.logs[j], tile.vetoes[j] = total, 0
     return 0
 
 
@@ -90,13 +79,12 @@ def log_stacker(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None 
             f"or ({members},); got {weights.shape}"
         )
     weights = _by_member(weights)
-    heaviest = np.abs(weights).reshape(-1, classes if weights.ndim == 3 else 1).sum(axis=0).max()
-    check_limit("the sum of a class's weights", int(min(heaviest, 1e18)), _MOST_WEIGHT, "scale them down")
+    check_fits(32 * weights, setting, "the weights")
     bias = np.zeros(classes) if bias is None else one_each(bias, "bias", classes, "class")
     by_class = np.maximum(bias - bias.max(), -1e300)[None] / LN2
     if weights.ndim == 1:
         return Recipe(
-            _log_stacker_by_member, 14, doubles=weights, by_class=by_class, spare=2 * (members + classes), scaled=True
+            _log_stacker_by_member, 14, doubles=weights, by_class=by_class, spare=2 * members, gives_logs=True
         )
     check_template_size(members, classes)
     weights -= weights.mean(axis=1, keepdims=True)  # the same as centring z
@@ -108,5 +96,5 @@ def log_stacker(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None 
         indices=np.array([setting.omit]),
         by_class=by_class,
         spare=2 * (members * classes + blocks.padded(classes)),
-        scaled=True,
+        gives_logs=True,
     )

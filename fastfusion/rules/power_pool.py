@@ -5,20 +5,19 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd.lanes import (
+    Lanes,
     any_lane,
     fma,
     full_like,
     lanewise,
     narrow,
-    returning,
     single_precision,
+    vabs,
     vmax,
     vmin,
     where,
@@ -27,6 +26,7 @@ from fastfusion.engine.simd.lanes import (
 from fastfusion.engine.simd.maths import (
     LN2,
     exp2_minus_1,
+    exp2_or_0,
     exp2_parts,
     log2,
     log2_1p,
@@ -37,16 +37,18 @@ from fastfusion.engine.simd.maths import (
 )
 from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, zeros_at
 from fastfusion.engine.simd.vector import Vector
-from fastfusion.engine.stages.tile import Tile, kernel
-from fastfusion.inputs.arrays import FLOAT32, FLOAT64
+from fastfusion.engine.stages.plan import TAKES_LOGS
+from fastfusion.engine.stages.tile import Tile, kernel, member_log
+from fastfusion.inputs.arrays import FLOAT64
 from fastfusion.inputs.checks import number, one_each, positive_number
-from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
+from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, RULES, declare
 from fastfusion.rules.parameters import relative_weights
 
 _MOST_BETA, _DEEPEST_EXPONENT = 10_000, 2.0**22  # exponents are whole numbers held in float32
 _MOST_EPSILON = 1e6
 _AS_ZERO, _AS_INFINITE = 1e-200, 1e30  # beyond these α, the mean equals its limit to every digit
 _POWER_OF_ZERO = 1e300  # under a negative α
+_LOWEST = -1e300  # of a finite logarithm, so that β cannot make it overflow
 
 
 @inlined
@@ -66,33 +68,64 @@ def _shares(tile: Tile) -> LanesPointer:
 
 
 @lanewise
-def _coarse_exp2(x: Vector) -> Vector:
-    """2^x in float64, for |x| below 1000. Only its distance from a power of 2 is rounded to float32."""
+def _exp2_minus_1(rest: Vector) -> Vector:
+    return exp2_minus_1(rest)
+
+
+@lanewise
+def _power_of_two(whole: Vector) -> Vector:
+    return power_of_two(whole)
+
+
+@inlined
+def _exp2_in_parts(x: Lanes, like: Lanes) -> tuple[Lanes, Lanes]:
+    """p and r with 2^x = p (1 + r), for float64 |x| below 1000. Only r is rounded to the type of `like`."""
     whole = nearest(x)
-    power, rest = power_of_two(whole), exp2_minus_1((x - whole).convert("fptrunc", ir.FloatType()))
-    return fma(rest.convert("fpext", x.element), power, power)
+    return _power_of_two(whole), widen(_exp2_minus_1(narrow(x - whole, like)))
 
 
 @kernel
 def _power_pool(tile: Tile) -> int:
-    """For float32, whose powers cannot overflow in float64."""
-    alpha, root, shares, like = tile.doubles[0], tile.doubles[1] / tile.doubles[0], _shares(tile), zeros_at(tile.fused)
-    logs, of_zero = advance(shares, tile.members), 0.0 if alpha > 0 else _POWER_OF_ZERO
+    """For powers that stay within float64, and an α that is 0 or not near it."""
+    alpha, beta, shares, like = tile.doubles[0], tile.doubles[1], _shares(tile), zeros_at(tile.fused)
+    logs, zero, of_zero = advance(shares, tile.members), zeros_at(shares), 0.0 if alpha > 0 else _POWER_OF_ZERO
+    root = beta / alpha
     for j in range(tile.columns):
         for i in range(tile.members):  # on its own, since the processor overlaps the steps of short loops only
-            logs[i] = wide_log2(tile.supports[i * tile.stride + j] + tile.numbers[0]) * alpha
-        total = zeros_at(shares)
+            logs[i] = wide_log2(tile.supports[i * tile.stride + j] + tile.numbers[0])
+        total = zero
         for i in range(tile.members):
-            power = _coarse_exp2(logs[i])
-            if tile.numbers[0] == 0:
-                power = where(tile.supports[i * tile.stride + j] > 0, power, of_zero)
-            total = fma(power, shares[i], total)
-        is_veto = (total == 0) | (total > _POWER_OF_ZERO * 1e-50)
-        score = where(is_veto, 0, fma(log2(total), root, tile.by_class[j]))
-        mantissa, whole = exp2_parts(score)
-        tile.fused[j], tile.exponents[j] = narrow(mantissa, like), narrow(whole, like)
-        tile.vetoes[j] = where(is_veto, full_like(like, 1), 0)
+            term = logs[i]
+            if alpha != 0:
+                power, rest = _exp2_in_parts(term * alpha, like)
+                term = fma(rest, power, power)
+                if tile.numbers[0] == 0:
+                    term = where(tile.supports[i * tile.stride + j] > 0, term, of_zero)
+            total = fma(term, shares[i], total)
+        tile.logs[j] = total
+    for j in range(tile.columns):
+        total = tile.logs[j]
+        if alpha == 0:
+            tile.logs[j], tile.vetoes[j] = fma(total, beta, tile.by_class[j]), like
+        else:
+            is_veto = (total == 0) | (total > _POWER_OF_ZERO * 1e-40)
+            tile.logs[j] = where(is_veto, 0, fma(log2(total), root, tile.by_class[j]))
+            tile.vetoes[j] = where(is_veto, full_like(like, 1), 0)
     return 0
+
+
+def _is_plain(setting: Setting, alpha: float, beta: float, epsilon: float, weights: np.ndarray) -> bool:
+    """Whether `_power_pool` stays in range, and within the promised error once β has magnified its rounding."""
+    if 0 < epsilon < 1e-30 or weights[weights > 0].min() < 1e-30 or (setting.from_logits and not epsilon):
+        return False
+    depth = abs(math.log2(epsilon)) + 1 if epsilon else -math.log2(np.finfo(setting.dtype).smallest_subnormal)
+    if abs(alpha) * depth > 820 or 0 < abs(alpha) < 1e-6:
+        return False
+    root = 1 / abs(alpha) if alpha else 0
+    if setting.dtype == FLOAT64:
+        return beta * (depth + 20 * root) <= 10_000
+    # A softmax's rounding grows with the gap between the logits.
+    return beta * (1 + min(root / 2, depth) + setting.from_logits * depth / 2) <= 64
 
 
 @lanewise
@@ -101,75 +134,69 @@ def _log2_near_1(x: Vector, shortfall: Vector) -> Vector:
     return where(shortfall > -0.25, log2_1p(shortfall), log2(x))
 
 
-@returning(lambda lanes: types.UniTuple(lanes, 2))
-def _exp2_and_less_1(x: Vector) -> tuple[Vector, Vector]:
-    """2^x and 2^x - 1, for x from -1000 to 0."""
-    whole = nearest(x)
-    power, rest = power_of_two(whole), exp2_minus_1(x - whole)
-    return fma(rest, power, power), fma(rest, power, power - 1)
+@inlined
+def _log2_shifted(tile: Tile, member: int, column: int) -> tuple[Lanes, Lanes]:
+    """log2(d + ε) as a large part, -inf for a 0, and a small one. β would magnify the rounding of their sum."""
+    if tile.indices[0]:
+        own, least = member_log(tile, member, column), tile.doubles[2]
+        large = where(own > least, vmax(own, _LOWEST), least)
+        small = zeros_at(tile.logs)
+        if least > -math.inf:
+            small = log2(exp2_or_0(0 - vabs(own - least)) + 1)
+    else:
+        value = widen(tile.supports[member * tile.stride + column]) + tile.doubles[2]
+        large, small = log2_parts(value)
+        large = where(value > 0, large, -math.inf)
+    return large, small
 
 
 @kernel
 def _careful_power_pool(tile: Tile) -> int:
-    """In float64, for any α: the mean of the positive supports, times (their weight)^(1/α)."""
+    """In float64, for any α but 0: the mean of the positive supports, times (their weight)^(1/α).
+
+    With `indices[0]` it takes logarithms and gives them, and ε is its logarithm too.
+    """
     alpha, beta, shares, like = tile.doubles[0], tile.doubles[1], _shares(tile), zeros_at(tile.fused)
-    exponents, zero, sign = advance(shares, tile.members), zeros_at(shares), 1.0 if alpha > 0 else -1.0
-    rests, coarse_beta = advance(exponents, tile.members), math.floor(beta * 2**20) / 2**20
+    larges, zero, sign = advance(shares, tile.members), zeros_at(shares), 1.0 if alpha > 0 else -1.0
+    smalls, coarse_beta = advance(larges, tile.members), math.floor(beta * 2**20) / 2**20
     for j in range(tile.columns):
-        # Taken relative to the largest power, none overflows and not all underflow. A logarithm stays in two parts,
-        # since β magnifies the rounding of their sum.
-        top, exponent, rest = full_like(zero, -math.inf), zero, zero
+        # Taken relative to the largest power, none overflows and not all underflow.
+        top, large, small = full_like(zero, -math.inf), zero, zero
         for i in range(tile.members):
-            value = widen(tile.supports[i * tile.stride + j]) + tile.doubles[2]
-            own, rests[i] = log2_parts(value)
-            counts, height = (value > 0) & (shares[i] > 0), (own + rests[i]) * sign
-            is_top, exponents[i] = counts & (height > top), where(counts, own, -math.inf)
-            top, exponent, rest = (
-                where(is_top, height, top),
-                where(is_top, own, exponent),
-                where(is_top, rests[i], rest),
-            )
+            own, smalls[i] = _log2_shifted(tile, i, j)
+            larges[i] = where(shares[i] > 0, own, -math.inf)
+            height = (own + smalls[i]) * sign
+            is_top = (larges[i] > -math.inf) & (height > top)
+            top, large, small = where(is_top, height, top), where(is_top, own, large), where(is_top, smalls[i], small)
         total = shortfall = held = lost = zero
         for i in range(tile.members):
-            share = where(exponents[i] > -math.inf, shares[i], 0)
-            gap = ((exponents[i] - exponent) + (rests[i] - rest)) * alpha
-            power, less_1 = _exp2_and_less_1(where(share > 0, vmax(vmin(gap, 0), -1000), 0))
-            total, shortfall = fma(share, power, total), fma(share, less_1, shortfall)
+            share, gap = where(larges[i] > -math.inf, shares[i], 0), (larges[i] - large) + (smalls[i] - small)
+            power, rest = _exp2_in_parts(where(share > 0, vmax(vmin(gap * alpha, 0), -1000), 0), zero)
+            total = fma(share, fma(rest, power, power), total)
+            shortfall = fma(share, fma(rest, power, power - 1), shortfall)
             held, lost = held + share, lost + (shares[i] - share)
-        is_zero = held == 0 if alpha > 0 else lost > 0
-        rest = fma(_log2_near_1(total / held, shortfall / held), 1 / alpha, rest)
-        exact = where(is_zero, 0, exponent * coarse_beta)
-        if alpha == _AS_ZERO:  # as in a product, a 0 keeps its weight
-            exact, rest, exponent = where(lost > 0, exact * held, exact), rest * held, exponent * held
-        small = fma(rest, beta, fma(exponent, beta - coarse_beta, tile.by_class[j]))
-        mantissa, whole = exp2_parts(where(is_zero, 0, small + (exact - nearest(exact))))
-        whole += nearest(exact)
-        vetoes = zero
+        is_zero, loss, vetoes = held == 0 if alpha > 0 else lost > 0, zero, zero
+        small = fma(_log2_near_1(total / held, shortfall / held), 1 / alpha, small)
+        small = where(is_zero, 0, fma(small, beta, fma(large, beta - coarse_beta, tile.by_class[j])))
+        large = where(is_zero, 0, large * coarse_beta)  # exactly, for a whole exponent
         if any_lane(lost > 0):
             loss = where(is_zero, 0, _log2_near_1(held, 0 - lost) * (beta / alpha))
             is_veto = loss < -_DEEPEST_EXPONENT
-            factor, more = exp2_parts(where(is_veto, 0, loss))
-            mantissa, whole = mantissa * factor, whole + more
+            loss = where(is_veto, 0, loss)
             vetoes = where(is_zero, 2, where(is_veto, single_precision(vmax(lost, 1e-37)), zero))
-        tile.fused[j], tile.exponents[j], tile.vetoes[j] = (
-            narrow(mantissa, like),
-            narrow(whole, like),
-            narrow(vetoes, like),
-        )
+        tile.vetoes[j] = narrow(vetoes, like)
+        if tile.indices[0]:
+            tile.logs[j] = large + small + loss
+        else:
+            whole = nearest(large) + nearest(loss)
+            mantissa, more = exp2_parts(small + (large - nearest(large)) + (loss - nearest(loss)))
+            tile.fused[j], tile.exponents[j] = narrow(mantissa, like), narrow(whole + more, like)
     return 0
-
-
-def _suits_float32(alpha: float, beta: float, epsilon: float, weights: np.ndarray) -> bool:
-    """Whether `_power_pool` stays in range, and within the promised error once β has magnified its rounding."""
-    if not 1e-6 <= abs(alpha) <= 5 or 0 < epsilon < 1e-30 or weights[weights > 0].min() < 1e-30:
-        return False
-    deepest = abs(math.log2(epsilon)) + 1 if epsilon else 150
-    return beta * (1 + min(0.5 / abs(alpha), deepest)) <= 64
 
 
 @declare(
     lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members), "alpha": 0.5, "beta": 2.0, "epsilon": 1e-3},
-    ({"alpha": 0.0},),
+    ({"alpha": 1e-9}, {"alpha": 0.0, "epsilon": 0.0}),
     normalize=True,
     weights=PER_MEMBER,
     bias=PER_CLASS,
@@ -206,19 +233,28 @@ def power_pool(
     array([0.1, 0.9])
     """
     alpha, beta = number(alpha, "alpha"), number(positive_number(beta, "beta"), "beta", 0, _MOST_BETA)
-    alpha = math.copysign(min(abs(alpha), _AS_INFINITE), alpha) if abs(alpha) > _AS_ZERO else _AS_ZERO
+    alpha = math.copysign(min(abs(alpha), _AS_INFINITE), alpha) if abs(alpha) > _AS_ZERO else 0
     epsilon = number(epsilon, "epsilon", 0, _MOST_EPSILON)
     weights = relative_weights(weights, setting._replace(dtype=FLOAT64), magnified=True)
     bias = np.zeros(setting.classes) if bias is None else one_each(bias, "bias", setting.classes, "class")
-    is_quick = setting.dtype == FLOAT32 and _suits_float32(alpha, beta, epsilon, weights)
-    return Recipe(
-        _power_pool if is_quick else _careful_power_pool,
-        40 if is_quick else 120,
+    if not (alpha or epsilon):  # a product, with its way of settling a total conflict
+        return RULES["log_pool"].prepare(setting, weights * (beta / weights.sum()), bias=bias, floor=0, rescale=True)
+    recipe = Recipe(
+        _power_pool,
+        40,
         weights=weights > 0,
         numbers=np.array([epsilon]),
         # Members with no weight get a say only where nobody else is present, and then an equal one.
         doubles=np.append([alpha, beta, epsilon], np.where(weights > 0, weights, 1)),
         by_class=np.maximum(bias / 2 - bias.max() / 2, -1e300)[None] * (2 / LN2),
         spare=6 * setting.members,
-        scaled=True,
+        gives_logs=True,
     )
+    if _is_plain(setting, alpha, beta, epsilon, weights):
+        return recipe
+    recipe = recipe._replace(kernel=_careful_power_pool, cost=120, indices=np.array([setting.from_logits]))
+    recipe.doubles[0] = alpha or _AS_ZERO
+    if not setting.from_logits:
+        return recipe._replace(gives_logs=False, scaled=True)
+    recipe.doubles[2] = math.log2(epsilon) if epsilon else -math.inf
+    return recipe._replace(reach="row", takes=TAKES_LOGS)

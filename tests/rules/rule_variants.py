@@ -102,6 +102,7 @@ def _power_pool(rng, L, c):
         (plain, 1e-6, 5, 1e-3),
         (wild, -0.02, 2.4, 1e-29),
         (plain, 0, L, 1e-9),
+        (sparse, 0, 3, 0),
         (sparse, 1e-16, 1, 0),
         (wild, 0.01, 3, 0),
         (sparse, -100, 40, 0),

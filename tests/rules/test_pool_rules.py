@@ -62,7 +62,7 @@ def test_the_log_stacker_matches_its_twin_with_the_same_bits_in_any_batch(dtype,
             assert_same_bits(log_stacker(profiles[5], weights, **options), found[5], nan_policy)
 
 
-@pytest.mark.parametrize(("weights", "message"), [(np.ones((2, 3)), "need the shape"), ([1e7, 1], "scale them down")])
+@pytest.mark.parametrize(("weights", "message"), [(np.ones((2, 3)), "need the shape"), ([5e306, 1], "scale them down")])
 def test_the_log_stacker_refuses_weights_that_it_cannot_apply(weights, message):
     with pytest.raises(ValueError, match=message):
         log_stacker(np.full((2, 3), 0.5), weights)

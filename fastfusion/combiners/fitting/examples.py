@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfusion.combiners.fitting.folds import Fold, make_folds
-from fastfusion.combiners.fitting.training import Training, effective_count, fill_absent
+from fastfusion.combiners.fitting.training import Training, effective_count, fill_absent, fill_absent_logs
 
 
 class Examples(NamedTuple):
@@ -47,10 +47,11 @@ def read_examples(training: Training, logs: bool = False) -> Examples:
     source = training.source
     values, rows = np.empty((np.count_nonzero(training.weights), source.members, source.classes), np.float32), []
     count = 0
-    for start, block in source.checked_blocks(training.omit):
-        kept = np.flatnonzero(fill_absent(block).any(axis=1) & (training.weights[start : start + len(block)] > 0))
-        with np.errstate(divide="ignore", under="ignore"):
-            values[count : count + len(kept)] = np.log(block[kept]) if logs else block[kept]
+    for start, block in source.checked_blocks(training.omit, logs=logs):
+        present = (fill_absent_logs if logs else fill_absent)(block)
+        kept = np.flatnonzero(present.any(axis=1) & (training.weights[start : start + len(block)] > 0))
+        with np.errstate(over="ignore", under="ignore"):
+            values[count : count + len(kept)] = block[kept]
         rows.append(start + kept)
         count += len(kept)
     if not count:

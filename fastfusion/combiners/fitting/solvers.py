@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from fastfusion.errors import warn
+from fastfusion.errors import BadParameter, warn
 from fastfusion.inputs.checks import number
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _LINE_SEARCH_FAILED = 2
 
 def check_shrinkage(shrinkage: float | str) -> None:
     if isinstance(shrinkage, str) and shrinkage != "auto":
-        raise ValueError(f'shrinkage must be "auto" or a number from 0 to 1; got {shrinkage!r}')
+        raise BadParameter(f'shrinkage must be "auto" or a number from 0 to 1; got {shrinkage!r}')
     if not isinstance(shrinkage, str):
         number(shrinkage, "shrinkage", 0, 1)
 

@@ -25,7 +25,7 @@ def fill_absent(block: np.ndarray) -> np.ndarray:
     return present
 
 
-def _fill_absent_logs(logs: np.ndarray) -> np.ndarray:
+def fill_absent_logs(logs: np.ndarray) -> np.ndarray:
     present = ~np.isnan(logs[:, :, 0])
     if not present.all():
         logs[~present] = -np.inf
@@ -74,7 +74,7 @@ class Training(NamedTuple):
         With `logs`, the natural logarithms of those profiles, in float64.
         """
         profiles = self.source.to_array(self.omit, logs)
-        kept = (_fill_absent_logs if logs else fill_absent)(profiles).any(axis=1) & (self.weights > 0)
+        kept = (fill_absent_logs if logs else fill_absent)(profiles).any(axis=1) & (self.weights > 0)
         require_every_class(np.bincount(self.columns[kept], minlength=len(self.classes)), self.classes)
         return profiles if kept.all() else profiles[kept], self.columns[kept], self.weights[kept]
 
