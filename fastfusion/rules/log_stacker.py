@@ -61,6 +61,7 @@ def _by_member(weights: np.ndarray) -> np.ndarray:
 
 @declare(
     lambda members, classes, rng: {"weights": rng.normal(size=(members, classes, classes)) / members},
+    ({"weights": [1.0, 2.0]},),
     normalize=True,
     public=False,
     weights=PER_MEMBER,

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastfusion import convert
-from fastfusion.combiners.fitting import sums
+from fastfusion.combiners.fitting import pool_losses, sums
 from fastfusion.engine.program import Program
 from fastfusion.engine.runtime import cache, tasks
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
@@ -27,6 +27,7 @@ from fastfusion.inputs.checks import choice
 from fastfusion.inputs.forms import Form
 from fastfusion.inputs.types import Input
 from fastfusion.rules import RULES, lambda_measure
+from fastfusion.rules.declaration import PRIVATE_RULES
 from fastfusion.serving.scorer import precisions
 
 _MANY_MEMBERS = 100  # long ensembles can take other kernels
@@ -104,7 +105,9 @@ def warmup(
     --------
     >>> ff.warmup(["median"], ["float32"])
     """
-    names = RULES if rules is None else [choice(getattr(r, "__name__", r), "rule", RULES) for r in _listed(rules)]
+    declared = [*RULES.values(), PRIVATE_RULES["log_stacker"]]
+    if rules is not None:
+        declared = [RULES[choice(getattr(r, "__name__", r), "rule", RULES)] for r in _listed(rules)]
     inputs = [choice(own, "input", get_args(Input)) for own in (get_args(Input) if input is None else _listed(input))]
     chosen = [_precision_and_storage(given) for given in _listed(dtypes)]
     if JIT_DISABLED:
@@ -112,17 +115,19 @@ def warmup(
     entries.take_shortcut.function()
     tasks.work_serially.function()
     for dtype, storages in chosen:
-        for name in names:
-            for members, variant in [(_MANY_MEMBERS, {}), *((2, each) for each in ({}, *RULES[name].variants))]:
-                parameters = {**RULES[name].example(members, 2, np.random.default_rng(0)), **variant}
+        for rule in declared:
+            for members, variant in [(_MANY_MEMBERS, {}), *((2, each) for each in ({}, *rule.variants))]:
+                parameters = {**rule.example(members, 2, np.random.default_rng(0)), **variant}
                 for nan_policy in ("raise", "omit"):
-                    _compile(RULES[name].formula(**parameters), members, dtype, nan_policy == "omit", inputs, storages)
+                    _compile(rule.formula(**parameters), members, dtype, nan_policy == "omit", inputs, storages)
         if rules is None:
             for kernel in sums.KERNELS:
                 kernel.address(dtype)
             convert.softmax(np.zeros((1, 2), dtype))
             convert.distance_weighted(np.ones(1, dtype), [0], 1)
     if rules is None:
+        for kernel in pool_losses.KERNELS:
+            kernel.address(pool_losses.STORED)
         lambda_measure.fill_rows.address(FLOAT64)
         convert.softmax(np.zeros((1, 2)))  # temperatures are fitted in float64
     if not cache.unsaved:

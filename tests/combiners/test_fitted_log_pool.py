@@ -1,5 +1,7 @@
 """LogPool, against a general solver and ensembles whose right answer is known."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from fit_cases import ensemble
@@ -81,3 +83,27 @@ def test_a_member_that_later_sticks_at_zero_does_not_silence_the_rest():
     assert model.floor_ > 1e-3 and model.score(profiles, y) > 0.93
     profiles[:, 0] = [1, 0]
     assert model.score(profiles, y) > 0.7
+
+
+def test_one_member_left_alone_decides_even_if_it_has_no_weight():
+    profiles, y = ff.datasets.load_digits_ensemble()
+    model = ff.LogPool(nan_policy="omit").fit(profiles, y)
+    assert model.weights_[0] == 0
+    for member in range(7):
+        alone = np.where(np.arange(7)[:, None] == member, profiles, np.nan)
+        assert model.score(alone, y) > np.mean(profiles[:, member].argmax(axis=1) == y) - 0.02
+
+
+def test_a_model_file_of_the_first_release_rescales_too():
+    model = ff.load(Path(__file__).parents[1] / "serving/fixtures/v1/log_pool.ffm").set_params(nan_policy="omit")
+    profile = np.full((model.n_members_, len(model.classes_)), np.nan)
+    profile[0] = softmax(np.arange(len(model.classes_)) / 4)
+    right = softmax(model.weights_.sum() * np.log(np.maximum(profile[0], model.floor_)) + model.bias_)
+    assert_allclose(model.predict_proba(profile), right)
+
+
+def test_from_logits_the_floor_sinks_below_what_probabilities_can_hold():
+    profiles, y = independent_posteriors(4000, 3)
+    model = ff.LogPool(input="logits").fit(100 * np.log(profiles, dtype=np.float32), y)
+    assert model.floor_ < 1e-100
+    assert_allclose(100 * model.weights_, ff.LogPool().fit(profiles, y).weights_, atol=0.03)

@@ -180,3 +180,23 @@ def test_heavy_weights_on_the_digits_converge():
 
 def test_a_solver_that_is_misled_by_a_wrong_gradient_has_not_converged():
     assert not solvers.minimise(lambda x: (x @ x, -2 * x), np.ones(2)).converged
+
+
+@each(CROSS_FITTED)
+def test_out_of_fold_results_from_logits_are_those_from_their_softmax(blank):
+    profiles, y = ensemble()
+    found = held_out(fresh(blank, input="logits"), np.log(profiles) + 3, y, make_folds(y))[1]
+    assert_allclose(found, held_out(blank, profiles, y, make_folds(y))[1], atol=1e-4)
+
+
+@pytest.mark.parametrize("blank", [ff.PowerPool(), ff.LogStacker()], ids=repr)
+def test_log_probabilities_stay_finite(blank):
+    model = fresh(blank).fit(*ensemble())
+    if isinstance(model, ff.PowerPool):
+        model.beta_ = 1000.0
+    else:
+        model.weights_ = 1000 * model.weights_
+    profile = np.array([[1, 0, 0]] * 4, np.float32)
+    assert_array_equal(model.predict_proba(profile), [1, 0, 0])
+    logs = model.predict_log_proba(profile)
+    assert np.isfinite(logs).all() and logs[1:].max() < -1000

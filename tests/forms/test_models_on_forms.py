@@ -26,6 +26,8 @@ MODELS = {
     "fuzzy": ff.FuzzyIntegral,
     "log pool": ff.LogPool,
     "stacker": ff.LogisticStacker,
+    "power pool": ff.PowerPool,
+    "log stacker": ff.LogStacker,
 }
 IMAGE = (2, 6, 10)
 # Multi-label rows are normalised here on purpose.

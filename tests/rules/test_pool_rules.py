@@ -5,6 +5,7 @@ import pytest
 from awkward_arrays import DTYPES, awkward_profiles, with_absent_members
 from numpy.testing import assert_allclose
 from rule_accuracy import allowed_error, assert_same_bits, assert_within
+from scipy.special import log_softmax, logsumexp
 
 import fastfusion as ff
 from fastfusion.reference import _pools
@@ -66,3 +67,12 @@ def test_the_log_stacker_matches_its_twin_with_the_same_bits_in_any_batch(dtype,
 def test_the_log_stacker_refuses_weights_that_it_cannot_apply(weights, message):
     with pytest.raises(ValueError, match=message):
         log_stacker(np.full((2, 3), 0.5), weights)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("alpha", [0, -1, -1e-3, 1e-3])
+def test_from_logits_a_large_gap_is_no_veto(dtype, alpha):
+    logits = np.array([[0, -4000], [-6000, 0]], dtype)
+    right = 2 * (logsumexp(alpha * logits.astype(float), axis=0) / alpha if alpha else logits.mean(axis=0, dtype=float))
+    model = ff.FixedRule("power_pool", weights=[1, 1], alpha=alpha, beta=2, input="logits")
+    assert_allclose(model.predict_log_proba(logits), log_softmax(right), rtol=2e-5)
