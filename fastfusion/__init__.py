@@ -20,11 +20,16 @@ from fastfusion.rules.votes import borda, majority_vote
 
 if TYPE_CHECKING:
     from fastfusion import convert, datasets, plot, reference
+    from fastfusion.combiners.blend import Blend
+    from fastfusion.combiners.calibrated import Calibrated
+    from fastfusion.combiners.cascade import Cascade
+    from fastfusion.combiners.decision import Decision
     from fastfusion.combiners.fixed import FixedRule
     from fastfusion.combiners.fuzzy import FuzzyIntegral
     from fastfusion.combiners.log_pool import LogPool
     from fastfusion.combiners.log_stacker import LogStacker
     from fastfusion.combiners.logistic import LogisticStacker
+    from fastfusion.combiners.multi_label import MultiLabel
     from fastfusion.combiners.power_pool import PowerPool
     from fastfusion.combiners.temperature import TemperatureScaling
     from fastfusion.combiners.templates import DecisionTemplates, DempsterShafer
@@ -39,6 +44,10 @@ if TYPE_CHECKING:
 _SUBMODULES = ("convert", "datasets", "io", "plot", "reference")
 _HOMES = {
     "AutoFusion": "selection.auto",
+    "Blend": "combiners.blend",
+    "Calibrated": "combiners.calibrated",
+    "Cascade": "combiners.cascade",
+    "Decision": "combiners.decision",
     "DecisionTemplates": "combiners.templates",
     "DempsterShafer": "combiners.templates",
     "FixedRule": "combiners.fixed",
@@ -46,6 +55,7 @@ _HOMES = {
     "LogPool": "combiners.log_pool",
     "LogStacker": "combiners.log_stacker",
     "LogisticStacker": "combiners.logistic",
+    "MultiLabel": "combiners.multi_label",
     "PowerPool": "combiners.power_pool",
     "TemperatureScaling": "combiners.temperature",
     "WeightedAverage": "combiners.weighted",
@@ -57,6 +67,10 @@ _HOMES = {
 
 __all__ = [
     "AutoFusion",
+    "Blend",
+    "Calibrated",
+    "Cascade",
+    "Decision",
     "DecisionTemplates",
     "DempsterShafer",
     "FixedRule",
@@ -65,6 +79,7 @@ __all__ = [
     "LogPool",
     "LogStacker",
     "LogisticStacker",
+    "MultiLabel",
     "PowerPool",
     "TemperatureScaling",
     "WeightedAverage",

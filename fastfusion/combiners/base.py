@@ -153,8 +153,11 @@ class Combiner(Estimator):
         lazy, classes = read_lazy(profiles, call.form), call.form.classes
         on_chunks = call.for_chunks(lazy.member_names)
         on_chunks.recipe(*lazy.shape)
-        dtype = LABEL if classes is None else classes.dtype
-        return lazy.map(functools.partial(_predict, on_chunks), dtype)
+        predict = functools.partial(_predict, on_chunks)
+        if not call.form.multi_label:
+            return lazy.map(predict, LABEL if classes is None else classes.dtype)
+        each: Fused = lazy.map(predict, LABEL, lazy.shape[1:])
+        return each if lazy.class_axis is None else np.moveaxis(each, -1, lazy.class_axis)
 
     def score(
         self, profiles: Profiles, y: Labels, sample_weight: ArrayLike | None = None, *, ignore_label: Name = None

@@ -29,7 +29,7 @@ _WIDE_VARIANCE = 10.0
 _CENTRED = [Prior(variance, _WIDE_VARIANCE, _WIDE_VARIANCE) for variance in (0.01, 0.1, 1, 10, 100)]
 # Without the centres, members that are all wrong at once cost less. Which matters more depends on the data.
 _PLAIN = [Prior(variance, 0, _WIDE_VARIANCE) for variance in (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)]
-_MOST_VALUES = 4096
+MOST_VALUES = 4096
 
 
 @estimator
@@ -69,7 +69,7 @@ class LogisticStacker(CrossFitted):
     def _fit(self, training: Training, folds: Sequence[Fold]) -> list[Parameters]:
         members, classes = training.source.members, training.source.classes
         ladders = self._ladders(members * classes**2)
-        check_limit("members × classes for a logistic stacker", members * classes, _MOST_VALUES, "use LogPool")
+        check_limit("members × classes for a logistic stacker", members * classes, MOST_VALUES, "use LogPool")
         check_template_size(members, classes)
         examples = read_examples(training)
         centre = np.einsum("n,nik->ik", examples.shares, examples.values).astype(np.float32)

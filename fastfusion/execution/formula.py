@@ -9,6 +9,7 @@ from inspect import Parameter as Signed
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastfusion.engine.recipe import Recipe
 from fastfusion.inputs.arrays import FLOAT32, FLOAT64, LABEL, library_of
@@ -123,7 +124,7 @@ class Formula(NamedTuple):
                 raise TypeError(
                     f"{name} has no entry for each member under {self.rule.name}, so it cannot be given by name"
                 )
-            return _in_order(value, name, kind, members if kind.per == "member" else classes, omit)
+            return in_order(value, name, kind, members if kind.per == "member" else classes, omit)
 
         return self._replace(
             parameters={
@@ -134,7 +135,11 @@ class Formula(NamedTuple):
         )
 
 
-def _in_order(given: Mapping, name: str, kind: Kind, names: Names, omit: bool) -> list | np.ndarray:
+def in_order(given: ArrayLike | Mapping, name: str, kind: Kind, names: Names, omit: bool = False) -> ArrayLike:
+    """A parameter's entries in the order of the names, if it is a dict."""
+    if not isinstance(given, Mapping):
+        check_label_order(given, name, names)
+        return given
     plural = "members" if kind.per == "member" else "classes"
     if names is None:
         source = "a dict, or as a frame of binary scores" if kind.per == "member" else "frames, or fit a FixedRule"

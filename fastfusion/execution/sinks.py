@@ -70,7 +70,10 @@ def classes_of(form: Form, source: Source) -> np.ndarray:
 def require_labels(columns: np.ndarray, form: Form, read: Callable[[], Source]) -> np.ndarray:
     """`read` gives the source, which only a message needs."""
     if form.omit and columns.size and columns.min() < 0:
-        first, source = int(columns.argmin()), read() if columns.ndim else None
+        source = read() if columns.ndim else None
+        if source and form.multi_label:
+            columns = columns.min(axis=-1 if source.class_axis is None else source.class_axis)
+        first = int(columns.argmin())
         sample, place = (source.position(first), source.name_sample(first)) if source else (0, "sample 0")
         mend = ", so it has no class; drop it, or use predict_proba, which gives NaN there"
         raise SampleError(sample, place, "every member is absent for ", mend)
@@ -79,6 +82,8 @@ def require_labels(columns: np.ndarray, form: Form, read: Callable[[], Source]) 
 
 def labels_of(columns: np.ndarray, form: Form, read: Callable[[], Source]) -> Fused:
     require_labels(columns, form, read)
+    if form.multi_label:
+        return columns
     classes = classes_of(form, read()) if form.classes is None else form.classes
     if classes.dtype == columns.dtype and (classes == np.arange(len(classes))).all():
         return columns[()]

@@ -32,6 +32,8 @@ class Form(NamedTuple):
     shape: tuple[int, int] | None = None  # the members and classes that `owner` was fitted on
     owner: str = ""
     doubt_axes: bool = True
+    multi_label: bool = False  # whether each column is a question of its own, with its own label
+    in_memory: bool = False  # whether Dask arrays are refused
 
     @property
     def is_binary(self) -> bool:

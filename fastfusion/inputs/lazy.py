@@ -164,6 +164,8 @@ def _stack(entries: list[Member], names: list[Name] | None, form: Form) -> tuple
 
 def read_lazy(profiles: Profiles, form: Form) -> LazySource:
     """Like `read_profiles`, and computes nothing."""
+    if form.in_memory:
+        raise TypeError(f"a {form.owner} takes no Dask array, in which every member has run already; use its combiner_")
     names, form = None, form.checked()
     if library_of(profiles) == "dask":
         array, class_axis = arrange_array(as_dask_array(profiles), form)

@@ -186,6 +186,12 @@ class Source:
             assert table is not None
             yield start, start + len(block), table
 
+    def checked_values(self, omit: bool, most_values: int = BLOCK_VALUES) -> Iterator[tuple[int, np.ndarray]]:
+        """`blocks` after `check`, and not decoded."""
+        for start, block in self.blocks(most_values):
+            self.check(start, block, omit)
+            yield start, block
+
     def checked_blocks(
         self, omit: bool, most_values: int = BLOCK_VALUES, logs: bool = False
     ) -> Iterator[tuple[int, np.ndarray]]:
@@ -193,8 +199,7 @@ class Source:
 
         With `logs`, their natural logarithms in float64, which from logits never underflow.
         """
-        for start, block in self.blocks(most_values):
-            self.check(start, block, omit)
+        for start, block in self.checked_values(omit, most_values):
             yield start, logarithms(block, self.meaning, self.temperatures) if logs else self._decoded(block)
 
     def _decoded(self, block: np.ndarray) -> np.ndarray:

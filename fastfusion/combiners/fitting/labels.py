@@ -27,7 +27,7 @@ def show_names(names: list[Name]) -> str:
     return str(names) if len(names) <= _SHOWN else f"{str(names[:_SHOWN])[:-1]}, ...]"
 
 
-def _in_sample_order(values: Any, source: Source, what: str) -> ArrayLike:
+def in_sample_order(values: Any, source: Source, what: str) -> ArrayLike:
     """A pandas Series beside frames is aligned by index, unless the frames' own index says nothing."""
     index = getattr(source, "index", None)
     if index is None or library_of(values) != "pandas" or not hasattr(values, "index") or values.index.equals(index):
@@ -94,7 +94,7 @@ def distinct_labels(y: Labels | None, source: Source | None, what: str = "y") ->
     if source is None:
         labels = label_array(joined(y)).reshape(-1)
     else:
-        labels = _one_per_sample(label_array(joined(_in_sample_order(y, source, what), source.leading)), source, what)
+        labels = _one_per_sample(label_array(joined(in_sample_order(y, source, what), source.leading)), source, what)
     if labels.dtype.kind in "iu" and labels.size and labels.min() >= 0 and labels.max() < 2**16:
         codes = labels.astype(np.int64, copy=False)
         seen = np.zeros(codes.max() + 1, bool)  # much faster than sorting
@@ -165,7 +165,7 @@ def sample_weights(sample_weight: ArrayLike | None, source: Source) -> np.ndarra
     if sample_weight is None:
         return np.broadcast_to(1.0, source.count)
     weights = finite_array(
-        joined(_in_sample_order(sample_weight, source, "sample_weight"), source.leading), "sample_weight"
+        joined(in_sample_order(sample_weight, source, "sample_weight"), source.leading), "sample_weight"
     )
     weights = _one_per_sample(np.full(source.count, weights) if weights.ndim == 0 else weights, source, "sample_weight")
     if (weights < 0).any():

@@ -79,6 +79,13 @@ class Training(NamedTuple):
         return profiles if kept.all() else profiles[kept], self.columns[kept], self.weights[kept]
 
 
+def require_in_memory(model: Estimator, profiles: Profiles) -> None:
+    if is_lazy(profiles):
+        raise TypeError(
+            f"{model!r} needs all its training data in memory; pass a sample, such as profiles[:100_000].compute()"
+        )
+
+
 def read_training(
     model: Estimator,
     profiles: Profiles,
@@ -90,10 +97,7 @@ def read_training(
     ignore_label: Name = None,
 ) -> Training:
     """With `resume`, the data must match what the model has been fitted on so far."""
-    if is_lazy(profiles):
-        raise TypeError(
-            f"{model!r} needs all its training data in memory; pass a sample, such as profiles[:100_000].compute()"
-        )
+    require_in_memory(model, profiles)
     omit = model._omits()
     if resume:
         labels.check_same_classes(classes, model.classes_)

@@ -4,25 +4,33 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from fastfusion.engine.simd.lanes import fma, full_like, lane_numbers, where, widen
+from fastfusion.engine.runtime.compiler import inlined
+from fastfusion.engine.simd.lanes import Lanes, fma, full_like, lane_numbers, where, widen
 from fastfusion.engine.simd.memory import advance, as_doubles, as_scalars, read_record, width_of, zeros_at
 from fastfusion.engine.stages.finish import first_largest
 from fastfusion.engine.stages.plan import Plan
 from fastfusion.engine.stages.tile import Tile, count_present, holds_a_class, kernel
 
 
+@inlined
+def merit_of(tile: Tile, j: int) -> Lanes:
+    """Minus the expected cost of class j, or its multiple, in float64. Lanes run across samples."""
+    plan, merit = read_record(Plan, tile.plan), zeros_at(tile.logs)
+    costs = as_doubles(plan.costs)
+    if plan.cost_rows == 1:
+        return widen(tile.fused[j]) * costs[j]
+    for truth in range(tile.classes):
+        merit = fma(widen(tile.fused[truth]), -costs[truth * tile.classes + j], merit)
+    return merit
+
+
 @kernel
 def by_costs(tile: Tile) -> int:
-    """Leave in column 0 the class with the least expected cost, or the largest multiple. Lanes run across samples."""
-    plan, label = read_record(Plan, tile.plan), zeros_at(tile.fused)
-    costs, best = as_doubles(plan.costs), full_like(widen(label), -inf)
+    """Leave in column 0 the class with the most merit."""
+    label = zeros_at(tile.fused)
+    best = full_like(widen(label), -inf)
     for j in range(tile.classes):
-        merit = zeros_at(tile.logs)
-        if plan.cost_rows == 1:
-            merit = widen(tile.fused[j]) * costs[j]
-        else:
-            for truth in range(tile.classes):
-                merit = fma(widen(tile.fused[truth]), -costs[truth * tile.classes + j], merit)
+        merit = merit_of(tile, j)
         label, best = where(merit > best, j, label), where(merit > best, merit, best)
     tile.fused[0] = where(count_present(tile) > 0, label, -1)
     return 0
