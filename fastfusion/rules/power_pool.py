@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.recipe import Recipe, Setting
-from fastfusion.engine.runtime.compiler import inlined
+from fastfusion.engine.runtime.compiler import Kernel, inlined
 from fastfusion.engine.simd.lanes import (
     Lanes,
     any_lane,
@@ -28,6 +28,7 @@ from fastfusion.engine.simd.maths import (
     exp2_minus_1,
     exp2_or_0,
     exp2_parts,
+    frexp,
     log2,
     log2_1p,
     log2_parts,
@@ -37,11 +38,12 @@ from fastfusion.engine.simd.maths import (
 )
 from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, zeros_at
 from fastfusion.engine.simd.vector import Vector
-from fastfusion.engine.stages.plan import TAKES_LOGS
+from fastfusion.engine.stages.plan import TAKES_LOGS, TAKES_SUPPORTS
 from fastfusion.engine.stages.tile import Tile, kernel, member_log
 from fastfusion.inputs.arrays import FLOAT64
 from fastfusion.inputs.checks import number, one_each, positive_number
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, RULES, declare
+from fastfusion.rules.order import greatest_weighted, least_weighted
 from fastfusion.rules.parameters import relative_weights
 
 _MOST_BETA, _DEEPEST_EXPONENT = 10_000, 2.0**22  # exponents are whole numbers held in float32
@@ -51,12 +53,37 @@ _POWER_OF_ZERO = 1e300  # under a negative α
 _LOWEST = -1e300  # of a finite logarithm, so that β cannot make it overflow
 
 
+@kernel
+def _power_pool(tile: Tile) -> int:
+    """In the precision of the supports. In several short passes, whose steps the processor can overlap.
+
+    doubles: α, β, ε, then the weights. numbers: ε and α.
+    """
+    epsilon, alpha, values, beta = tile.numbers[0], tile.numbers[1], tile.supports, tile.doubles[1]
+    for j in range(tile.columns):
+        # Powers are taken relative to about the largest, so that none overflows and not all underflow.
+        base = (greatest_weighted(tile, j) if alpha > 0 else least_weighted(tile, j)) + epsilon
+        tile.exponents[j], tile.vetoes[j] = frexp(base)[1], where(base > 0, 0, full_like(base, 1))
+    for j in range(tile.columns):
+        for i in range(tile.members):
+            value = values[i * tile.stride + j] + epsilon
+            whole, rest = log2_parts(value)
+            values[i * tile.stride + j] = where(value > 0, ((whole - tile.exponents[j]) + rest) * alpha, -math.inf)
+    for j in range(tile.columns):
+        total = zeros_at(values)
+        for i in range(tile.members):
+            total = fma(tile.weights[i], exp2_or_0(vmin(values[i * tile.stride + j], 32)), total)
+        tile.fused[j] = total
+    root = beta / tile.doubles[0]
+    for j in range(tile.columns):  # dividing by the total weight would change every class alike
+        score = fma(wide_log2(tile.fused[j]), root, fma(widen(tile.exponents[j]), beta, tile.by_class[j]))
+        tile.logs[j] = where(widen(tile.vetoes[j]) > 0, 0, score)
+    return 0
+
+
 @inlined
 def _shares(tile: Tile) -> LanesPointer:
-    """The weights of the members present, summing to 1. They are in float64, since β magnifies their rounding.
-
-    doubles: α, β, ε, then the weights.
-    """
+    """The weights of the members present, summing to 1. They are in float64, since β magnifies their rounding."""
     shares, total = as_wide(tile.spare, tile.spare), zeros_at(tile.by_class)
     for i in range(tile.members):
         shares[i] = widen(tile.weights[i]) * tile.doubles[3 + i]
@@ -85,21 +112,21 @@ def _exp2_in_parts(x: Lanes, like: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @kernel
-def _power_pool(tile: Tile) -> int:
-    """For powers that stay within float64, and an α that is 0 or not near it."""
+def _wide_power_pool(tile: Tile) -> int:
+    """Sums in float64, which allows an α near 0, or 0 itself. The powers must stay within its range."""
     alpha, beta, shares, like = tile.doubles[0], tile.doubles[1], _shares(tile), zeros_at(tile.fused)
     logs, zero, of_zero = advance(shares, tile.members), zeros_at(shares), 0.0 if alpha > 0 else _POWER_OF_ZERO
-    root = beta / alpha
+    root, epsilon = beta / alpha, tile.numbers[0]
     for j in range(tile.columns):
         for i in range(tile.members):  # on its own, since the processor overlaps the steps of short loops only
-            logs[i] = wide_log2(tile.supports[i * tile.stride + j] + tile.numbers[0])
+            logs[i] = wide_log2(tile.supports[i * tile.stride + j] + epsilon)
         total = zero
         for i in range(tile.members):
             term = logs[i]
             if alpha != 0:
                 power, rest = _exp2_in_parts(term * alpha, like)
                 term = fma(rest, power, power)
-                if tile.numbers[0] == 0:
+                if epsilon == 0:
                     term = where(tile.supports[i * tile.stride + j] > 0, term, of_zero)
             total = fma(term, shares[i], total)
         tile.logs[j] = total
@@ -114,18 +141,20 @@ def _power_pool(tile: Tile) -> int:
     return 0
 
 
-def _is_plain(setting: Setting, alpha: float, beta: float, epsilon: float, weights: np.ndarray) -> bool:
-    """Whether `_power_pool` stays in range, and within the promised error once β has magnified its rounding."""
-    if 0 < epsilon < 1e-30 or weights[weights > 0].min() < 1e-30 or (setting.from_logits and not epsilon):
-        return False
+def _choose_kernel(setting: Setting, alpha: float, beta: float, epsilon: float, weights: np.ndarray) -> Kernel:
+    """The quickest that stays in range, and within the promised error once β has magnified its rounding."""
+    lightest, root = weights[weights > 0].min(), 1 / abs(alpha) if alpha else math.inf
+    if 0 < epsilon < 1e-30 or lightest < 1e-30 or (setting.from_logits and not epsilon):
+        return _careful_power_pool
     depth = abs(math.log2(epsilon)) + 1 if epsilon else -math.log2(np.finfo(setting.dtype).smallest_subnormal)
-    if abs(alpha) * depth > 820 or 0 < abs(alpha) < 1e-6:
-        return False
-    root = 1 / abs(alpha) if alpha else 0
-    if setting.dtype == FLOAT64:
-        return beta * (depth + 20 * root) <= 10_000
-    # A softmax's rounding grows with the gap between the logits.
-    return beta * (1 + min(root / 2, depth) + setting.from_logits * depth / 2) <= 64
+    # Errors are counted in units of the last place. A logarithm's grows with its size, and so does a softmax's.
+    allowed = (10_000 if setting.dtype == FLOAT64 else 128) / beta
+    allowed -= 2 + depth * (setting.dtype == FLOAT64 or setting.from_logits)
+    if abs(alpha) <= 30 and lightest > 1e-15 and root * (3 + setting.members / 4 - math.log2(lightest)) <= allowed:
+        return _power_pool
+    error = min(root, 2 * depth) if setting.dtype != FLOAT64 else 20 * root if alpha else 0
+    is_in_range = abs(alpha) * depth <= 820 and not 0 < abs(alpha) < 1e-6
+    return _wide_power_pool if is_in_range and error <= allowed else _careful_power_pool
 
 
 @lanewise
@@ -196,7 +225,7 @@ def _careful_power_pool(tile: Tile) -> int:
 
 @declare(
     lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members), "alpha": 0.5, "beta": 2.0, "epsilon": 1e-3},
-    ({"alpha": 1e-9}, {"alpha": 0.0, "epsilon": 0.0}),
+    ({"alpha": 1e-9}, {"alpha": 0.0}, {"alpha": 0.0, "epsilon": 0.0}),
     normalize=True,
     weights=PER_MEMBER,
     bias=PER_CLASS,
@@ -239,22 +268,24 @@ def power_pool(
     bias = np.zeros(setting.classes) if bias is None else one_each(bias, "bias", setting.classes, "class")
     if not (alpha or epsilon):  # a product, with its way of settling a total conflict
         return RULES["log_pool"].prepare(setting, weights * (beta / weights.sum()), bias=bias, floor=0, rescale=True)
-    recipe = Recipe(
-        _power_pool,
-        40,
-        weights=weights > 0,
-        numbers=np.array([epsilon]),
+    chosen = _choose_kernel(setting, alpha, beta, epsilon, weights)
+    is_careful = chosen is _careful_power_pool
+    takes_logs = is_careful and setting.from_logits
+    if is_careful:
+        alpha = alpha or _AS_ZERO
+    shift = (math.log2(epsilon) if epsilon else -math.inf) if takes_logs else epsilon
+    return Recipe(
+        chosen,
+        120 if is_careful else 30,
+        "row" if takes_logs else "column",
+        weights=weights if chosen is _power_pool else weights > 0,
+        numbers=np.array([epsilon, alpha]),
         # Members with no weight get a say only where nobody else is present, and then an equal one.
-        doubles=np.append([alpha, beta, epsilon], np.where(weights > 0, weights, 1)),
+        doubles=np.append([alpha, beta, shift], np.where(weights > 0, weights, 1)),
+        indices=np.array([takes_logs]),
         by_class=np.maximum(bias / 2 - bias.max() / 2, -1e300)[None] * (2 / LN2),
         spare=6 * setting.members,
-        gives_logs=True,
+        takes=TAKES_LOGS if takes_logs else TAKES_SUPPORTS,
+        scaled=is_careful and not takes_logs,
+        gives_logs=takes_logs or not is_careful,
     )
-    if _is_plain(setting, alpha, beta, epsilon, weights):
-        return recipe
-    recipe = recipe._replace(kernel=_careful_power_pool, cost=120, indices=np.array([setting.from_logits]))
-    recipe.doubles[0] = alpha or _AS_ZERO
-    if not setting.from_logits:
-        return recipe._replace(gives_logs=False, scaled=True)
-    recipe.doubles[2] = math.log2(epsilon) if epsilon else -math.inf
-    return recipe._replace(reach="row", takes=TAKES_LOGS)

@@ -25,6 +25,8 @@ MFEAT = [
     (ff.DecisionTemplates("mahalanobis"), 0.0300),
     (ff.DempsterShafer(), 0.0305),
     (ff.LogPool(), 0.0240),
+    (ff.PowerPool(), 0.0225),
+    (ff.LogStacker(), 0.0225),
 ]
 
 

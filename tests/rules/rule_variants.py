@@ -94,9 +94,10 @@ def _logistic(rng, L, c):
 
 
 def _power_pool(rng, L, c):
-    """Each of the two kernels, the quick one at the edges of its range."""
+    """Each of the three kernels, the quick ones near the edges of their ranges."""
     plain, sparse, wild = _weights(rng, L).values()
     cases = [
+        (np.ones(L), 0.5, 125 / (8 + L / 2), 1e-3),
         (sparse, 0.5, 32, 0),
         (wild, -5, 3, 0),
         (plain, 1e-6, 5, 1e-3),
