@@ -35,7 +35,9 @@ AT_ONCE = [
     ff.PowerPool(),
     ff.LogisticStacker(),
 ]
-WITH_PRIORS = ff.LogPool | ff.PowerPool | ff.LogisticStacker
+# Their folds fall differently for repeated samples, and for classes in another order.
+SEARCHING = [ff.LogStacker(), ff.LogisticStacker("auto")]
+WITH_PRIORS = ff.LogPool | ff.PowerPool | ff.LogStacker | ff.LogisticStacker
 TRAINED = FROM_SUMS + AT_ONCE
 COMBINERS = [*TRAINED, ff.FixedRule("median"), ff.FixedRule("product")]
 FITS = [*TRAINED, ff.TemperatureScaling()]

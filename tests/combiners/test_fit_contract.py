@@ -5,7 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from fit_cases import COMBINERS, FITS, TRAINED, WITH_PRIORS, assert_same_fit, each, ensemble, fresh, learned
+from fit_cases import COMBINERS, FITS, SEARCHING, TRAINED, WITH_PRIORS, assert_same_fit, each, ensemble, fresh, learned
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastfusion as ff
@@ -25,7 +25,7 @@ def test_whole_weights_equal_repeats(blank):
     assert_same_fit(fresh(blank).fit(profiles, y, repeats), repeated)
 
 
-@each(FITS)
+@each(FITS + SEARCHING)
 def test_the_scale_of_the_weights_matters_only_as_a_count(blank):
     profiles, y = ensemble()
     plain = fresh(blank).fit(profiles, y)
@@ -63,7 +63,7 @@ def test_the_order_of_members_and_classes_is_immaterial(blank):
     assert_allclose(found, fresh(blank).fit(profiles, y).predict_proba(profiles)[:, [1, 2, 0]], atol=tolerance)
 
 
-@each(FITS)
+@each(FITS + SEARCHING)
 def test_a_failed_fit_changes_nothing(blank):
     profiles, y = ensemble()
     late_fault = profiles.copy()
@@ -144,7 +144,7 @@ def degenerate_sets():
     yield "all zeros", 0 * profiles, y, 0
 
 
-@each(FITS)
+@each(FITS + SEARCHING)
 def test_degenerate_data(blank):
     for name, profiles, y, accuracy in degenerate_sets():
         model = fresh(blank).fit(profiles, y)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from fit_cases import each, ensemble, fresh
+from fit_cases import SEARCHING, each, ensemble, fresh
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
@@ -14,7 +14,6 @@ from fastfusion.combiners.fitting.training import read_training
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-SEARCHING = [ff.LogStacker(), ff.LogisticStacker("auto")]
 CROSS_FITTED = [ff.PowerPool(), ff.LogisticStacker(), *SEARCHING]
 ALL = [ff.LogPool(), *CROSS_FITTED]
 
