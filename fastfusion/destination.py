@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import IO
 
+from fastfusion.errors import printable
+
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
 
@@ -102,9 +104,9 @@ def check_writable(path: str) -> None:
         raise ValueError("The output's name is empty. Name a file.")
     folder = os.path.dirname(os.path.realpath(path))
     if os.path.isdir(path) or path.endswith(os.sep):
-        raise ValueError(f"{path} is a folder. Name a file in it.")
+        raise ValueError(f"{printable(path)} is a folder. Name a file in it.")
     if not os.path.exists(path) and not os.path.isdir(folder):
-        raise ValueError(f"{path} cannot be written: there is no folder {os.path.dirname(path) or folder}.")
+        raise ValueError(printable(f"{path} cannot be written: there is no folder {os.path.dirname(path) or folder}."))
     if not os.access(path if os.path.exists(path) else folder, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
 
@@ -113,4 +115,4 @@ def refuse_to_overwrite(output: str, inputs: Iterable[str]) -> None:
     """Stop if `output` is one of the inputs, under any name or link."""
     for path in inputs:
         if os.path.isfile(output) and os.path.exists(path) and os.path.samefile(output, path):
-            raise ValueError(f"The output {output} is also an input. Choose another name for it.")
+            raise ValueError(f"The output {printable(output)} is also an input. Choose another name for it.")

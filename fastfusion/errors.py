@@ -6,6 +6,7 @@ import copy
 import os
 import sys
 import warnings
+from collections.abc import Hashable
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
@@ -18,6 +19,11 @@ def warn(message: str) -> None:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def printable(name: Hashable) -> str:
+    """A name with its control characters escaped, so that it cannot rewrite a terminal or a log."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(name))
 
 
 class SampleError(ValueError):

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
+from typing import NoReturn, get_args
 
 from fastfusion._version import __version__
+from fastfusion.errors import printable
+from fastfusion.inputs.types import Input
 
 _EXAMPLES = """\
 examples:
@@ -14,11 +17,25 @@ examples:
   fastfusion fit held_out/*.csv --truth label -o blend.ffm
   fastfusion fuse test/*.csv --model blend.ffm --predict -o blend.parquet
 """
+_LAYOUTS = {
+    "--logits": "logits, which get a softmax, or in one column a sigmoid",
+    "--percent": "scores from 0 to 100, without a percent sign",
+    "--wide": "in one file, a column of positive-class scores for each member",
+    "--votes": "hard labels",
+    "--confidence": "a label and its probability; the other classes share the rest",
+    "--ranks": "single scores on any scale, which are replaced by their ranks",
+    "--clip": "scores that stray outside 0 to 1, and are clipped",
+}
 _VALUES = "A value is a number, a word, a list such as 1,2,3, JSON, or the path of a .npy file."
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="fastfusion",
         description="Fuse the outputs of an ensemble of classifiers.",
         epilog=_EXAMPLES,
@@ -29,7 +46,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         # No abbreviations: a script that relied on one would break when an option is added.
-        return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
+        return commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
 
     command("demo", "fit and time every rule on the outputs of seven real classifiers")
     rules = command("rules", "list the rules and combiners, with their parameters")
@@ -37,7 +56,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     warmup = command("warmup", "compile the kernels into the cache, as when building an image")
     warmup.add_argument("rules", nargs="*", metavar="RULE", help="only these rules")
-    warmup.add_argument("--dtype", choices=["float32", "float64"], action="append", help="only this precision")
+    precisions = ["float32", "float64", "float16", "bfloat16"]
+    warmup.add_argument("--dtype", choices=precisions, action="append", help="only this precision")
+    warmup.add_argument("--input", choices=get_args(Input), action="append", help="only this kind of input")
     _add_quiet(warmup)
 
     fuse = command("fuse", "fuse files by a rule or a fitted model")
@@ -57,15 +78,21 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_parameters(fit, "the combiner")
     fit.add_argument("-o", "--output", metavar="PATH", required=True, help="where to save the model")
-    _add_sample(fit)
+    _add_learning(fit)
     _add_reading(fit, needs_truth=True)
 
     compare = command("compare", "rank the rules and combiners by cross-validation")
     compare.add_argument("--json", action="store_true", help="print JSON in place of the table")
     compare.add_argument("--plot", metavar="OUT.png", help="also draw the comparison (needs the plot extra)")
     compare.add_argument("--cv", type=_at_least(2), default=5, metavar="K", help="folds (default: %(default)s)")
-    _add_sample(compare)
+    _add_learning(compare)
     _add_reading(compare, needs_truth=True)
+
+    export = command("export", "write a fitted model as an ONNX graph (needs the onnx extra)")
+    export.add_argument("model", metavar="MODEL", help="a file saved by `fastfusion fit`")
+    export.add_argument("-o", "--output", metavar="OUT.onnx", required=True, help="where to write the graph")
+    export.add_argument("--dtype", choices=precisions[:2], default="float32", help="default: %(default)s")
+    _add_quiet(export)
     return parser
 
 
@@ -75,7 +102,9 @@ def _add_parameters(parser: argparse.ArgumentParser, owner: str) -> None:
     )
 
 
-def _add_sample(parser: argparse.ArgumentParser) -> None:
+def _add_learning(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--metric", metavar="NAME", help="what to judge by, such as log_loss, roc_auc or f1")
+    parser.add_argument("--groups", metavar="COLUMN", help="keep the rows of one group, such as a patient, in one fold")
     parser.add_argument(
         "--sample",
         type=_at_least(2),
@@ -90,7 +119,10 @@ def _add_quiet(parser: argparse.ArgumentParser) -> None:
 
 def _add_reading(parser: argparse.ArgumentParser, needs_truth: bool) -> None:
     parser.add_argument(
-        "files", nargs="+", metavar="FILE", help="one CSV, TSV, Parquet or .npy file per member, or one (n, L, c) .npy"
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="a CSV, TSV, JSON lines, Parquet, .npy or .npz file, or a folder of parts, for each member; or one (n, L, c) array",
     )
     parser.add_argument(
         "--truth",
@@ -100,19 +132,19 @@ def _add_reading(parser: argparse.ArgumentParser, needs_truth: bool) -> None:
         + ("" if needs_truth else "; the error rate is then reported"),
     )
     parser.add_argument(
-        "--logits", action="store_true", help="convert each member by softmax, or one column by sigmoid"
-    )
-    parser.add_argument(
         "--nan-policy", choices=["raise", "omit"], help="with omit, an empty cell or a missing id is an absent member"
     )
     parser.add_argument("--threads", type=_at_least(1), metavar="N", help="default: one for each core, up to 8")
     _add_quiet(parser)
+    group = parser.add_argument_group("what the files hold, if not a probability for each class")
+    for flag, meaning in _LAYOUTS.items():
+        group.add_argument(flag, action="store_true", help=meaning)
+    group.add_argument("--positive", metavar="CLASS", help="there are two classes, and the result is this one's score")
     group = parser.add_argument_group("where a file is ambiguous", "A COLUMN is a name, or a position such as '#1'.")
     group.add_argument("--id", metavar="COLUMN", help="match the rows by this column")
     group.add_argument("--ignore", action="append", default=[], metavar="COLUMN", help="leave this column out")
     group.add_argument("--scores", action="append", default=[], metavar="COLUMN", help="fuse only the columns so named")
     group.add_argument("--by-position", action="store_true", help="match the classes by order, not by name")
-    group.add_argument("--percent", action="store_true", help="scores run from 0 to 100, without a percent sign")
     group.add_argument(
         "--header", action=argparse.BooleanOptionalAction, help="whether a first row of numbers names the classes"
     )
@@ -125,8 +157,8 @@ def _add_reading(parser: argparse.ArgumentParser, needs_truth: bool) -> None:
 
 def _at_least(least: int) -> Callable[[str], int]:
     def whole_number(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"expected a whole number of at least {least}, not {text!r}")
+        if not text.isdecimal() or len(text) > 18 or int(text) < least:
+            raise argparse.ArgumentTypeError(f"expected a whole number of at least {least}, not {text[:30]!r}")
         return int(text)
 
     return whole_number

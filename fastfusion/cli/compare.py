@@ -6,11 +6,11 @@ import json
 import os
 from argparse import Namespace
 from importlib.util import find_spec
-from typing import Any
 
 import fastfusion as ff
 from fastfusion.cli.console import Console
-from fastfusion.cli.reading import check_output, class_labels, draw_sample, open_reader, sample_size
+from fastfusion.cli.reading import check_output, class_labels, open_reader
+from fastfusion.cli.sampling import draw_sample, sample_size, watch_agreement
 from fastfusion.destination import Destination
 from fastfusion.inputs.types import NanPolicy
 
@@ -22,25 +22,29 @@ def run(arguments: Namespace, console: Console) -> None:
         _check_picture(arguments.plot)
         check_output(arguments.plot, arguments)
     nan_policy: NanPolicy = arguments.nan_policy or "raise"
-    with open_reader(arguments, console, nan_policy) as reader:
-        profiles, labels = draw_sample(console.follow(reader, "Reading"), sample_size(arguments, reader), console)
+    with open_reader(arguments, console, nan_policy=nan_policy) as reader:
+        batches = watch_agreement(console.follow(reader, "Reading"), reader, console, by_chance=False)
+        profiles, labels, groups = draw_sample(batches, sample_size(arguments, reader), console)
     classes = class_labels(reader)
     result = ff.compare(
         dict(zip(reader.members, profiles.swapaxes(0, 1), strict=True)),
         classes[labels],
         cv=arguments.cv,
+        metric=arguments.metric or "log_loss",
         classes=classes,
+        groups=groups,
         nan_policy=nan_policy,
         threads=arguments.threads,
         max_samples=None,
         progress=False if arguments.quiet else None,
     )
-    print(json.dumps(result.to_dict(), indent=2) if arguments.json else result)
+    print(json.dumps(result.to_dict(), indent=2) if arguments.json else result.table())
     if arguments.plot is not None:
-        import matplotlib
+        import matplotlib.figure
 
         matplotlib.use("Agg")
-        figure: Any = ff.plot.comparison(result).figure
+        figure = ff.plot.comparison(result).figure
+        assert isinstance(figure, matplotlib.figure.Figure)
         with Destination(arguments.plot) as file:
             figure.savefig(file, format=_extension(arguments.plot), dpi=150)
 

@@ -5,9 +5,13 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Generator
-from typing import Any
+from typing import TYPE_CHECKING
 
+from fastfusion.errors import printable
 from fastfusion.io import Batch, Reader
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 # The library's messages name Python's keywords. Here they are flags.
 _AS_FLAGS = (
@@ -20,7 +24,7 @@ class Console:
     def __init__(self, quiet: bool) -> None:
         self.quiet = quiet
         self._said: set[str] = set()
-        self._bar: Any = None
+        self._bar: tqdm | None = None
 
     @property
     def prints_to_terminal(self) -> bool:
@@ -28,14 +32,19 @@ class Console:
 
     def note(self, text: str) -> None:
         if not self.quiet:
-            self._say_once(text)
+            self._say_once(printable(text))
+
+    def report(self, text: str) -> None:
+        """A note of several lines."""
+        if not self.quiet:
+            self._say_once("\n".join(map(printable, text.splitlines())))
 
     def warn(self, text: str) -> None:
-        self._say_once(f"warning: {text}")
+        self._say_once(f"warning: {printable(text)}")
 
     def error(self, text: str) -> None:
         self._close_bar()
-        self._say_once(f"error: {text}")
+        self._say_once(f"error: {printable(text)}")
 
     def _say_once(self, text: str) -> None:
         if text in self._said:
@@ -60,7 +69,8 @@ class Console:
                 self.relay(reader)
                 rows += len(batch)
                 if self._bar is not None:
-                    self._bar.total = reader._estimate_rows(rows)
+                    estimate = reader._plan.specs[0].table.estimate_rows()
+                    self._bar.total = estimate and max(estimate, rows)
                     self._bar.update(len(batch))
                 yield batch
         finally:

@@ -6,13 +6,13 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 import fastfusion as ff
-from fastfusion.cli.catalogue import parameters_of
+from fastfusion.cli.catalogue import Parameters, parameters_of
 from fastfusion.cli.console import Console
+from fastfusion.combiners.base import Combiner
 from fastfusion.rules import RULES
 
 _FOLDS = 5
@@ -33,6 +33,7 @@ def run(arguments: Namespace, console: Console) -> None:
     )
     print(f"Speed is that of predict_proba on {len(tiled):,} profiles of {members} x {classes} in {tiled.dtype}.")
     print("The first run compiles each kernel, in about a second; later runs load them from a cache.")
+    errors = {}
     for title, models in (("Fixed rules", _fixed_rules(members)), ("Trained combiners", _trained_combiners())):
         print(f"\n{title:{_NAME_WIDTH}}{'error':>7}{'profiles per second':>22}")
         for name, model in models:
@@ -40,15 +41,27 @@ def run(arguments: Namespace, console: Console) -> None:
             print(f"  {name}".ljust(_NAME_WIDTH), end="", flush=True)
             waiting = "compiling and fitting..." if sys.stdout.isatty() else ""
             print(waiting, end="\b" * len(waiting), flush=True)
-            error = _held_out_error(model, profiles, labels)
-            print(f"{error:7.2%}{_speed(model, tiled):22,.0f}", flush=True)
+            errors[name] = _held_out_error(model, profiles, labels)
+            print(f"{errors[name]:7.2%}{_speed(model, tiled):22,.0f}", flush=True)
     print("\nNext, on your own models' files: fastfusion compare FILE... --truth COLUMN")
+    print(f"\n{_verdict(errors, samples)}")
 
 
-def _fixed_rules(members: int) -> Iterator[tuple[str, Any]]:
+def _verdict(errors: dict[str, float], samples: int) -> str:
+    winner = min(errors, key=errors.__getitem__)
+    best, mean = errors[winner], errors["mean"]
+    if best == mean:
+        return f"The winner is soft voting (mean), at {mean:.2%}: no rule is ahead of it."
+    return (
+        f"The winner is {winner}, at {best:.2%} against {mean:.2%} for soft voting (mean):\n"
+        f"{round((mean - best) * samples)} more digits right, or {1 - best / mean:.0%} fewer errors."
+    )
+
+
+def _fixed_rules(members: int) -> Iterator[tuple[str, Combiner]]:
     """Every rule that needs nothing learned. Those that do appear among the trained combiners."""
     middle_three = [float(abs(2 * rank - (members - 1)) <= 2) for rank in range(members)]
-    settings: dict[str, tuple[str, dict[str, Any]]] = {
+    settings: dict[str, tuple[str, Parameters]] = {
         "generalized_mean": (", alpha = 2", {"alpha": 2.0}),
         "owa": (", the middle three", {"weights": middle_three}),
         "grouped_product": (", in two groups", {"groups": [member % 2 for member in range(members)]}),
@@ -59,7 +72,7 @@ def _fixed_rules(members: int) -> Iterator[tuple[str, Any]]:
             yield name + remark, ff.FixedRule(name, **parameters)
 
 
-def _trained_combiners() -> Iterator[tuple[str, Any]]:
+def _trained_combiners() -> Iterator[tuple[str, Combiner]]:
     yield "weighted_average, a weight per member", ff.WeightedAverage()
     yield "weighted_average, per member and class", ff.WeightedAverage(per="class")
     yield "weighted_average, on the whole profile", ff.WeightedAverage(per="profile")
@@ -73,7 +86,7 @@ def _trained_combiners() -> Iterator[tuple[str, Any]]:
     yield "logistic_stacker", ff.LogisticStacker()
 
 
-def _held_out_error(model: Any, profiles: np.ndarray, labels: np.ndarray) -> float:
+def _held_out_error(model: Combiner, profiles: np.ndarray, labels: np.ndarray) -> float:
     folds = np.random.default_rng(0).permutation(len(labels)) % _FOLDS
     wrong = 0
     for fold in range(_FOLDS):
@@ -83,7 +96,7 @@ def _held_out_error(model: Any, profiles: np.ndarray, labels: np.ndarray) -> flo
     return wrong / len(labels)
 
 
-def _speed(model: Any, profiles: np.ndarray) -> float:
+def _speed(model: Combiner, profiles: np.ndarray) -> float:
     """Profiles per second, to three figures, in the best of a few runs."""
     seconds = []
     for _ in range(_TIMED_RUNS + 1):  # The first loads the parallel driver.

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 import fastfusion as ff
-from fastfusion.cli.catalogue import check_parameters, combiners, known_name, parse_parameters, rule_parameters
+from fastfusion.cli.catalogue import build_combiner, combiners, known_name, parse_parameters
 from fastfusion.cli.console import Console
-from fastfusion.cli.reading import (
-    by_name,
-    check_output,
-    class_labels,
-    draw_sample,
-    open_reader,
-    sample_size,
-    watch_agreement,
-)
+from fastfusion.cli.reading import by_name, check_output, class_labels, open_reader
+from fastfusion.cli.sampling import draw_sample, sample_size, watch_agreement
+from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.incremental import IncrementalCombiner
 from fastfusion.io import Reader
 from fastfusion.io.cells import listed
 from fastfusion.rules import RULES
@@ -27,25 +22,21 @@ from fastfusion.rules import RULES
 def run(arguments: Namespace, console: Console) -> None:
     check_output(arguments.output, arguments)
     parameters = parse_parameters(arguments.param)
-    known = combiners()
-    name = known_name(arguments.combiner, {*known, *RULES}, "combiner")
+    name = known_name(arguments.combiner, {*combiners(), *RULES}, "combiner")
     nan_policy = arguments.nan_policy or "raise"
-    with open_reader(arguments, console, nan_policy) as reader:
-        if name == "fixed_rule" or name not in known:
-            rule = known_name(str(parameters.pop("rule", "mean")), RULES, "rule") if name in known else name
-            model = ff.FixedRule(rule, **rule_parameters(rule, parameters, len(reader.members)))
-        else:
-            check_parameters(name, known[name], parameters)
-            model = known[name](**parameters)
+    with open_reader(arguments, console, nan_policy=nan_policy, multilabel=name == "multi_label") as reader:
+        model = build_combiner(name, parameters, len(reader.members), arguments.metric)
         model.set_params(nan_policy=nan_policy)
-        fit = _fit_from_sums if hasattr(model, "partial_fit") else _fit_on_a_sample
-        rows = fit(model, reader, arguments, console)
+        if isinstance(model, IncrementalCombiner | ff.FixedRule) and hasattr(model, "partial_fit"):
+            rows = _fit_from_sums(model, reader, console)
+        else:
+            rows = _fit_on_a_sample(model, reader, arguments, console)
     # How many threads this machine used is no part of the model.
     model.set_params(threads=None).save(arguments.output)
     console.note(f"Fitted {model!r} on {rows:,} samples from {len(reader.members)} members; saved {arguments.output}.")
 
 
-def _fit_from_sums(model: Any, reader: Reader, arguments: Namespace, console: Console) -> int:
+def _fit_from_sums(model: IncrementalCombiner | ff.FixedRule, reader: Reader, console: Console) -> int:
     classes = class_labels(reader)
     counts = np.zeros(len(classes), np.int64)
     model.set_params(threads=1)  # The other cores are parsing.
@@ -60,17 +51,19 @@ def _fit_from_sums(model: Any, reader: Reader, arguments: Namespace, console: Co
     return int(counts.sum())
 
 
-def _fit_on_a_sample(model: Any, reader: Reader, arguments: Namespace, console: Console) -> int:
+def _fit_on_a_sample(model: Combiner, reader: Reader, arguments: Namespace, console: Console) -> int:
     size = sample_size(arguments, reader)
     console.note(f"{model!r} learns in memory, so it takes a sample if there are over {size:,} rows.")
-    batches = console.follow(reader, "Reading")
     # AutoFusion gives the warning about chance agreement itself.
     is_auto = isinstance(model, ff.AutoFusion)
-    profiles, labels = draw_sample(batches if is_auto else watch_agreement(batches, reader, console), size, console)
+    batches = watch_agreement(console.follow(reader, "Reading"), reader, console, by_chance=not is_auto)
+    profiles, labels, groups = draw_sample(batches, size, console)
     classes = class_labels(reader)
     if is_auto and arguments.quiet:
         model.set_params(progress=False)
-    model.set_params(threads=arguments.threads).fit(by_name(profiles, reader), classes[labels], classes=classes)
-    if is_auto:
-        console.note(f"{model.set_params(progress=None).comparison_}\n\nChosen: {model.choice_}.")
+    y = classes[labels] if labels.ndim == 1 else labels
+    fit = model.set_params(threads=arguments.threads).fit
+    (partial(fit, groups=groups) if groups is not None else fit)(by_name(profiles, reader), y, classes=classes)
+    if isinstance(model, ff.AutoFusion):
+        console.report(f"{model.set_params(progress=None).comparison_}\n\nChosen: {model.choice_}.")
     return len(labels)

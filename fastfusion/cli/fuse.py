@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import chain, islice
-from typing import Any
 
 import numpy as np
 
-from fastfusion.cli.catalogue import known_name, parse_parameters, rule_parameters
+from fastfusion.cli.catalogue import Parameters, known_name, parse_parameters, rule_parameters
 from fastfusion.cli.console import Console
-from fastfusion.cli.reading import check_output, class_labels, expand_files, open_reader, watch_agreement
+from fastfusion.cli.reading import Unstacked, by_name, check_output, class_labels, expand_files, open_reader
+from fastfusion.cli.sampling import watch_agreement
+from fastfusion.cli.saved_model import Fuser, apply_model, load_model, prepare_model
 from fastfusion.destination import refuse_to_overwrite
+from fastfusion.errors import SampleError
 from fastfusion.io import Batch, Reader, Writer
-from fastfusion.io.extras import text_to_arrow, to_arrow
+from fastfusion.io.columns import Column
 from fastfusion.io.pipeline import ordered_map, worker_count
 from fastfusion.io.writer import format_of
 from fastfusion.rules import RULES
 
-# Takes a batch's profiles, and returns supports with the classes in the reader's order.
-Fuser = Callable[[Any], np.ndarray]
+Fused = tuple[Batch, np.ndarray, np.ndarray | None]
 
 # Fusing is far quicker than parsing, and each batch in flight holds every member's scores.
 _MOST_AT_ONCE = 3
@@ -39,14 +40,17 @@ def run(arguments: Namespace, console: Console) -> None:
     with ExitStack() as stack:
         if arguments.rule is not None:
             name, nan_policy = known_name(arguments.rule, RULES, "rule"), arguments.nan_policy or "raise"
-            reader = stack.enter_context(open_reader(arguments, console, nan_policy))
-            fuser, labels = _by_rule(name, parameters, nan_policy, reader), class_labels(reader)
+            as_logits = "temperature" in parameters
+            if as_logits and not arguments.logits:
+                raise ValueError("--param temperature divides logits, so it needs --logits.")
+            reader = stack.enter_context(open_reader(arguments, console, nan_policy=nan_policy, as_logits=as_logits))
+            fuser, labels = _by_rule(name, parameters, reader), class_labels(reader)
+        elif parameters:
+            raise ValueError("--param goes with --rule. A model keeps the parameters that it was fitted with.")
         else:
-            from fastfusion.cli.saved_model import apply_model, load_model
-
-            model = load_model(arguments)
-            reader = stack.enter_context(open_reader(arguments, console, model.nan_policy))
-            fuser, labels = apply_model(model, reader, console)
+            model = load_model(arguments.model)
+            reader = stack.enter_context(open_reader(arguments, console, **prepare_model(model, arguments)))
+            fuser, labels = apply_model(model, reader, arguments.predict or arguments.truth is not None, console)
         if is_npy and reader.id_column is not None:
             console.warn(f"{output} holds only the scores, in the first file's order. CSV and Parquet keep the ids.")
         columns = reader.score_columns
@@ -71,23 +75,27 @@ def run(arguments: Namespace, console: Console) -> None:
         console.note(f"Fused {rows:,} samples from {len(reader.members)} members into {output}.")
 
 
-def _by_rule(name: str, parameters: dict[str, Any], nan_policy: str, reader: Reader) -> Fuser:
-    keywords = rule_parameters(name, parameters, len(reader.members))
+def _by_rule(name: str, parameters: Parameters, reader: Reader) -> Fuser:
+    flags, keywords = reader._plan.flags, rule_parameters(name, parameters, len(reader.members))
+    keywords |= {
+        "nan_policy": flags.nan_policy,
+        "input": "logits" if flags.as_logits else "probabilities",
+        "threads": 1,
+    }
+    is_named = any(isinstance(value, dict) for value in parameters.values())
 
-    def fuse(profiles: Any) -> np.ndarray:
-        member_axis = 0 if isinstance(profiles, list) else 1
-        return RULES[name].function(profiles, **keywords, nan_policy=nan_policy, member_axis=member_axis, threads=1)
+    def fuse(profiles: Unstacked) -> tuple[np.ndarray, None]:
+        own = by_name(profiles, reader) if is_named else profiles
+        return RULES[name].function(own, **keywords, member_axis=1 if isinstance(own, np.ndarray) else 0), None
 
     return fuse
 
 
-def _fuse_all(
-    fuser: Fuser, batches: Iterator[Batch], threads: int | None
-) -> Generator[tuple[Batch, np.ndarray], None, None]:
+def _fuse_all(fuser: Fuser, batches: Iterator[Batch], threads: int | None) -> Generator[Fused, None, None]:
     """Fuse whole batches side by side. Threads inside a kernel would spin while the files are parsed."""
 
-    def fuse(batch: Batch) -> tuple[Batch, np.ndarray]:
-        return batch, fuser(batch._unstacked)
+    def fuse(batch: Batch) -> Fused:
+        return batch, *fuser(batch._unstacked)
 
     workers = min(worker_count(threads), _MOST_AT_ONCE)
     with ThreadPoolExecutor(workers) as pool:
@@ -97,25 +105,33 @@ def _fuse_all(
 
 
 def _write_all(
-    fused: Iterator[tuple[Batch, np.ndarray]], writer: Writer, labels: np.ndarray, width: int, predict: bool
+    fused: Iterator[Fused], writer: Writer, labels: np.ndarray, width: int, predict: bool
 ) -> tuple[int, int, int]:
     """Write every batch. Returns the counts of samples, of errors, and of samples without any member."""
     rows = errors = unanswered = 0
-    for batch, supports in fused:
-        nobody = np.isnan(supports[:, 0])
-        top = supports.argmax(axis=1) if predict or batch.labels is not None else None
-        if top is not None and batch.labels is not None:
-            errors += int(np.count_nonzero((top != batch.labels) | nobody))
-        predicted = _label_column(labels, top, nobody) if predict and top is not None else None
-        # Of two classes made from a single score, only that score is written.
-        writer.write(supports[:, -width:], batch.ids, predicted)
-        rows, unanswered = rows + len(batch), unanswered + int(np.count_nonzero(nobody))
+    try:
+        for batch, supports, said in fused:
+            nobody, predicted = np.isnan(supports[:, 0]), None
+            if predict or batch.labels is not None:
+                said = supports.argmax(axis=1) if said is None else said
+                predicted = _label_column(labels, said, nobody) if predict else None
+                if batch.labels is not None:
+                    errors += int(np.count_nonzero((said != batch.labels).reshape(len(batch), -1).any(axis=1) | nobody))
+            # Of two classes made from a single score, only that score is written.
+            writer.write(supports[:, -width:], batch.ids, predicted)
+            rows, unanswered = rows + len(batch), unanswered + int(np.count_nonzero(nobody))
+    except SampleError as error:  # A rule counts from the start of its batch.
+        sample = rows + int(np.ravel(error.sample)[0])
+        raise error.at(sample, f"row {sample + 1}") if error.place.startswith("sample") else error from None
     return rows, errors, unanswered
 
 
-def _label_column(labels: np.ndarray, top: np.ndarray, nobody: np.ndarray) -> Any:
+def _label_column(labels: np.ndarray, said: np.ndarray, nobody: np.ndarray) -> Column:
+    """Each sample's label, or its several labels with spaces between them."""
     import pyarrow as pa
 
-    choices = to_arrow(labels) if labels.dtype.kind in "iu" else text_to_arrow([str(label) for label in labels])
-    choices = pa.concat_arrays([choices, pa.nulls(1, choices.type)])
-    return choices.take(to_arrow(np.where(nobody, len(labels), top)))
+    if said.ndim == 2:
+        patterns, said = np.unique(said > 0, axis=0, return_inverse=True)
+        labels = np.array([" ".join(map(str, labels[pattern])) for pattern in patterns])
+    choices = pa.array(labels if labels.dtype.kind in "iu" else list(map(str, labels)))
+    return choices.take(pa.array(said.ravel(), mask=nobody))

@@ -7,8 +7,7 @@ import re
 import shutil
 import textwrap
 from argparse import Namespace
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
 from fastfusion.cli.catalogue import combiners, known_name, parameters_of
 from fastfusion.cli.console import Console
@@ -18,7 +17,7 @@ _PYTHON_ONLY_SECTIONS = re.compile(r"\n(Other Parameters|Attributes|Returns|Exam
 
 
 def run(arguments: Namespace, console: Console) -> None:
-    groups: dict[str, dict[str, Callable[..., Any]]] = {
+    groups: dict[str, Mapping[str, Callable]] = {
         "Rules, for `fastfusion fuse --rule NAME`": {name: rule.function for name, rule in RULES.items()},
         "Combiners, for `fastfusion fit --combiner NAME`": combiners(),
     }
@@ -39,19 +38,20 @@ def run(arguments: Namespace, console: Console) -> None:
             if usage := _usage(target):
                 print(textwrap.fill(f"--param {usage}", width, initial_indent=indent, subsequent_indent=indent))
         print()
-    print("Every rule also takes --param normalize=true or false. For more, run `fastfusion rules NAME`.")
+    print("Every rule also takes --param normalize=true or false, and with --logits --param temperature=VALUE.")
+    print("A wrapper takes --param combiner=NAME, and that one's parameters. For more, run `fastfusion rules NAME`.")
 
 
-def _usage(target: Callable[..., Any]) -> str:
+def _usage(target: Callable) -> str:
     """The parameters, with the optional ones and their defaults in brackets."""
     return " ".join(
         f"{p.name}=VALUE" if p.default is p.empty else f"[{p.name}={str(p.default).lower()}]"
         for p in parameters_of(target)
-        if p.name != "normalize"
+        if p.name not in ("normalize", "temperature")
     )
 
 
-def _description(name: str, target: Callable[..., Any]) -> str:
+def _description(name: str, target: Callable) -> str:
     text = _PYTHON_ONLY_SECTIONS.sub("", inspect.getdoc(target) or "").strip()
     if "measure=VALUE" in _usage(target):
         text += "\n\nGive the measure as one density a member (measure=0.3,0.4,0.5), or as its table of 2^L values."

@@ -3,51 +3,71 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 import fastfusion as ff
 from fastfusion.cli.console import Console
-from fastfusion.cli.reading import class_labels
+from fastfusion.cli.reading import Unstacked, class_labels
+from fastfusion.combiners.base import Combiner
+from fastfusion.inputs.names import NameIndex
 from fastfusion.io import Reader
 from fastfusion.io.cells import bare_keys, key, listed
-from fastfusion.io.classes import class_called, digit_keys, is_positive
+from fastfusion.io.inference.classes import class_called, digit_keys, is_positive
+
+# From a batch's profiles to supports in the reader's order of classes, and to what is predicted: each sample's
+# column or, with several labels, a 0 or 1 for each. That is None if it is not needed or is just the top column.
+Fuser = Callable[[Unstacked], tuple[np.ndarray, np.ndarray | None]]
 
 
-def load_model(arguments: Namespace) -> Any:
-    if arguments.param:
-        raise ValueError("--param goes with --rule. A model keeps the parameters that it was fitted with.")
-    model = ff.load(arguments.model)
-    if not hasattr(model, "predict_proba"):
-        raise ValueError(f"{arguments.model} holds a {type(model).__name__}, which does not fuse.")
+def load_model(path: str) -> Combiner:
+    model = ff.load(path)
+    if not isinstance(model, Combiner) or type(model).__name__ == "Cascade":
+        raise ValueError(f"{path} holds a {type(model).__name__}, which only Python can run.")
+    return model
+
+
+def prepare_model(model: Combiner, arguments: Namespace) -> dict[str, str | bool | Sequence[str]]:
+    """Ready a model for the reader's batches, and return the reader's flags that follow from it.
+
+    The reader gives each class a column, which is a logit if the model asks for those: the files' own, or else
+    the logarithm of their probability.
+    """
+    as_logits, nan_policy = model.input in ("logits", "binary_logits"), arguments.nan_policy or model.nan_policy
+    multilabel = model.input == "multilabel_logits" or type(model).__name__ == "MultiLabel"
+    known = list(map(str, getattr(model, "classes_", ())))
     # The command fuses several batches at once, each on one thread.
-    return model.set_params(nan_policy=arguments.nan_policy or model.nan_policy, member_axis=0, threads=1)
+    model.set_params(input="logits" if as_logits else "probabilities", member_axis=0, class_axis=None, threads=1)
+    model.set_params(nan_policy=nan_policy)
+    return {"nan_policy": nan_policy, "as_logits": as_logits, "multilabel": multilabel, "known_classes": known}
 
 
-def apply_model(model: Any, reader: Reader, console: Console) -> tuple[Callable[[Any], np.ndarray], np.ndarray]:
-    """A function from a batch's profiles to probabilities in the files' order, and each column's label."""
+def apply_model(model: Combiner, reader: Reader, predicts: bool, console: Console) -> tuple[Fuser, np.ndarray]:
+    """The model for these files, and each column's label."""
     fitted = hasattr(model, "classes_")
     members = _match_members(model, reader, console) if fitted else list(range(len(reader.members)))
     columns = _match_classes(model.classes_, reader, console) if fitted else np.arange(len(reader.classes))
     in_order = np.array_equal(columns, np.arange(len(columns)))
-    back = np.argsort(columns)
+    forth, back = (slice(None), slice(None)) if in_order else (columns, np.argsort(columns))
 
-    def fuse(profiles: Any) -> np.ndarray:
+    def fuse(profiles: Unstacked) -> tuple[np.ndarray, np.ndarray | None]:
         parts = profiles if isinstance(profiles, list) else profiles.swapaxes(0, 1)
-        if in_order:
-            return model.predict_proba([None if i is None else parts[i] for i in members])
-        return model.predict_proba([None if i is None else parts[i][:, columns] for i in members])[:, back]
+        own = [None if i is None else parts[i][:, forth] for i in members]
+        # Costs and thresholds may choose another class than the likeliest.
+        said = model._call("labels")(own) if predicts else None
+        return model.predict_proba(own)[:, back], None if said is None else columns[said] if said.ndim == 1 else said[
+            :, back
+        ]
 
     return fuse, model.classes_[back] if fitted else class_labels(reader)
 
 
-def _match_members(model: Any, reader: Reader, console: Console) -> list[int | None]:
+def _match_members(model: Combiner, reader: Reader, console: Console) -> list[int | None]:
     """For each of the model's members, its file."""
     given = reader.members
     known = [str(name) for name in model.member_names_ or ()]
-    if known and not reader._is_stacked:
+    if known and reader._plan.names_members:
         # oof_svm and oof_knn are the same members as test_svm and test_knn.
         for theirs, ours in ((known, given), (bare_keys(known), bare_keys(given))):
             if set(ours) == set(theirs) or (model.nan_policy == "omit" and set(ours) < set(theirs)):
@@ -60,7 +80,7 @@ def _match_members(model: Any, reader: Reader, console: Console) -> list[int | N
             f"The model was fitted on {model.n_members_} members{names}, but there are {len(given)} here. Give "
             "a file for each; with --nan-policy omit, files named after some of them will do."
         )
-    if known and not reader._is_stacked:
+    if known and reader._plan.names_members:
         for theirs, ours in ((known, given), (bare_keys(known), bare_keys(given))):
             if any(name in theirs and name != other for name, other in zip(ours, theirs, strict=True)):
                 raise ValueError(
@@ -78,14 +98,17 @@ def _match_classes(classes: np.ndarray, reader: Reader, console: Console) -> np.
         raise ValueError(
             f"The model has {len(known)} classes ({listed(known)}), but the files have {len(given)} ({listed(given)})."
         )
-    if len(reader.score_columns) == 1:
+    plan = reader._plan
+    if plan.flags.positive is not None and (called := class_called(given[1], known)) is not None:
+        return np.array([called ^ 1, called])
+    if len(reader.score_columns) == 1 and not (plan.classes.named and plan.flags.positive):
         called = class_called(reader.score_columns[0], known)
         return np.array([1, 0] if called == 0 or (called is None and is_positive(known, 0)) else [0, 1])
-    if reader._names_classes:
-        for spell in (list, lambda names: [key(name) for name in names], digit_keys):
-            theirs, ours = spell(known), spell(given)
-            if sorted(theirs) == sorted(ours) and len(set(ours)) == len(ours):
-                return np.array([ours.index(name) for name in theirs])
+    if plan.classes.named and not plan.flags.by_position:
+        spellings = [(classes.tolist(), given), *((own(known), own(given)) for own in (_keys, digit_keys))]
+        for theirs, ours in spellings:
+            if len(set(found := list(map(NameIndex(ours).find, theirs))) - {None}) == len(given):
+                return np.array(found)
         positions = [str(j) for j in range(len(known))]
         if positions not in (known, given):
             raise ValueError(
@@ -94,3 +117,7 @@ def _match_classes(classes: np.ndarray, reader: Reader, console: Console) -> np.
             )
         console.note(f"The columns {listed(given)} are taken in order as the model's classes {listed(known)}.")
     return np.arange(len(known))
+
+
+def _keys(names: Sequence[str]) -> list[str]:
+    return list(map(key, names))

@@ -13,9 +13,9 @@ from fastfusion.rules import RULES
 
 def run(arguments: Namespace, console: Console) -> None:
     rules = [known_name(name, RULES, "rule") for name in arguments.rules]
-    dtypes = tuple(dict.fromkeys(arguments.dtype or ("float32", "float64")))
+    dtypes = tuple(dict.fromkeys(arguments.dtype or ("float32", "float64", "float16", "bfloat16")))
     what = ", ".join(rules) or "every rule"
-    console.note(f"Compiling {what} for {' and '.join(dtypes)}: about a second a kernel, unless it is cached.")
+    console.note(f"Compiling {what} for {', '.join(dtypes)}: about a second a kernel, unless it is cached.")
     start = time.perf_counter()
-    ff.warmup(rules=rules or None, dtypes=dtypes)
+    ff.warmup(rules=rules or None, dtypes=dtypes, **({"input": arguments.input} if arguments.input else {}))
     console.note(f"Ready after {time.perf_counter() - start:.1f} s.")

@@ -6,14 +6,10 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-
-from fastfusion.io.extras import to_mask, to_numpy
 
 # A dash is not among them: spreadsheets also write it for zero.
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n", "?", "."})
+NO_LABEL = frozenset({"", "na", "nan", "n/a", "#n/a", "<na>", "null"})
 
 _WHOLE_WITH_POINT = re.compile(r"[-+]?\d+(\.0*|(\.0*)?e[-+]\d+)")
 _ID_NAME = re.compile(r"(.*[\W_])?(id|uid|uuid|guid)|id[\W_]\D*|(row|image|img|user|sample|item|case)id")
@@ -30,7 +26,7 @@ _PREDICTED_NAME = re.compile(
 _SCORE_NAME = re.compile(r"(p|probs?|proba|probability|scores?|logits?)([\W_].*)?")
 _BOOKKEEPING_NAME = re.compile(
     r"(k|cv)?_?fold|split|seed|epoch|(sample_)?weights?|conf|confidence|max_?prob(a|ability)?|entropy"
-    r"|(log_?)?loss|(is_)?correct|time(stamp)?"
+    r"|(log_?)?loss|(is_)?correct|time(stamp)?|thresh(old)?|cut_?off"
 )
 
 
@@ -66,31 +62,9 @@ def is_number(cell: str) -> bool:
     return value is not None and not math.isnan(value)
 
 
-class BadCell(ValueError):
-    """A cell of a score column that is not a number. Whoever knows the file says where it is."""
-
-    def __init__(self, row: int, text: str) -> None:
-        self.row, self.text = row, text
-
-
-def numbers(texts: Any) -> np.ndarray:
-    """`number` for a whole Arrow array of strings."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    tidy = pc.replace_substring(pc.ascii_trim_whitespace(texts), ",", ".")
-    if to_mask(pc.ends_with(tidy, " %")).any():
-        tidy = pc.replace_substring(tidy, " %", "%")
-    try:
-        return to_numpy(pc.replace_substring(tidy, "%", "e-2").cast(pa.float64()))
-    except pa.ArrowInvalid:
-        values = np.empty(len(texts))
-    for row, cell in enumerate(texts.to_pylist()):
-        value = number(cell or "")
-        if value is None:
-            raise BadCell(row, cell) from None
-        values[row] = value
-    return values
+def is_fraction(cell: str) -> bool:
+    value = number(cell)
+    return value is not None and math.isfinite(value) and not value.is_integer()
 
 
 def key(name: str) -> str:

@@ -7,178 +7,142 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastfusion.errors import warn
-from fastfusion.io.extras import contiguous, to_arrow, to_numpy
+from fastfusion.io.columns import Column, comparable
 from fastfusion.io.ledger import IdLedger
-from fastfusion.io.rows import Cursor, repeated_id
-from fastfusion.io.source import Piece
+from fastfusion.io.spec import GROUP, ID, TRUTH, Rows
+from fastfusion.io.stream import Stream
 
 
 class _Remainder:
     """The rows of one file from the run in which the ids first differed."""
 
-    def __init__(self, cursor: Cursor, piece: Piece | None, count: int) -> None:
-        self.table, self.source = cursor.table, cursor.source
-        self.ids: list[Any] = []
+    def __init__(self, stream: Stream, block: Rows | None, count: int) -> None:
+        self.stream, self.table, self.length = stream, stream.table, 0
         self.rows = np.empty(0, np.int64)  # for each sample, its row here or -1
-        self.length = 0
-        labels = []
-        shape: tuple[int, ...] = (self.table.n_classes,)
-        dtype = np.dtype(np.float64)
+        columns: dict[int | str, list[Column]] = {ID: [], TRUTH: [], GROUP: []}
+        dtype = np.float64 if block is None else block.scores.dtype
         with tempfile.TemporaryFile() as file:
-            while piece is not None:
-                shape, dtype = piece.scores.shape[1:], piece.scores.dtype
-                file.write(np.ascontiguousarray(piece.scores).tobytes())
-                self.ids.append(piece.ids)
-                if piece.labels is not None:
-                    labels.append(piece.labels.astype(np.int32))
-                self.length += len(piece)
-                piece = cursor.take(count)
+            while block is not None:
+                file.write(np.ascontiguousarray(block.scores, dtype).tobytes())
+                for name in columns.keys() & block.columns.keys():
+                    columns[name].append(block.columns[name])
+                self.length, block = self.length + len(block), stream.take(count)
             file.flush()
-            shape = (self.length, *shape)
+            shape = (self.length, *stream.shape)
             self.scores = np.memmap(file, dtype, "r", shape=shape) if file.tell() else np.empty(shape, dtype)
-        self.labels = np.concatenate(labels) if labels else None
+        self.ids: list[pa.Array] = columns.pop(ID)
+        self.labels = {name: np.concatenate(parts, dtype=np.int32) for name, parts in columns.items() if parts}
 
-    def gather(self, start: int, stop: int) -> Piece:
-        rows = self.rows[start:stop]
-        rows = np.concatenate([rows, np.full(stop - start - len(rows), -1)])
+    def gather(self, start: int, stop: int) -> Rows:
+        rows = np.pad(self.rows[start:stop], (0, stop - start - len(self.rows[start:stop])), constant_values=-1)
         if self.length == 0:
-            return Piece(np.full((len(rows), *self.scores.shape[1:]), np.nan))
-        piece = Piece(np.asarray(self.scores).take(rows, axis=0))
-        piece.scores[rows < 0] = np.nan
-        if self.labels is not None:
-            piece.labels = np.where(rows < 0, -1, self.labels[rows])
-        return piece
+            return Rows(np.full((len(rows), *self.stream.shape), np.nan))
+        found = Rows(np.asarray(self.scores).take(rows, axis=0), {name: own[rows] for name, own in self.labels.items()})
+        for values in (found.scores, *found.columns.values()):
+            values[rows < 0] = np.nan if values is found.scores else -1
+        return found
 
 
 def joined_rows(
-    cursors: Sequence[Cursor], taken: Sequence[Piece | None], ledger: IdLedger, count: int
-) -> Iterator[list[Piece]]:
+    streams: Sequence[Stream], taken: Sequence[Rows | None], ledger: IdLedger, count: int
+) -> Iterator[list[Rows]]:
     """The remaining samples: the first file's in its order, then any that only later files have."""
-    first = next(cursor for cursor in cursors if cursor.table.roles.id is not None)
     streamed = list(ledger)
     done = sum(map(len, streamed))
-    files = [_Remainder(cursor, piece, count) for cursor, piece in zip(cursors, taken, strict=True)]
-    keyed = [file for file in files if file.table.roles.id is not None]
+    files = [_Remainder(stream, block, count) for stream, block in zip(streams, taken, strict=True)]
+    keyed = [file for file in files if file.stream.spec.id is not None]
     kind = next(file.ids[0].type for file in keyed if file.ids)
     ids = pa.chunked_array(streamed + keyed[0].ids, kind)
     for file in keyed:
-        own = pa.chunked_array(streamed + file.ids, kind)
-        ids = _place(file, own, ids, done, keyed[0])
-        file.ids = []
+        ids, file.ids = _place(file, pa.chunked_array(streamed + file.ids, kind), ids, done, keyed[0]), []
     total = len(ids) - done
     for file in files:
         if file in keyed:
             _check_complete(file, ids, done, keyed)
         else:
             _place_by_position(file, keyed, total, done)
-    ids = contiguous(ids[done:].cast(pa.large_string()) if kind == pa.string() else ids[done:])
     for start in range(0, total, count):
-        pieces = [file.gather(start, min(start + count, total)) for file in files]
-        pieces[cursors.index(first)].ids = ids[start : start + count].cast(kind)
-        _merge_labels(files, pieces, ids[start : start + count], start, done)
-        yield pieces
+        run = [file.gather(start, min(start + count, total)) for file in files]
+        run[0].columns[ID] = pa.concat_arrays(ids[done + start : done + start + count].chunks)
+        for name in (TRUTH, GROUP):
+            _merge_labels(name, files, run, start, done)
+        yield run
 
 
-def _comparable(ids: Any) -> Any:
-    """Ids without what saving did to them: pandas writes 7 as 7.0, and macOS splits accents from letters."""
-    if ids.type != pa.string():
-        return ids
-    if pc.any(pc.ends_with(ids, ".0")).as_py():
-        ids = pc.replace_substring_regex(ids, r"^(-?\d+)\.0$", r"\1")
-    return ids if pc.all(pc.string_is_ascii(ids)).as_py() is not False else pc.utf8_normalize(ids, "NFD")
-
-
-def _place(file: _Remainder, own: Any, ids: Any, done: int, first: _Remainder) -> Any:
+def _place(
+    file: _Remainder, own: pa.ChunkedArray, ids: pa.ChunkedArray, done: int, first: _Remainder
+) -> pa.ChunkedArray:
     """Find each of a file's rows among the ids, and return them with any that it adds."""
-    own_keys = _comparable(own)
-    places = to_numpy(pc.index_in(own_keys, value_set=_comparable(ids)), -1).astype(np.int64)
+    own_keys, keys = (comparable(column) if column.type == pa.string() else column for column in (own, ids))
+    places = pc.index_in(own_keys, value_set=keys).fill_null(-1).to_numpy().astype(np.int64)
     unknown = np.flatnonzero(places < 0)
-    if len(unknown) and file.table.places is not None:
-        if not file.table.options.omit or len(unknown) == len(own):
-            raise _missing(own[unknown[0]], file.source.where(unknown[0]), first, len(unknown), len(own))
-        new = own_keys.take(to_arrow(unknown))
-        places[unknown] = len(ids) + to_numpy(pc.index_in(new, value_set=new))
-        ids = pa.chunked_array(ids.chunks + own.take(to_arrow(unknown)).chunks, ids.type)
+    if len(unknown) and file.stream.is_member:
+        if not file.stream.flags.omit or len(unknown) == len(own):
+            raise _missing(str(own[unknown[0]]), file.table.where(unknown[0]), first, len(unknown), len(own))
+        new = own_keys.take(unknown)
+        places[unknown] = len(ids) + pc.index_in(new, value_set=new).to_numpy()
+        ids = pa.chunked_array(ids.chunks + own.take(unknown).chunks, ids.type)
     # Labels for samples that no member has are of no use, and are passed over.
     known = np.flatnonzero(places >= 0)
     rows = np.full(len(ids), -1, np.int64)
     rows[places[known[::-1]]] = known[::-1]
-    repeats = known[rows[places[known]] != known]
-    if len(repeats):
-        raise repeated_id(file.table, str(own[repeats[0]]), rows[places[repeats[0]]], repeats[0])
+    if len(repeats := known[rows[places[known]] != known]):
+        raise file.stream.repeated_id(str(own[repeats[0]]), rows[places[repeats[0]]], repeats[0])
     file.rows = np.maximum(rows[done:] - done, -1).astype(np.int32 if len(own) < 2**31 else np.int64)
     return ids
 
 
-def _check_complete(file: _Remainder, ids: Any, done: int, keyed: list[_Remainder]) -> None:
-    total = len(ids) - done
-    lacking = total - int(np.count_nonzero(file.rows >= 0))
-    if lacking == 0:
-        return
-    if file.table.options.omit and file.table.places is not None:
-        warn(f"{file.source.path} lacks {lacking:,} of the {len(ids):,} ids, and is absent for those samples.")
-        return
-    sample = int(np.argmax(np.append(file.rows, -1) < 0))
-    holder = next(other for other in keyed if sample < len(other.rows) and other.rows[sample] >= 0)
-    raise _missing(ids[done + sample], holder.source.where(done + holder.rows[sample]), file, lacking, len(ids))
+def _check_complete(file: _Remainder, ids: pa.ChunkedArray, done: int, keyed: list[_Remainder]) -> None:
+    lacking = len(ids) - done - int(np.count_nonzero(file.rows >= 0))
+    if lacking and file.stream.flags.omit and file.stream.is_member:
+        warn(f"{file.table.path} lacks {lacking:,} of the {len(ids):,} ids, and is absent for those samples.")
+    elif lacking:
+        sample = int(np.argmax(np.append(file.rows, -1) < 0))
+        holder = next(other for other in keyed if sample < len(other.rows) and other.rows[sample] >= 0)
+        raise _missing(str(ids[done + sample]), holder.table.where(done + holder.rows[sample]), file, lacking, len(ids))
 
 
-def _missing(value: Any, place: str, file: _Remainder, lacking: int, total: int) -> ValueError:
-    assert file.table.roles.id is not None
-    flag = file.source.flag_name(file.table.roles.id)
+def _missing(value: str, place: str, file: _Remainder, lacking: int, total: int) -> ValueError:
+    mend = "Pass --nan-policy omit to fuse each sample from the members that have it."
     if lacking == total:
         mend = (
             "They share no id. Ids are compared as text, so 007 is not 7. Name the right column with --id, or "
-            f"pass --ignore {flag} to match the rows by position."
+            f"pass --ignore {file.table.flag(file.stream.spec.id or 0)} to match the rows by position."
         )
-    elif file.table.places is None:
+    elif not file.stream.is_member:
         mend = "Every sample needs a true label."
-    else:
-        mend = "Pass --nan-policy omit to fuse each sample from the members that have it."
     more = f", and so are {lacking - 1:,} more" if lacking > 1 else ""
-    return ValueError(f"The id {str(value)!r} of {place} is missing from {file.source.path}{more}. {mend}")
+    return ValueError(f"The id {value!r} of {place} is missing from {file.table.path}{more}. {mend}")
 
 
 def _place_by_position(file: _Remainder, keyed: list[_Remainder], total: int, done: int) -> None:
     """A file without ids follows the members' order, if they have only one."""
-    order = np.arange(total)
-    for other in keyed:
-        if other.table.places is not None and not np.array_equal(other.rows, order):
-            raise ValueError(
-                f"{file.source.path} has no id column, and the other files are not in one order: see "
-                f"{other.source.path}. Add the ids to it."
-            )
+    file.rows, path = np.arange(total), file.table.path
+    if other := next((own for own in keyed if own.stream.is_member and not np.array_equal(own.rows, file.rows)), None):
+        raise ValueError(
+            f"{path} has no id column, and the others are not in one order: see {other.table.path}. Add the ids."
+        )
     if file.length != total:
         raise ValueError(
-            f"{file.source.path} has {done + file.length:,} rows and no id column, but "
-            f"{keyed[0].source.path} has {done + total:,} rows."
+            f"{path} has {done + file.length:,} rows and no id column, but the others have {done + total:,}."
         )
-    file.rows = order
 
 
-def _merge_labels(files: list[_Remainder], pieces: list[Piece], ids: Any, start: int, done: int) -> None:
-    """Leave every piece that has labels with those of all the samples."""
-    labelled = [(file, piece) for file, piece in zip(files, pieces, strict=True) if piece.labels is not None]
-    if not labelled:
-        return
-    merged = np.full(len(ids), -1, np.intp)
-    for file, piece in labelled:
-        assert piece.labels is not None
-        clash = (merged >= 0) & (piece.labels >= 0) & (merged != piece.labels)
-        if clash.any():
-            sample = int(clash.argmax())
-            raise ValueError(
-                f"{file.source.where(done + file.rows[start + sample])} gives the id {str(ids[sample])!r} "
-                "another true label than an earlier file does."
-            )
-        np.maximum(merged, piece.labels, out=merged)
-        piece.labels = merged
-    if merged.min() < 0:
-        raise ValueError(f"No file gives a true label for the id {str(ids[int(merged.argmin())])!r}.")
+def _merge_labels(name: str, files: list[_Remainder], run: list[Rows], start: int, done: int) -> None:
+    """Leave every file's rows that have labels with those of all the samples."""
+    ids, merged = run[0].columns[ID], None
+    for file, rows in ((file, rows) for file, rows in zip(files, run, strict=True) if name in rows.columns):
+        own = rows.columns[name]
+        merged = own.astype(np.intp) if merged is None else merged
+        if len(clashes := np.nonzero((merged >= 0) & (own >= 0) & (merged != own))[0]):
+            place = file.table.where(done + file.rows[start + clashes[0]])
+            raise ValueError(f"{place} gives the id {str(ids[clashes[0]])!r} another {name} than an earlier file does.")
+        rows.columns[name] = np.maximum(merged, own, out=merged)
+    if merged is not None and merged.min() < 0:
+        raise ValueError(f"No file gives a {name} for the id {str(ids[np.nonzero(merged < 0)[0][0]])!r}.")

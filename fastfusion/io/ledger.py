@@ -5,13 +5,10 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-
-from fastfusion.io.extras import to_arrow, to_mask, to_numpy
 
 _KEPT_IN_MEMORY = 1 << 22
 _HASHES_AT_ONCE = 1 << 20
@@ -30,11 +27,11 @@ class IdLedger:
         self._file = tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
         self._sizes: list[int] = []
         self._count = 0
-        self._last: Any = None
+        self._last = pa.nulls(0)
         self._orders = [_rises_as_text, _rises_as_numbers]
 
-    def add(self, ids: Any) -> None:
-        run = ids if self._last is None or not self._orders else pa.concat_arrays([self._last, ids])
+    def add(self, ids: pa.Array) -> None:
+        run = ids if not self._count or not self._orders else pa.concat_arrays([self._last, ids])
         self._orders = [rises for rises in self._orders if rises(run)]
         self._last = pa.concat_arrays([ids[-1:]])
         data = pa.record_batch([ids], ["id"]).serialize()
@@ -42,7 +39,7 @@ class IdLedger:
         self._sizes.append(len(data))
         self._count += len(ids)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[pa.Array]:
         self._file.seek(0)
         for size in self._sizes:
             schema = pa.schema({"id": self._last.type})
@@ -57,7 +54,7 @@ class IdLedger:
             start = 0
             for ids in self:
                 found = np.flatnonzero(np.isin(_hashes(ids), suspects))
-                for row, value in zip((start + found).tolist(), ids.take(to_arrow(found)).to_pylist(), strict=True):
+                for row, value in zip((start + found).tolist(), ids.take(found).to_pylist(), strict=True):
                     if rows.setdefault(str(value), row) != row:
                         return str(value), rows[str(value)], row
                 start += len(ids)
@@ -83,21 +80,21 @@ class IdLedger:
         self._file.close()
 
 
-def _rises_as_text(ids: Any) -> bool:
-    return bool(to_mask(pc.less(ids[:-1], ids[1:])).all())
+def _rises_as_text(ids: pa.Array) -> bool:
+    return pc.less(ids[:-1], ids[1:]).false_count == 0
 
 
-def _rises_as_numbers(ids: Any) -> bool:
+def _rises_as_numbers(ids: pa.Array) -> bool:
     """Whether ids rise as 9, 10 and 11 do: by length, then by their text."""
     if ids.type != pa.string():
         return False
-    growth = np.diff(to_numpy(pc.binary_length(ids)))
-    return bool(np.all((growth > 0) | ((growth == 0) & to_mask(pc.less(ids[:-1], ids[1:])))))
+    growth = np.diff(pc.binary_length(ids).to_numpy())
+    return bool(np.all((growth > 0) | ((growth == 0) & np.asarray(pc.less(ids[:-1], ids[1:])))))
 
 
-def _hashes(ids: Any) -> np.ndarray:
+def _hashes(ids: pa.Array) -> np.ndarray:
     if ids.type != pa.string():
-        return _mix(to_numpy(ids).astype(np.uint64))
+        return _mix(ids.to_numpy().astype(np.uint64))
     _, offset_buffer, text = ids.buffers()
     offsets = np.frombuffer(offset_buffer, np.int32, len(ids) + 1, 4 * ids.offset)
     padded = text.to_pybytes() + bytes(8)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
+
+from fastfusion.engine.runtime.threads import usable_cores
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -23,8 +24,7 @@ _MOST_WORKERS = 8
 def worker_count(threads: int | None) -> int:
     """How many workers to start for a caller's `threads`."""
     if threads is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return min(cores or 1, _MOST_WORKERS)
+        return min(usable_cores(), _MOST_WORKERS)
     if threads < 1:
         raise ValueError(f"threads must be at least 1, not {threads}.")
     return threads
@@ -60,33 +60,30 @@ def ordered_map(
 
 def in_background(items: Generator[T, None, None]) -> Generator[T, None, None]:
     """Run a generator on its own thread, one item ahead of the caller."""
-    ready: queue.Queue[tuple[bool, Any]] = queue.Queue(1)
+    ready: queue.Queue[tuple[T] | BaseException | None] = queue.Queue(1)
     stopped = threading.Event()
 
     def produce() -> None:
         failure = None
         try:
             for item in items:
-                ready.put((True, item))
+                ready.put((item,))
                 if stopped.is_set():
                     break
         except BaseException as error:
             failure = error
         items.close()
         if not stopped.is_set():
-            ready.put((False, failure))
+            ready.put(failure)
 
     # A daemon, since it may be blocked on a pipe whose writer never ends.
     thread = threading.Thread(target=produce, daemon=True, name="fastfusion-read")
     thread.start()
     try:
-        while True:
-            more, item = ready.get()
-            if not more:
-                if item is not None:
-                    raise item
-                return
-            yield item
+        while isinstance(found := ready.get(), tuple):
+            yield found[0]
+        if found is not None:
+            raise found
     finally:
         stopped.set()
         with suppress(queue.Empty):

@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from fastfusion.errors import warn
-from fastfusion.io.cells import listed, name_suggests
-from fastfusion.io.classes import match_classes
-from fastfusion.io.id_columns import find_ids, find_truth_id, warn_if_out_of_step
-from fastfusion.io.member import Table, warn_about_odd_scores
-from fastfusion.io.opening import open_source, settle_headers
-from fastfusion.io.pipeline import in_background, keep_freed_memory, worker_count
-from fastfusion.io.rows import Cursor, aligned_rows, concatenate
-from fastfusion.io.score_columns import find_scores, note_unused
-from fastfusion.io.source import Options, Pace, Piece, Roles, Source
-from fastfusion.io.truth import LabelMatcher, roles_of_truth_file, split_truth
+from fastfusion.inputs.types import NanPolicy
+from fastfusion.io.columns import Column, as_text, concatenate
+from fastfusion.io.inference.plan import make_plan
+from fastfusion.io.pipeline import keep_freed_memory, worker_count
+from fastfusion.io.rows import aligned_rows
+from fastfusion.io.spec import GROUP, ID, TRUTH, Flags, Pace
+from fastfusion.io.stream import Stream
 
 Path = str | os.PathLike[str]
 
@@ -29,12 +24,6 @@ Path = str | os.PathLike[str]
 _LARGEST_BLOCK = 1 << 21
 _ALL_BLOCKS = 1 << 24
 _SMALLEST_BLOCK = 1 << 16
-
-
-def _joined_rows(*arguments: Any) -> Iterator[list[Piece]]:
-    from fastfusion.io.join import joined_rows  # it needs PyArrow
-
-    return joined_rows(*arguments)
 
 
 class Batch:
@@ -50,11 +39,12 @@ class Batch:
         Each sample's true class, as a position in `Reader.classes`, if `truth` was given.
     """
 
-    def __init__(self, parts: list[np.ndarray], ids: Any, labels: np.ndarray | None) -> None:
+    def __init__(
+        self, parts: list[np.ndarray], ids: Column | None, labels: np.ndarray | None, groups: np.ndarray | None = None
+    ) -> None:
         # One (n, L, c) array, or a list of (n, c): the rules take either, so the commands never stack.
-        self._unstacked: Any = parts[0] if parts[0].ndim == 3 else parts
-        self._length = len(parts[0])
-        self.ids, self.labels = ids, labels
+        self._unstacked = parts[0] if parts[0].ndim == 3 else parts
+        self.ids, self.labels, self._groups, self._length = ids, labels, groups, len(parts[0])
 
     @property
     def profiles(self) -> np.ndarray:
@@ -82,8 +72,8 @@ class Reader:
     Parameters
     ----------
     files : path or sequence of paths
-        CSV, TSV, Parquet or .npy files, one per member, or one .npy file of shape (n, L, c). Text and .npy
-        may be compressed. All but .npy need the ``cli`` extra.
+        One file or folder of parts per member, or one array of shape (n, L, c). CSV, TSV, JSON lines and Parquet
+        need the ``cli`` extra, and .npy and .npz do not. "-" is the standard input.
     id : str, optional
         The column by which rows are matched. A column is given by name, or by position as ``"#1"``.
     truth : str or path, optional
@@ -110,6 +100,12 @@ class Reader:
         Samples in a batch. By default, about 2 MB from each file.
     threads : int, optional
         Threads that parse. By default, one for each core, up to 8.
+    wide, votes, confidence : bool
+        There is one file with a column for each member; each file holds hard labels; or a label and its probability.
+    positive : str, optional
+        The one of two classes whose score is the result. It comes last in `classes`.
+    ranks, clip : bool
+        Replace single scores by their ranks within each member; or clip scores to [0, 1].
 
     Attributes
     ----------
@@ -153,7 +149,7 @@ class Reader:
         scores: Sequence[str] = (),
         logits: bool = False,
         percent: bool = False,
-        nan_policy: str = "raise",
+        nan_policy: NanPolicy = "raise",
         by_position: bool = False,
         header: bool | None = None,
         skip_lines: int = 0,
@@ -161,110 +157,51 @@ class Reader:
         encoding: str | None = None,
         batch_size: int | None = None,
         threads: int | None = None,
+        wide: bool = False,
+        votes: bool = False,
+        confidence: bool = False,
+        positive: str | int | None = None,
+        ranks: bool = False,
+        clip: bool = False,
     ) -> None:
+        truth, positive = None if truth is None else os.fspath(truth), None if positive is None else str(positive)
+        ignore, scores = ([names] if isinstance(names, str) else list(names) for names in (ignore, scores))
+        self._open(files, Flags.among(locals()))
+
+    @classmethod
+    def _with_flags(cls, files: Iterable[Path], flags: Flags) -> Reader:
+        (reader := cls.__new__(cls))._open(files, flags)
+        return reader
+
+    def _open(self, files: Path | Iterable[Path], flags: Flags) -> None:
         paths = [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
         if not paths:
             raise ValueError("There are no files to read.")
-        if nan_policy not in ("raise", "omit"):
-            raise ValueError(f'nan_policy must be "raise" or "omit", not {nan_policy!r}.')
-        if logits and percent:
-            raise ValueError("Scores are either logits or percentages: drop --logits or --percent.")
-        if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n.'):
-            raise ValueError(f"--delimiter must be one ASCII character such as ';', not {delimiter!r}.")
-        if batch_size is not None and batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
-        self._workers = worker_count(threads)
-        self._options = options = Options(
-            id=id,
-            ignore=[ignore] if isinstance(ignore, str) else list(ignore),
-            scores=[scores] if isinstance(scores, str) else list(scores),
-            logits=logits,
-            percent=percent,
-            omit=nan_policy == "omit",
-            skip_lines=skip_lines,
-            delimiter=delimiter,
-            encoding=encoding,
-            block_bytes=max(min(_LARGEST_BLOCK, _ALL_BLOCKS // len(paths)), _SMALLEST_BLOCK),
+        flags = replace(flags, block_bytes=max(min(_LARGEST_BLOCK, _ALL_BLOCKS // len(paths)), _SMALLEST_BLOCK))
+        self._workers, self._passes, self._closed, self._started = (
+            worker_count(flags.threads),
+            ExitStack(),
+            False,
+            False,
         )
-        self.notes = options.notes
-        self._open_files, self._passes = ExitStack(), ExitStack()
-        self._closed = self._started = False
-        try:
-            self._plan(paths, None if truth is None else os.fspath(truth), header, by_position)
-        except BaseException:
-            self.close()
-            raise
-        first = self._tables[0].source
-        self.members = [str(i) for i in range(first.members)] if first.stacked else _member_names(paths)
-        self.classes = self._classes.names
-        self.score_columns = self.classes if self._classes.single is None else [self._classes.single]
-        self._is_stacked, self._names_classes = first.stacked, self._classes.named and not by_position
-        row_bytes = first.score_bytes * len(self.classes) * first.members
+        with ExitStack() as stack:
+            self._plan = plan = make_plan(paths, flags, stack)
+            self._open_files = stack.pop_all()
+        self.members, self.classes, self.id_column, self.notes = (
+            plan.members,
+            plan.classes.names,
+            plan.id_column,
+            flags.notes,
+        )
+        self.score_columns = self.classes if plan.classes.single is None else [plan.classes.single]
+        row_bytes = plan.specs[0].table.score_bytes * len(self.classes) * len(self.members) // len(paths)
         # Arrow reserves room for a power of two, and copies a Parquet batch of any other length again.
-        self._batch_size = batch_size or 1 << max(options.block_bytes // row_bytes, 16).bit_length()
-
-    def _open(self, path: str, options: Options) -> Source:
-        return self._open_files.enter_context(closing(open_source(path, options)))
-
-    def _plan(self, paths: list[str], truth: str | None, header: bool | None, by_position: bool) -> None:
-        """Decide from the files' first rows how all the rest will be read."""
-        options = self._options
-        sources = [self._open(path, options) for path in paths]
-        if len(sources) > 1 and (stacked := next((source for source in sources if source.stacked), None)):
-            raise ValueError(f"{stacked.path} has three axes, so it holds every member. Pass it by itself.")
-        settle_headers(sources, header)
-        truth_path, truth_column = (None, None) if truth is None else split_truth(truth, sources)
-        labels = None
-        if truth_path is not None:
-            if truth_column is None and any(os.path.samefile(truth_path, path) for path in paths):
-                raise ValueError(f"{truth_path} is given both as a member and as --truth. Leave it out of the members.")
-            labels = self._open(truth_path, replace(options, skip_lines=0, delimiter=None))
-            settle_headers([labels], header, known=sources)
-        roles = _roles_from_flags(sources, labels, truth_column, options)
-        find_scores(sources, roles, options)
-        find_ids(sources, roles, options)
-        self._classes = classes = match_classes(sources, roles, by_position, options)
-        self._tables = [
-            Table(source, role, options, places, len(classes.names))
-            for source, role, places in zip(sources, roles, classes.places, strict=True)
-        ]
-        for table in self._tables:
-            note_unused(table.source, table.roles, options)
-            warn_about_odd_scores(table, self._tables)
-        warn_if_out_of_step(sources, roles, options)
-        self._plan_ids(labels, truth_column)
-        if labelled := next((t for t in self._tables if t.roles.truth is not None or t.places is None), None):
-            matcher = LabelMatcher(labelled.source, labelled.roles, classes, options)
-            for table in self._tables:
-                table.matcher = matcher
-
-    def _plan_ids(self, labels: Source | None, truth_column: str | None) -> None:
-        options = self._options
-        first = next((table for table in self._tables if table.roles.id is not None), None)
-        self.id_column: str | None = None
-        if first is not None and first.roles.id is not None and not first.roles.id_is_counter:
-            name = first.source.names[first.roles.id] if first.source.names else ""
-            self.id_column = name if name and not name.startswith("__index") else "id"
-        if labels is not None:
-            id_names = [name for name in (options.id, self.id_column) if name]
-            roles = roles_of_truth_file(labels, truth_column, id_names, options)
-            if first is not None:
-                find_truth_id(labels, roles, first.source, first.roles, options)
-            elif "id" in map(name_suggests, labels.names or ()):
-                options.note(f"{labels.path} has ids but the members have none: the labels are matched by position.")
-            self._tables.append(Table(labels, roles, options))
-        types = {table.source.id_type(table.roles.id) for table in self._tables if table.roles.id is not None}
-        self._id_type = "string" if len(types) != 1 else min(types)
-        for table in self._tables:
-            table.ids_as_text = len(types) > 1
-        without = [table.source.path for table in self._tables if table.roles.id is None and table.places]
-        if self.id_column is not None and without:
-            warn(f"There is no id column in {listed(without)}: rows are matched by position.")
+        self._batch_size = flags.batch_size or 1 << max(flags.block_bytes // row_bytes, 1).bit_length()
 
     def __iter__(self) -> Generator[Batch, None, None]:
         if self._closed:
             raise ValueError("The reader is closed.")
-        if self._started and not all(table.source.regular for table in self._tables):
+        if self._started and not all(spec.table.regular for spec in self._plan.specs):
             raise ValueError("A pipe can be read only once.")
         self._started = True
         self._passes.close()
@@ -272,41 +209,28 @@ class Reader:
 
     def _batches(self) -> Generator[Batch, None, None]:
         keep_freed_memory()
+        plan, groups = self._plan, dict[str, int]()
         with ExitStack() as stack:
             pool = stack.enter_context(ThreadPoolExecutor(self._workers)) if self._workers > 1 else None
-            pace = Pace(self._batch_size, pool, -(-self._workers // len(self._tables)))
-            cursors = []
-            for table in self._tables:
-                pieces = table.pieces(pace) if pool is None else in_background(table.pieces(pace))
-                cursors.append(Cursor(table, stack.enter_context(closing(pieces))))
-            for run in stack.enter_context(closing(aligned_rows(cursors, self._batch_size, _joined_rows))):
-                ids = next((piece.ids for piece in run if piece.ids is not None), None)
-                yield Batch(
-                    [piece.scores for piece, table in zip(run, self._tables, strict=True) if table.places],
-                    ids if self.id_column is not None else None,
-                    next((piece.labels for piece in run if piece.labels is not None), None),
-                )
-
-    def _estimate_rows(self, so_far: int) -> int | None:
-        """About how many samples there are in all. None for a pipe."""
-        estimate = self._tables[0].source.estimate_rows()
-        return None if estimate is None else max(estimate, so_far)
+            pace = Pace(self._batch_size, pool, -(-self._workers // len(plan.specs)))
+            streams = [stack.enter_context(closing(Stream(spec, plan, pace, groups))) for spec in plan.specs]
+            for run in stack.enter_context(closing(aligned_rows(streams, self._batch_size))):
+                found = {name: column for rows in run[::-1] for name, column in rows.columns.items()}
+                parts = [rows.scores for rows, stream in zip(run, streams, strict=True) if stream.is_member]
+                yield Batch(parts, found.get(ID) if self.id_column else None, found.get(TRUTH), found.get(GROUP))
 
     def read(self) -> Batch:
         """Every sample in one batch, for files that fit in memory."""
-        parts = [Piece(batch.profiles, batch.ids, batch.labels) for batch in self]
-        whole = concatenate(parts) if parts else self._nothing()
-        return Batch([whole.scores], whole.ids, whole.labels)
-
-    def _nothing(self) -> Piece:
-        piece = Piece(np.empty((0, len(self.members), len(self.classes))))
-        if self.id_column is not None:
-            import pyarrow as pa
-
-            piece.ids = pa.nulls(0, self._id_type)
-        if self._tables[0].matcher is not None:
-            piece.labels = np.empty(0, np.intp)
-        return piece
+        profiles, ids, labels = [], [], []
+        for batch in self:
+            profiles.append(batch.profiles)
+            ids += [] if batch.ids is None else [batch.ids]
+            labels += [] if batch.labels is None else [batch.labels]
+        if self.id_column is not None and not ids:
+            ids = [as_text(np.empty(0)).cast(self._plan.id_type)]
+        labels = labels or [np.empty(0, np.intp)] * (self._plan.flags.truth is not None)
+        whole = np.concatenate(profiles or [np.empty((0, len(self.members), len(self.classes)))])
+        return Batch([whole], concatenate(ids) if ids else None, concatenate(labels) if labels else None)
 
     def close(self) -> None:
         """Close the files."""
@@ -319,43 +243,3 @@ class Reader:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def _roles_from_flags(
-    sources: list[Source], labels: Source | None, truth_column: str | None, options: Options
-) -> list[Roles]:
-    """The id and truth columns that the caller named. A name that no file has is a mistake."""
-    flags = {"--id": [options.id] if options.id else [], "--ignore": options.ignore, "--scores": options.scores}
-    for flag, names in flags.items():
-        files = [*sources, labels] if labels is not None and flag == "--ignore" else sources
-        for name in names:
-            if all(source.find(name) is None for source in files):
-                raise ValueError(f"{flag} {name!r} is not a column: {sources[0].describe_columns()}.")
-    others = [name for name in (options.id, None if labels else truth_column, *options.ignore) if name]
-    for source in sources:
-        for name in options.scores:
-            if (column := source.find(name)) is not None and column in map(source.find, others):
-                raise ValueError(
-                    f"Column {name!r} is given to --scores and also to --id, --truth or --ignore. Choose one."
-                )
-    return [
-        Roles(
-            id=source.find(options.id) if options.id else None,
-            truth=source.find(truth_column) if truth_column and labels is None else None,
-        )
-        for source in sources
-    ]
-
-
-def _member_names(paths: list[str]) -> list[str]:
-    """The files' names without extensions, with as much of their folders as tells them apart."""
-    stems = []
-    for path in paths:
-        stem, extension = os.path.splitext(os.path.abspath(path))
-        packed = extension.lower() in (".gz", ".bz2", ".xz", ".zip")
-        stems.append((os.path.splitext(stem)[0] if packed else stem).split(os.sep))
-    for depth in range(1, max(map(len, stems))):
-        names = ["/".join(parts[-depth:]) for parts in stems]
-        if len(set(names)) == len(names):
-            return names
-    return [f"{parts[-1]}#{position + 1}" for position, parts in enumerate(stems)]

@@ -2,165 +2,105 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastfusion.io.member import Table
-from fastfusion.io.source import Piece
-
-if TYPE_CHECKING:
-    from fastfusion.io.ledger import IdLedger
-
-
-class Cursor:
-    """A table's rows, in runs of whatever length is asked for."""
-
-    def __init__(self, table: Table, pieces: Iterator[Piece]) -> None:
-        self.table, self.source, self._pieces = table, table.source, pieces
-        self._rest: Piece | None = None
-        self.row = 0
-
-    @property
-    def finished(self) -> bool:
-        if self._rest is None:
-            self._rest = next(self._pieces, None)
-        return self._rest is None
-
-    def take(self, count: int) -> Piece | None:
-        """The next rows: fewer at the end of the file, and then None."""
-        parts = []
-        while count and not self.finished:
-            assert self._rest is not None
-            part, rest = self._rest[:count], self._rest[count:]
-            self._rest = rest if len(rest) else None
-            parts.append(part)
-            count -= len(part)
-            self.row += len(part)
-        return concatenate(parts) if parts else None
+from fastfusion.io.checks import check_keys
+from fastfusion.io.columns import first_difference
+from fastfusion.io.spec import GROUP, ID, TRUTH, Rows
+from fastfusion.io.stream import Stream
 
 
-def concatenate(parts: Sequence[Piece]) -> Piece:
-    if len(parts) == 1:
-        return parts[0]
-    whole = Piece(np.concatenate([part.scores for part in parts]))
-    if parts[0].ids is not None:
-        import pyarrow as pa
-
-        whole.ids = pa.concat_arrays([part.ids for part in parts])
-    if parts[0].labels is not None:
-        whole.labels = np.concatenate([part.labels for part in parts if part.labels is not None])
-    return whole
-
-
-def aligned_rows(cursors: Sequence[Cursor], count: int, joined_rows: Callable) -> Generator[list[Piece], None, None]:
-    """Runs of `count` samples, as one piece from each file.
+def aligned_rows(streams: Sequence[Stream], count: int) -> Generator[list[Rows], None, None]:
+    """Runs of `count` samples, from each file.
 
     Files are streamed for as long as their ids agree, and the remainder is joined. The checks that need a
     whole file come before the last run, so a small file with a fault yields nothing.
     """
-    keyed = [position for position, cursor in enumerate(cursors) if cursor.table.roles.id is not None]
+    keyed = [position for position, stream in enumerate(streams) if stream.spec.id is not None]
+    settled: set[str] = set()
     with ExitStack() as stack:
-        ledger = None
-        if keyed:
+        if keyed:  # Ids need PyArrow.
+            from fastfusion.io.join import joined_rows
             from fastfusion.io.ledger import IdLedger
 
             ledger = stack.enter_context(closing(IdLedger()))
         while True:
-            taken = [cursor.take(count) for cursor in cursors]
-            if ledger is not None and not _same_ids([taken[position] for position in keyed]):
-                yield from joined_rows(cursors, taken, ledger, count)
+            first_row, taken = streams[0].row, [stream.take(count) for stream in streams]
+            if keyed and not _same_ids([taken[position] for position in keyed]):
+                yield from joined_rows(streams, taken, ledger, count)
                 return
-            pieces = of_equal_length(cursors, taken)
-            if not pieces:
+            if not (run := _of_equal_length(streams, taken)):
                 return
-            check_labels(cursors, pieces)
-            if ledger is not None:
-                ledger.add(pieces[keyed[0]].ids)
-            if all(cursor.finished for cursor in cursors):
-                _check_gaps(cursors)
-                if ledger is not None:
-                    _check_repeats(cursors[keyed[0]], ledger)
-            yield pieces
+            _check_labels(streams, run, first_row)
+            if all(rows is own for rows, own in zip(run, taken, strict=True)):
+                check_keys([stream.spec for stream in streams], run, first_row, settled)
+            if keyed:
+                ledger.add(run[keyed[0]].columns[ID])
+            if all(stream.finished for stream in streams):
+                if not keyed:
+                    _check_gaps(streams)
+                elif not streams[keyed[0]].spec.id_is_counter and (repeat := ledger.first_repeat()):
+                    raise streams[keyed[0]].repeated_id(*repeat)
+            yield run
 
 
-def _same_ids(pieces: list[Piece | None]) -> bool:
-    first = pieces[0]
-    if first is None:
-        return all(piece is None for piece in pieces)
-    return all(piece is not None and piece.ids.equals(first.ids) for piece in pieces[1:])
+def _same_ids(taken: list[Rows | None]) -> bool:
+    ids = [rows.columns[ID] for rows in taken if rows is not None]
+    same = (len(own) == len(ids[0]) and first_difference(ids[0], own) is None for own in ids[1:])
+    return len(ids) in (0, len(taken)) and all(same)
 
 
-def of_equal_length(cursors: Sequence[Cursor], taken: Sequence[Piece | None]) -> list[Piece]:
-    """The pieces, or none at the end. A file that ends early is an error."""
-    longest = max(cursors, key=lambda cursor: cursor.row)
-    pieces = []
-    for cursor, piece in zip(cursors, taken, strict=True):
-        lacking, table = longest.row - cursor.row, cursor.table
-        if lacking:
-            if not (table.options.omit and cursor.source.trailing_gaps >= lacking and table.places):
-                raise _unequal(cursor, longest)
-            absent = Piece(np.full((lacking, table.n_classes), np.nan))
-            piece = absent if piece is None else concatenate([piece, absent])
-            cursor.row += lacking
-            cursor.source.trailing_gaps -= lacking
-        if piece is not None:
-            pieces.append(piece)
-    return pieces
+def _of_equal_length(streams: Sequence[Stream], taken: Sequence[Rows | None]) -> list[Rows]:
+    """The rows, or none at the end. A file that ends early is an error, unless it ends in absent members."""
+    longest, run = max(streams, key=lambda stream: stream.row), []
+    for stream, rows in zip(streams, taken, strict=True):
+        if lacking := longest.row - stream.row:
+            if not (stream.flags.omit and stream.table.trailing_gaps >= lacking and stream.is_member):
+                raise _unequal(stream, longest)
+            absent = Rows(np.full((lacking, *stream.shape), np.nan))
+            rows = absent if rows is None else Rows.of([Rows(rows.scores), absent])
+            stream.row += lacking
+            stream.table.trailing_gaps -= lacking
+        if rows is not None:
+            run.append(rows)
+    return run
 
 
-def _unequal(short: Cursor, long: Cursor) -> ValueError:
+def _unequal(short: Stream, long: Stream) -> ValueError:
     mend = "Files without ids need the same samples in the same order."
     if long.row == short.row + 1 and long.finished:
-        if short.source.trailing_gaps or short.source.gaps:
+        mend += " If a first row is misread, pass --header or --no-header."
+        if short.table.trailing_gaps or short.table.gaps:
             mend = "Its row of empty cells was skipped: pass --nan-policy omit if that is a missing answer."
-        else:
-            mend += " If a first row is misread, pass --header or --no-header."
     return ValueError(
-        f"{short.source.path} ends after {short.row:,} rows, but {long.source.where(short.row)} goes on. {mend}"
+        f"{short.table.path} ends after {short.row:,} rows, but {long.table.where(short.row)} goes on. {mend}"
     )
 
 
-def check_labels(cursors: Sequence[Cursor], pieces: Sequence[Piece]) -> None:
-    """Files that carry the true labels show by them whether their rows are in step."""
-    labelled = [(c, p.labels) for c, p in zip(cursors, pieces, strict=True) if p.labels is not None]
-    for cursor, labels in labelled[1:]:
-        first, expected = labelled[0]
-        if not np.array_equal(labels, expected):
-            row = cursor.row - len(labels) + int(np.argmax(labels != expected))
-            raise ValueError(
-                f"{cursor.source.where(row)} has another true label than {first.source.where(row)}. The files "
-                "are not in the same order, or are not about the same samples. Match them with --id."
-            )
-
-
-def _check_gaps(cursors: Sequence[Cursor]) -> None:
-    """If every file skipped a row of empty cells, but not the same one, the rows between are out of step."""
-    if any(cursor.table.roles.id is not None for cursor in cursors):
-        return
-    members = [cursor.source for cursor in cursors if cursor.table.places is not None]
-    if all(source.gaps or source.trailing_gaps for source in members):
-        for source in members:
-            if list(source.gaps) != list(members[0].gaps):
-                odd = source if source.gaps else members[0]
+def _check_labels(streams: Sequence[Stream], run: Sequence[Rows], first_row: int) -> None:
+    """Files that carry the true labels, or the groups, show by them whether their rows are in step."""
+    for kind in (TRUTH, GROUP):
+        found = [
+            (own.table, rows.columns[kind]) for own, rows in zip(streams, run, strict=True) if kind in rows.columns
+        ]
+        for table, labels in found[1:]:
+            if (row := first_difference(found[0][1], labels)) is not None:
                 raise ValueError(
-                    f"There are empty cells above {odd.where(odd.gaps[0])}, and other files have them in other "
-                    "rows. Pass --nan-policy omit if they are missing answers, or else delete those rows."
+                    f"{table.where(first_row + row)} has another {kind} than {found[0][0].where(first_row + row)}. The "
+                    "files are not in the same order, or are not about the same samples. Match them with --id."
                 )
 
 
-def _check_repeats(cursor: Cursor, ledger: IdLedger) -> None:
-    repeat = None if cursor.table.roles.id_is_counter else ledger.first_repeat()
-    if repeat is not None:
-        raise repeated_id(cursor.table, *repeat)
-
-
-def repeated_id(table: Table, value: str, first: int, second: int) -> ValueError:
-    assert table.roles.id is not None
-    return ValueError(
-        f"{table.source.where(second)}: the id {value!r} is repeated from row {first + 1}. Remove one of the "
-        f"two, name another column with --id, or pass --ignore {table.source.flag_name(table.roles.id)} to "
-        "match the rows by position."
-    )
+def _check_gaps(streams: Sequence[Stream]) -> None:
+    """If every file skipped a row of empty cells, but not the same one, the rows between are out of step."""
+    first, *others = tables = [stream.table for stream in streams if stream.is_member]
+    other = next((table for table in others if list(table.gaps) != list(first.gaps)), None)
+    if other is not None and all(table.gaps or table.trailing_gaps for table in tables):
+        odd = other if other.gaps else first
+        raise ValueError(
+            f"There are empty cells above {odd.where(odd.gaps[0])}, and other files have them in other rows. "
+            "Pass --nan-policy omit if they are missing answers, or else delete those rows."
+        )

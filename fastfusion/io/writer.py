@@ -7,15 +7,18 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.destination import Destination
-from fastfusion.io.extras import contiguous, require_arrow, text_to_arrow
-from fastfusion.io.formats import Format, NpyFormat, ParquetFormat, TextFormat, record_batch
+from fastfusion.errors import printable
+from fastfusion.io.columns import Column, require_arrow
+from fastfusion.io.outputs import Format, NpyFormat, ParquetFormat, TextFormat, record_batch
 from fastfusion.io.pipeline import worker_count
+
+Values: TypeAlias = "Sequence[str | int] | Column | None"
 
 _FORMATS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t", ".tab": "\t"}
 _FORMATS |= {".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
@@ -27,9 +30,9 @@ def format_of(path: str | None) -> tuple[str, bool]:
     zipped = name.endswith(".gz")
     kind = _FORMATS.get(os.path.splitext(name.removesuffix(".gz"))[1])
     if kind is None or (zipped and len(kind) > 1):
-        raise ValueError(f"The name {path} must end in .csv, .tsv, .csv.gz, .tsv.gz, .parquet or .npy.")
+        raise ValueError(f"The name {printable(path)} must end in .csv, .tsv, .csv.gz, .tsv.gz, .parquet or .npy.")
     if kind != "npy":
-        require_arrow(f"Writing {path or 'CSV to standard output'}")
+        require_arrow(f"Writing {printable(path or 'CSV to standard output')}")
     return kind, zipped
 
 
@@ -87,18 +90,18 @@ class Writer:
             raise ValueError(f"The output needs score columns, and distinct names for all: {self._names}.")
         self._workers = worker_count(threads)
         self._dtype: np.dtype | None = None
-        self._pending: deque[Future[Any]] = deque()
+        self._pending: deque[Future[memoryview]] = deque()
         self._destination, self._closed = Destination(self._path), False
         file = self._destination.file
         self._format: Format
         if kind == "npy":
             self._format = NpyFormat(file, self._width)
         else:
-            self._format = ParquetFormat(file) if kind == "parquet" else TextFormat(file, self._names, kind, zipped)
+            self._format = ParquetFormat(file) if kind == "parquet" else TextFormat(self._names, kind, zipped)
         threads = min(self._workers, self._format.most_threads)
         self._pool = ThreadPoolExecutor(threads) if threads and self._workers > 1 else None
 
-    def write(self, scores: ArrayLike, ids: Any = None, predicted: Any = None) -> None:
+    def write(self, scores: ArrayLike, ids: Values = None, predicted: Values = None) -> None:
         """Add rows.
 
         Parameters
@@ -111,13 +114,13 @@ class Writer:
         if self._closed:
             raise ValueError("The writer is closed.")
         with self._discarding_on_failure():
-            batch: Any = self._checked(np.asarray(scores))
+            batch: Column = self._checked(np.asarray(scores))
             if self._is_table:
                 ids = _column(ids, self._has_ids, len(batch), "ids", "id_column")
                 predicted = _column(predicted, self._has_predicted, len(batch), "predicted", "predicted=True")
                 batch = record_batch(self._names, batch, ids, predicted)
             if self._pool is None:
-                self._format.append(self._format.encode(batch))
+                self._append(self._format.encode(batch))
             else:
                 self._pending.append(self._pool.submit(self._format.encode, batch))
                 self._drain(self._workers + 1)
@@ -132,9 +135,15 @@ class Writer:
             raise TypeError(f"The first batch was float32, which would round this one of {scores.dtype}.")
         return scores.astype(self._dtype, copy=False)
 
+    def _append(self, encoded: memoryview) -> None:
+        for rest in (self._format.header, encoded):
+            while rest:  # Unbuffered standard output may take only a part at a time.
+                rest = rest[self._destination.file.write(rest) or len(rest) :]
+        self._format.header = Format.header
+
     def _drain(self, most: int) -> None:
         while self._pending and (len(self._pending) > most or self._pending[0].done()):
-            self._format.append(self._pending.popleft().result())
+            self._append(self._pending.popleft().result())
 
     def close(self) -> None:
         """Complete the file and give it its name."""
@@ -179,7 +188,7 @@ class Writer:
             self._discard()
 
 
-def _column(values: Any, expected: bool, length: int, argument: str, option: str) -> Any:
+def _column(values: Values, expected: bool, length: int, argument: str, option: str) -> Column | None:
     import pyarrow as pa
 
     if (values is not None) != expected:
@@ -188,6 +197,6 @@ def _column(values: Any, expected: bool, length: int, argument: str, option: str
         return None
     if len(values) != length:
         raise ValueError(f"There are {len(values)} values in {argument} for {length} rows of scores.")
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return contiguous(values)
-    return pa.array(values) if length else text_to_arrow([])
+    if isinstance(values, pa.ChunkedArray):
+        return values.combine_chunks()
+    return values if isinstance(values, pa.Array) else pa.array(values, None if length else "string")

@@ -250,7 +250,10 @@ def test_warmup_passes_its_choices_on(command, monkeypatch):
     calls = []
     monkeypatch.setattr(ff, "warmup", lambda **choices: calls.append(choices))
     assert command("warmup").status == command("warmup", "median", "--dtype", "float32").status == 0
-    assert calls == [{"rules": None, "dtypes": ("float32", "float64")}, {"rules": ["median"], "dtypes": ("float32",)}]
+    every = ("float32", "float64", "float16", "bfloat16")
+    assert calls == [{"rules": None, "dtypes": every}, {"rules": ["median"], "dtypes": ("float32",)}]
+    assert command("warmup", "mean", "--dtype", "bfloat16", "--input", "logits").status == 0
+    assert calls[2] == {"rules": ["mean"], "dtypes": ("bfloat16",), "input": ["logits"]}
 
 
 def test_the_demo_reports_real_error_rates_for_every_rule(command, monkeypatch):

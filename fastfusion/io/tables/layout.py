@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from fastfusion.io.cells import is_number, key, name_suggests, number
+from fastfusion.io.cells import is_fraction, is_number, key, name_suggests, number
+from fastfusion.io.tables.streams import LONGEST_ROW
 
 _DELIMITERS = ("\t", ";", ",", "|")
 _MOST_TITLE_ROWS = 40
@@ -52,23 +53,37 @@ class Layout:
         return row if row.end == self.rows[0].line and len(names) > 1 and names[0][0] != "#" else None
 
 
-def split_rows(lines: Sequence[str], delimiter: str, strict: bool = False) -> Iterator[Row]:
-    """Lines as rows of trimmed cells. With `strict`, a quote left open raises csv.Error(line)."""
+def split_rows(lines: Sequence[str], delimiter: str, width: int | None = None) -> Iterator[Row]:
+    """Lines as rows of trimmed cells. Given the table's `width`, a quote left open raises csv.Error(line)."""
     if delimiter == " ":
         lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+    elif delimiter == "\t":
+        lines = _quoting_stray_quotes(lines, width - 1 if width else max(line.count("\t") for line in lines))
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     # Python 3.10's csv module refuses NUL, which fixed-width exports use as padding.
     reader = csv.reader((line.replace("\0", "") for line in lines), delimiter=delimiter, skipinitialspace=True)
     above = 0
     try:
         for cells in reader:
             spanned = lines[above : reader.line_num]
-            if strict and len(spanned) > 1 and sum(line.count('"') for line in spanned) % 2:
+            if width and len(spanned) > 1 and sum(line.count('"') for line in spanned) % 2:
                 raise csv.Error
             yield Row([cell.strip() for cell in cells], above, reader.line_num)
             above = reader.line_num
     except csv.Error:
-        if strict:
+        if width:
             raise csv.Error(above) from None
+
+
+def _quoting_stray_quotes(lines: Sequence[str], tabs: int) -> list[str]:
+    """Tab-separated text is often written without quoting. Then a quote opens nothing, and each line is a whole row."""
+    is_whole = [0 < tabs == line.count("\t") for line in lines] + [True]
+    return [
+        "\t".join('"' + cell.replace('"', '""') + '"' for cell in line.rstrip("\r\n").split("\t")) + "\n"
+        if line.count('"') % 2 and is_whole[k] and (is_whole[k + 1] or lines[k + 1].isspace())
+        else line
+        for k, line in enumerate(lines)
+    ]
 
 
 def find_layout(lines: list[str], delimiter: str | None) -> Layout | None:
@@ -104,6 +119,7 @@ def _usual_width(rows: list[Row]) -> tuple[int, int]:
 
 
 def _find_delimiter(lines: list[str]) -> str:
+    """The separator that leaves the most numbers. csv.Sniffer gives up at titles, comments and aligned columns."""
     lines = [line for line in lines[: 2 * _ROWS_TO_SNIFF] if line.strip()][:_ROWS_TO_SNIFF]
     if not lines:
         return ","
@@ -123,7 +139,7 @@ def _find_delimiter(lines: list[str]) -> str:
         return best
     # Spaces also occur inside ids and labels, so they separate only where nothing else explains the rows.
     last = rows[-1].cells
-    is_one_label = width == 2 and not is_number(last[0]) and not _is_fraction(last[1])  # such as "class 1"
+    is_one_label = width == 2 and not is_number(last[0]) and not is_fraction(last[1])  # such as "class 1"
     if is_one_label and 2 * len({row.cells[0] for row in rows}) <= len(rows):
         return best
     return best if any(best in cell and (cell[-1] == best or not is_number(cell)) for cell in last) else " "
@@ -159,13 +175,8 @@ def header_names(row: Row, width: int, body: list[Row]) -> list[str] | None:
         return names + [""] * (width - len(names))
     # R's write.table gives its row names no cell in the header.
     leading = [row.cells[0] for row in body]
-    row_names = len(set(leading)) == len(leading) and not any(map(_is_fraction, leading))
+    row_names = len(set(leading)) == len(leading) and not any(map(is_fraction, leading))
     return ["", *names] if len(names) == width - 1 and row_names else None
-
-
-def _is_fraction(cell: str) -> bool:
-    value = number(cell)
-    return value is not None and math.isfinite(value) and not value.is_integer()
 
 
 def _find_first_row(rows: list[Row], width: int, lines: list[str]) -> tuple[Row, Verdict]:
@@ -183,10 +194,10 @@ def _find_first_row(rows: list[Row], width: int, lines: list[str]) -> tuple[Row,
         holds_values = names is not None and any(is_number(names[j]) for j in columns)
         if names is not None and (holds_values or _marks_missing(row, width, columns)):
             below = [other for other in rows if other.line > row.line and len(other.cells) == width]
-            if len(row.cells) != width and not any(map(_is_fraction, row.cells)):
+            if len(row.cells) != width and not any(map(is_fraction, row.cells)):
                 return row, "yes"
             return row, _judge_numeric_row(names, lines[row.line], below, lines)
-        if not row.cells[0].startswith("#") and _is_fraction(row.cells[0]):
+        if not row.cells[0].startswith("#") and is_fraction(row.cells[0]):
             return row, "no"  # A broken first row, which must be reported and not skipped.
     return numeric[0], "no"
 
@@ -228,7 +239,7 @@ def _find_text_header(rows: list[Row], width: int, columns: list[int], body: lis
         words = [name for name in above if number(name) is None]
         known = any(name_suggests(name) not in (None, "index") for name in names)
         unnamed = sum(not names[j] for j in columns if j)
-        if any(map(_is_fraction, above)) and not known:
+        if any(map(is_fraction, above)) and not known:
             seen_values = True
         elif (words or (known and _names_the_ids(names, columns, body))) and 2 * unnamed < max(len(columns), 1):
             repeats = len(set(above)) < len(above) and len(set(words)) <= 1 and len(words) != 1
@@ -249,7 +260,7 @@ def _stands_alone(rows: list[Row], position: int) -> bool:
 
 def _names_the_ids(names: list[str], columns: list[int], body: list[Row]) -> bool:
     """Whether a row such as id,0,1 is a header, and not a sample whose id is a word like that."""
-    return ("id" in map(key, names) or not any(_is_fraction(names[j]) for j in columns)) and any(
+    return ("id" in map(key, names) or not any(is_fraction(names[j]) for j in columns)) and any(
         name_suggests(name) in ("id", "name", "truth", "predicted") and all(row.cells[j] != name for row in body)
         for j, name in enumerate(names)
     )
@@ -257,7 +268,7 @@ def _names_the_ids(names: list[str], columns: list[int], body: list[Row]) -> boo
 
 def _judge_numeric_row(cells: list[str], line: str, below: list[Row], lines: list[str]) -> Verdict:
     """Whether a first row of numbers names the classes."""
-    if any(map(_is_fraction, cells)):
+    if any(map(is_fraction, cells)):
         return "no"
     if not below:
         return "unsure"

@@ -1,0 +1,223 @@
+"""What each guess about a file promised, held against every block of it.
+
+A check is a generator. It is sent each block with the number of its first row, and None at the end of the file.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from fastfusion.errors import warn
+from fastfusion.io.cells import NO_LABEL, key, listed
+from fastfusion.io.columns import as_labels, first_difference, numbers_in
+from fastfusion.io.inference.ids import counts_rows
+from fastfusion.io.spec import FileSpec, Flags, Rows, holds_fractions, misses_one
+
+Check: TypeAlias = Generator[None, tuple[Rows, int] | None, None]
+
+_LABELS = ("truth", "predicted")
+_TIME = re.compile(r"(.*_)?(time|date).*|ts")
+
+
+def with_left_out(spec: FileSpec, flags: Flags) -> FileSpec:
+    """Say which columns are left out that the caller did not mention, and keep watching those without fractions."""
+    table, free, graded = spec.table, spec.free, spec.table.head.fractional
+    if not flags.votes and any(table.find(name) in spec.scores for name in flags.scores):
+        return spec
+    if fractions := [j for j in free if graded[j] and not flags.votes]:
+        _warn_of_fractions(spec, fractions)
+    others = [j for j in free if not graded[j] and j not in table.head.vectors]
+    if names := [table.name(j) or f"#{j + 1}" for j in others if table.hint(j) != "index"]:
+        flags.note(f"Not fused, since they hold no scores: column(s) {listed(names)}.")
+    return replace(spec, left_out=tuple(others))
+
+
+def _warn_of_fractions(spec: FileSpec, columns: Sequence[int], start: str = "") -> None:
+    names = listed([spec.table.name(j) or f"#{j + 1}" for j in columns])
+    warn(
+        f"{start or spec.table.path}: column(s) {names} hold fractions, but are not fused. If they are scores, name "
+        "each class with --scores. If not, --ignore ends this warning."
+    )
+
+
+def checks_of(spec: FileSpec, flags: Flags) -> Iterator[Check]:
+    table = spec.table
+    yield from (_stays_no_score(spec, j) for j in spec.left_out)
+    yield from (_stays_no_label(spec, j, flags) for j in spec.unproven)
+    if spec.id is None or spec.id_is_counter:
+        indices = [j for j in (*spec.left_out, spec.id) if j is not None and table.hint(j) == "index"]
+        yield from (_keeps_counting(spec, j) for j in indices if counts_rows(table.head.numbers[:, j]))
+    if spec.places is not None and spec.shape == (1,) and not (flags.scores or spec.votes or flags.wide):
+        labels = [j for j in spec.left_out if table.hint(j) in _LABELS or (table.head.is_text[j] and not table.hint(j))]
+        yield from (_is_no_confidence(spec, j) for j in labels if spec.scale in ("probabilities", "percent"))
+
+
+def _stays_no_score(spec: FileSpec, column: int) -> Check:
+    """A column was left out for holding no fractions, or since the rows sum to 1 without it."""
+    table, has_warned, sums_to_one = spec.table, False, spec.sums_to_one and spec.vector is None
+    while sent := (yield):
+        block, first_row = sent
+        values = numbers_in(block.columns[column])
+        if sums_to_one and np.any(values > 0) and (short := misses_one(block.scores)).any():
+            completes = short & ~misses_one(np.column_stack([block.scores, values])) & (values > 0)
+            if completes.any() and table.hint(column) not in _LABELS:
+                raise ValueError(
+                    f"{table.where(first_row + int(completes.argmax()))} sums to 1 only with {table.flag(column)}, "
+                    "which the first rows showed as no class. Name each class with --scores, or --ignore that column."
+                )
+        if not has_warned and (graded := holds_fractions(values[None])).any():
+            has_warned = True
+            _warn_of_fractions(spec, [column], f"From {table.where(first_row + int(graded.argmax()))}")
+
+
+def _stays_no_label(spec: FileSpec, column: int, flags: Flags) -> Check:
+    """A column that began with only zeros was taken as a class. In a file sorted by class, the labels do that too."""
+    flag, place, rows = spec.table.flag(column), spec.scores.index(column), 0
+    while sent := (yield):
+        block, first_row = sent
+        values, rows = np.nan_to_num(block.scores[:, place]), first_row + len(block)
+        if (marked := np.flatnonzero(values)).size:
+            rest = np.abs(np.nansum(block.scores[marked], axis=1) - values[marked])
+            if holds_fractions(values) or (spec.scale != "logits" and rest.min() < 0.05 * values[marked].min()):
+                return
+            raise ValueError(
+                f"{spec.table.where(first_row + marked[0])}: column {flag} was 0 until here and now holds "
+                f"{values[marked[0]]:g}, like a label. Pass --ignore {flag} or --truth {flag}, or name each class "
+                "with --scores."
+            )
+    if rows > 1:
+        flags.note(f"Column {flag} is 0 throughout. If it is a label and not a class, pass --ignore {flag}.")
+
+
+def _keeps_counting(spec: FileSpec, column: int) -> Check:
+    """An index was dropped for only counting the rows. It may start again, as where folds were joined."""
+    start, flag = spec.table.head.numbers[0, column], spec.table.flag(column)
+    last = start - 1
+    while sent := (yield):
+        values = numbers_in(sent[0].columns[column])
+        if (jumps := (np.diff(values, prepend=last) != 1) & (values != start)).any():
+            place = spec.table.where(sent[1] + int(jumps.argmax()))
+            return warn(f"{place}: the index {flag} stops counting the rows. To match and keep it, pass --id {flag}.")
+        last = values[-1]
+
+
+def _is_no_confidence(spec: FileSpec, column: int) -> Check:
+    """A single score was taken as the positive class's, and not as that of the label beside it."""
+    is_named, counts, least = spec.table.hint(column) in _LABELS, Counter[str](), np.inf
+    while sent := (yield):
+        codes, labels = as_labels(sent[0].columns[column])
+        counts.update(
+            {key(x): n for x, n in zip(labels, np.bincount(codes).tolist(), strict=True) if key(x) not in NO_LABEL}
+        )
+        least = min(least, np.fmin.reduce(sent[0].scores[:, 0]) / (100 if spec.scale == "percent" else 1))
+        if is_named and sum(count > 1 for count in counts.values()) > 2:
+            break
+        if len(counts) > 1000 or (least < 0.5 and not is_named):
+            return
+    else:
+        if len(counts) < 2 or least < 0.5 or (not is_named and len(counts) > max(counts.total() // 2, 2)):
+            return
+    flag = spec.table.flag(spec.scores[0])
+    doubt = (
+        f"{spec.table.path}: column {flag} looks like the confidence in each row's own label. "
+        f"If it is, pass --confidence. If it is the score of the positive class, pass --scores {flag}."
+    )
+    if is_named and counts.total() >= 5:
+        raise ValueError(doubt)
+    warn(doubt)
+
+
+def with_keys(specs: Sequence[FileSpec]) -> list[FileSpec]:
+    """Find the unused columns that describe the sample, such as a time. They show whether the rows are in step."""
+    keys: list[set[int]] = [set() for _ in specs]
+    firsts: dict[str, tuple[int, int]] = {}
+    for k, spec in enumerate(specs):
+        table = spec.table
+        for j in spec.free:
+            is_time = _TIME.fullmatch(table.key(j))
+            if j in table.head.vectors or (
+                not is_time and (table.head.fractional[j] or table.hint(j) in ("predicted", "index", "bookkeeping"))
+            ):
+                continue
+            first, i = firsts.setdefault(table.key(j), (k, j))
+            if first != k and _start_in_step(specs[first], i, spec, j):
+                keys[first].add(i)
+                keys[k].add(j)
+    return [replace(spec, keys=tuple(sorted(own))) for spec, own in zip(specs, keys, strict=True)]
+
+
+def _start_in_step(first: FileSpec, i: int, spec: FileSpec, j: int) -> bool:
+    count = min(len(own.table.head.numbers) for own in (first, spec))
+    theirs, ours = (np.array(own.table.head.cells(c)[:count], object) for own, c in ((first, i), (spec, j)))
+    row = first_difference(theirs, ours)
+    varies = len(set(ours)) > 1 and len(set(theirs)) > 1
+    if varies and all(_follows(own.head_scores[:count], cells) for own, cells in ((first, theirs), (spec, ours))):
+        return False
+    if row is not None and (varies or _TIME.fullmatch(spec.table.key(j))) and not _have_ids(first, spec):
+        warn(_out_of_step(first, spec, j, row))
+    return row is None
+
+
+def _have_ids(*specs: FileSpec) -> bool:
+    return all(spec.id is not None and not spec.id_is_counter for spec in specs)
+
+
+def _out_of_step(first: FileSpec, spec: FileSpec, column: int, row: int) -> str:
+    flag = spec.table.flag(column)
+    return (
+        f"{spec.table.where(row)} differs from {first.table.path} in column {flag}, so the rows may be out of step. "
+        f"If they are in another order, match them with --id; if not, pass --ignore {flag}."
+    )
+
+
+def _follows(scores: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether labels could be the model's own: its top class, or its score cut at some threshold."""
+    if scores.ndim != 2 or not scores.size or len(np.unique(labels)) > max(scores.shape[1], 2):
+        return False
+    # A tie or a missing score may be decided either way.
+    clear = np.count_nonzero(scores == scores.max(axis=1, keepdims=True), axis=1) == 1
+    scores, labels = scores[clear], labels[clear]
+    if scores.shape[1] > 2:
+        top = scores.argmax(axis=1).tolist()
+        return len(set(zip(top, labels.tolist(), strict=True))) == len(set(top))
+    ordered = labels[np.argsort(scores[:, -1])]
+    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) <= 1
+
+
+def check_keys(specs: Sequence[FileSpec], run: Sequence[Rows], first_row: int, settled: set[str]) -> None:
+    """Keys that began in step stay so. `settled` collects those that have drawn a warning."""
+    firsts: dict[str, tuple[FileSpec, Rows, int]] = {}
+    for spec, rows in zip(specs, run, strict=True):
+        for j in spec.keys:
+            first, theirs, i = firsts.setdefault(name := spec.table.key(j), (spec, rows, j))
+            row = None if first is spec or name in settled else first_difference(theirs.columns[i], rows.columns[j])
+            pairs = ((theirs, i), (rows, j))
+            if row is None or (
+                not _TIME.fullmatch(name)
+                and all(_follows(own.scores, as_labels(own.columns[c])[0]) for own, c in pairs)
+            ):
+                continue
+            if not _have_ids(first, spec):
+                raise ValueError(_out_of_step(first, spec, j, first_row + row))
+            settled.add(name)
+            warn(_out_of_step(first, spec, j, first_row + row))
+
+
+def check_single_scores(specs: Sequence[FileSpec], flags: Flags) -> None:
+    """Point out a lone column of 0 and 1 that is named like the truth."""
+    graded = any(holds_fractions(spec.head_scores).any() for spec in specs)
+    for spec in (spec for spec in specs if spec.shape == (1,) and not (flags.scores or spec.votes)):
+        table, values, flag = spec.table, spec.head_scores, spec.table.flag(spec.scores[0])
+        if len(values) > 1 and np.isin(values, (0, 1)).all() and table.hint(spec.scores[0]) in ("truth", "index"):
+            if graded and not any("." in cell for cell in table.head.cells(spec.scores[0])):
+                raise ValueError(
+                    f"{table.path}: column {flag} holds only 0 and 1, like true labels. If it does, pass the file "
+                    f"with --truth. If they are a member's votes, pass --scores {flag}."
+                )
+            warn(f"{table.path}: column {flag} holds only 0 and 1, which are fused as votes.")

@@ -1,0 +1,1 @@
+"""From the first rows of the tables to a `FileSpec` for each."""

@@ -1,0 +1,252 @@
+"""Match the score columns of several files by name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from fastfusion.errors import warn
+from fastfusion.inputs.names import NameIndex
+from fastfusion.io.cells import bare_keys, key, listed, name_suggests
+from fastfusion.io.spec import FileSpec, Flags, Table
+
+_BY_POSITION = "Rename the columns, or pass --by-position if they are in the same order in every file."
+_ANSWERS = ({"false": "0", "true": "1"}, {"no": "0", "yes": "1"})
+_POSITIVE, _NEGATIVE = ("1", "true", "yes", "pos", "positive"), ("0", "false", "no", "neg", "negative")
+_OF_A_CLASS = re.compile(r"\W?(?:p|pr|pred|probs?|proba|probability|class|.*_class)(?:[\W_]+|(?=\d))(\w+)\W?")
+_NO_CLASS = re.compile(r"oof|test|train|val(id)?|mean|avg|raw|cal(ibrated)?|final|value")
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: list[str]
+    named: bool  # False where no file names its columns, or each has a single score
+    places: list[list[int]]  # for each file, the class of each of its scores
+    single: str | None = None  # the name of the result, where that is only the second class's score
+    # The class of each true label, as it is spelt and by its key.
+    exact: Mapping[str, int] = field(default_factory=dict)
+    keyed: Mapping[str, int] = field(default_factory=dict)
+
+
+def positions(names: Sequence[str]) -> dict[str, int]:
+    return {name: j for j, name in enumerate(names)}
+
+
+def match_classes(specs: Sequence[FileSpec], labels: Sequence[str], flags: Flags) -> Classes:
+    """The classes of all the files, in the order of the first. `labels` are the true ones, where they matter."""
+    tables, counts = [spec.table for spec in specs], [1 if flags.wide else spec.shape[-1] for spec in specs]
+    columns = [None if flags.wide else _column_names(spec) for spec in specs]
+    if max(counts) == 1 and flags.positive is not None:
+        return _single_scores(tables, [own[0] if own else "" for own in columns], labels, flags.positive, flags)
+    if max(counts) == 1:
+        for table, own in zip(tables, columns, strict=True):
+            _warn_if_of_class_0(table, own, flags)
+        return Classes(["0", "1"], False, [[1]] * len(specs), next((own[0] for own in columns if own), "score"))
+    named = [(table, own) for table, own in zip(tables, columns, strict=True) if own and len(own) > 1]
+    named = named[:1] if flags.by_position else named
+    names, matched = _union(named) if named else (list(map(str, range(max(counts)))), {})
+    places = []
+    for table, count, own in zip(tables, counts, columns, strict=True):
+        if table in matched or count == 1:
+            places.append(matched.get(table) or [_class_of_single(table, own, names, bool(named), flags)])
+        elif count != len(names):
+            other = named[0][0] if named else tables[counts.index(len(names))]
+            raise ValueError(
+                f"{table.path} has {count} score columns but there are {len(names)} classes in {other.path}, "
+                "and they cannot be matched by name. Add a header, or drop a column with --ignore."
+            )
+        elif any(order != sorted(order) for order in matched.values()):
+            raise ValueError(
+                f"{table.path} has no column names, and the other files order their classes differently from each "
+                "other. Add a header to it."
+            )
+        else:
+            places.append(list(range(count)))
+            if named and not flags.by_position:
+                flags.note(f"{table.path} has no column names: its columns are taken as {listed(names)}.")
+        lacking = [names[j] for j in sorted(set(range(len(names))) - set(places[-1]))]
+        if lacking and not (count == 1 and len(names) == 2):
+            warn(
+                f"{table.path} has no column for {listed(lacking)}, so it counts as 0 there. That is a veto "
+                "under rules such as product and minimum. If it is not a class, drop it with --ignore."
+            )
+    return Classes(names, bool(named), places)
+
+
+def _column_names(spec: FileSpec) -> list[str] | None:
+    table = spec.table
+    if spec.vector is not None:
+        return table.vector_names if len(table.vector_names or ()) == spec.shape[-1] else None
+    names = [table.name(j) for j in spec.scores]
+    if any(names) and not all(names):
+        flag = table.flag(spec.scores[names.index("")])
+        raise ValueError(f"{table.path}: column {flag} has no name. Name its class, or pass --ignore {flag}.")
+    if any(names) and len(last := positions(names)) < len(names):
+        twice = next(name for j, name in enumerate(names) if last[name] != j)
+        raise ValueError(f"{table.path} has two columns named {twice!r}. Rename one, or --ignore it.")
+    return names if any(names) else None
+
+
+def _union(named: list[tuple[Table, list[str]]]) -> tuple[list[str], dict[Table, list[int]]]:
+    # Classes that differ only by case, as the letters a and A do, are matched exactly.
+    exact = any(len(set(map(key, names))) < len(names) for _, names in named)
+    first, first_names = named[0]
+    classes = list(first_names)
+    index, bare_index = NameIndex(classes if exact else list(map(key, classes))), positions(bare_keys(classes))
+    matched = {}
+    for table, names in named:
+        known = list(map(str, index.names))
+        keys = _respelt(names if exact else list(map(key, names)), known)
+        if set(known).isdisjoint(keys):
+            # prob_cat and p_cat are one class. V1 and 1 need not be: V1 is R's name for a first column.
+            bare = bare_keys(names)
+            if exact or set(bare) != bare_index.keys():
+                raise ValueError(
+                    f"{table.path} has the classes {listed(names)}, and {first.path} has "
+                    f"{listed(first_names)}: they share none. {_BY_POSITION}"
+                )
+            matched[table] = [bare_index[name] for name in bare]
+            continue
+        if _are_shifted(keys, known):
+            raise ValueError(
+                f"{table.path} and {first.path} number their classes one apart: {listed(names)} and "
+                f"{listed(first_names)}. {_BY_POSITION}"
+            )
+        for name, name_key in zip(names, keys, strict=True):
+            if index.find(name_key) is None:
+                index.add(name_key)
+                classes.append(name)
+        matched[table] = [place for place in map(index.find, keys) if place is not None]
+    return classes, matched
+
+
+def _respelt(keys: list[str], known: Collection[str]) -> list[str]:
+    """The keys, spelt as the known ones where R has put dots for spaces and signs in either, as in `red.fox`."""
+    alike: dict[str, tuple[list[str], list[str]]] = {}
+    for side, names in enumerate((set(keys).difference(known), set(known).difference(keys))):
+        for name in names:
+            alike.setdefault(re.sub(r"[\W_]", ".", name), ([], []))[side].append(name)
+    spelling = {
+        ours[0]: theirs[0]
+        for dotted, (ours, theirs) in alike.items()
+        if len(ours) == len(theirs) == 1 and dotted[0].isalpha() and ours[0].count(".") != theirs[0].count(".")
+    }
+    return [spelling.get(name, name) for name in keys]
+
+
+def _are_shifted(these: list[str], those: list[str]) -> bool:
+    """Whether one file counts the same classes from 0 and the other from 1."""
+    from_0, from_1 = ([str(j + start) for j in range(len(these))] for start in (0, 1))
+    return len(these) > 2 and sorted([bare_keys(these), bare_keys(those)]) == [from_0, from_1]
+
+
+def class_called(name: str, classes: Sequence[str]) -> int | None:
+    """The class that a lone column such as `cat` or `prob_cat` is named after."""
+    wanted = key(name)
+    for keys in ([key(other) for other in classes], bare_keys(classes)):
+        for found in (
+            [j for j, other in enumerate(keys) if wanted == other],
+            [j for j, other in enumerate(keys) if wanted.endswith(f"_{other}") and not other.isdigit()],
+        ):
+            if found:
+                return max(found, key=lambda j: len(keys[j]))
+    return None
+
+
+def is_positive(classes: Sequence[str], position: int) -> bool:
+    """Whether one of two classes is the positive one by its name."""
+    return len(classes) == 2 and bare_keys(classes)[position] in _POSITIVE
+
+
+def digit_keys(classes: Sequence[str]) -> list[str]:
+    """`bare_keys`, with True and False, or yes and no, as 1 and 0."""
+    bare = bare_keys(classes)
+    digits = next((digits for digits in _ANSWERS if digits.keys() == set(bare)), {})
+    return [digits.get(name, name) for name in bare]
+
+
+def sorted_labels(labels: Sequence[str]) -> list[str]:
+    """Labels in the order of scikit-learn's columns: by value if they are numbers."""
+    try:
+        return sorted(labels, key=float)
+    except ValueError:
+        return sorted(labels)
+
+
+def _class_of_single(table: Table, own: list[str] | None, names: list[str], named: bool, flags: Flags) -> int:
+    called = class_called(own[0], names) if own and named else None
+    if called is not None:
+        return called
+    if len(names) > 2:
+        raise ValueError(
+            f"{table.path} has a single score column, but the other files have {len(names)} classes "
+            f"({listed(names)}). If it holds the true labels, pass it with --truth."
+        )
+    bare = bare_keys(names)
+    positive = bare.index(sorted_labels(bare)[1])
+    if flags.positive is not None and named:
+        return _place_of_positive(names, flags.positive)
+    if is_positive(names, positive):
+        _warn_if_of_class_0(table, own, flags)
+    else:
+        warn(
+            f"{table.path} has a single score column, which is taken as that of {names[positive]!r}. "
+            f"If it is that of {names[1 - positive]!r}, give it that name."
+        )
+    return positive
+
+
+def _class_in(name: str) -> str:
+    """The `cat` of `prob_cat`, or nothing."""
+    word = match[1] if (match := _OF_A_CLASS.fullmatch(key(name))) else ""
+    return "" if name_suggests(word) or _NO_CLASS.fullmatch(word) else word
+
+
+def _warn_if_of_class_0(table: Table, own: list[str] | None, flags: Flags) -> None:
+    """The 0 in a lone `prob_0` may number the class or the model, and only the caller knows which."""
+    if own and not flags.scores and _class_in(own[0]) == "0":
+        warn(
+            f"{table.path}: the single score {own[0]!r} is taken as that of class 1. If it is that of class 0, "
+            f"pass --positive with the class that you want. If not, --scores {own[0]!r} ends this warning."
+        )
+
+
+def _single_scores(
+    tables: list[Table], names: list[str], labels: Sequence[str], positive: str, flags: Flags
+) -> Classes:
+    """Each score is the positive class's, unless it is named for the other."""
+    wanted, words = key(positive), [_class_in(name) or key(name) for name in names]
+    others = [label for label in labels if key(label) != wanted] if wanted in map(key, labels) else []
+    opposites = [pair[pair[0] == wanted] for pair in zip(_POSITIVE, _NEGATIVE, strict=True) if wanted in pair]
+    unknown = {_class_in(name) for name in names} - {"", wanted} or (set(words) - {wanted} if wanted in words else ())
+    guessed = [word for word in unknown if not name_suggests(word)] if len(unknown) == 1 else []
+    other = [*others, *opposites, *guessed, f"not {positive}"][0]
+    places = [
+        int(word != key(other) and class_called(name, [other, positive]) != 0)
+        for name, word in zip(names, words, strict=True)
+    ]
+    for table, name, place in zip(tables, names, places, strict=True):
+        if place == 0:
+            say = flags.note if others or opposites or (wanted in words and _class_in(name)) else warn
+            say(f"{table.path}: {name!r} is taken as the score of the class {other!r}, and so is turned round.")
+    return Classes(
+        [other, positive], True, [[place] for place in places], names[0] if places[0] and names[0] else positive
+    )
+
+
+def _place_of_positive(names: Sequence[str], positive: str) -> int:
+    if len(names) != 2:
+        raise ValueError(f"--positive is for two classes, but there are {len(names)}: {listed(names)}.")
+    for spelt in (list(map(key, names)), bare_keys(names), digit_keys(names)):
+        if key(positive) in spelt:
+            return names.index(positive) if positive in names else spelt.index(key(positive))
+    raise ValueError(f"--positive {positive!r} is neither of the classes {listed(names)}.")
+
+
+def with_positive_last(classes: Classes, positive: str) -> Classes:
+    if _place_of_positive(classes.names, positive) == 1:
+        return replace(classes, single=classes.single or classes.names[1])
+    exact, keyed = ({label: 1 - j for label, j in own.items()} for own in (classes.exact, classes.keyed))
+    places = [[1 - j for j in own] for own in classes.places]
+    return Classes(classes.names[::-1], classes.named, places, classes.names[0], exact, keyed)

@@ -1,0 +1,154 @@
+"""Open the files, and decide from their first rows how all the rest will be read."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from fastfusion.errors import warn
+from fastfusion.io.cells import listed
+from fastfusion.io.checks import check_single_scores, with_keys, with_left_out
+from fastfusion.io.inference.classes import Classes, match_classes, with_positive_last
+from fastfusion.io.inference.ids import find_ids, find_truth_id
+from fastfusion.io.inference.labels import classes_of_votes, find_truth, find_votes, labels_in, match_truth
+from fastfusion.io.inference.scores import find_scores
+from fastfusion.io.spec import FileSpec, Flags, Table
+from fastfusion.io.tables.opening import open_table, settle_headers
+
+
+@dataclass(frozen=True)
+class Plan:
+    flags: Flags
+    specs: Sequence[FileSpec]  # the members', and then that of a file of true labels
+    classes: Classes
+    members: list[str]
+    names_members: bool  # False for an (n, L, c) array
+    id_column: str | None
+
+    @property
+    def id_type(self) -> str:
+        types = {spec.table.id_type(spec.id) for spec in self.specs if spec.id is not None}
+        return types.pop() if len(types) == 1 else "string"
+
+
+def make_plan(paths: Sequence[str], flags: Flags, files: ExitStack) -> Plan:
+    if [*paths, flags.truth].count("-") > 1:
+        raise ValueError("The standard input, '-', can be read only once.")
+    tables = [open_table(path, flags, files) for path in paths]
+    settle_headers(tables, flags)
+    labels, truth_column = _open_truth(paths, tables, flags, files)
+    specs = _from_flags(tables, labels, truth_column, flags)
+    if flags.votes or flags.confidence:
+        specs = [find_votes(spec, flags) for spec in specs]
+    specs = find_ids(specs if flags.votes else find_scores(specs, flags), flags)
+    for spec in specs:
+        _check_layout(spec, len(specs), flags)
+    check_single_scores(specs, flags)
+    first = next((spec for spec in specs if spec.id is not None), None)
+    id_column = None
+    if first is not None and first.id is not None and not first.id_is_counter:
+        id_column = name if (name := first.table.name(first.id)) and not name.startswith("__index") else "id"
+        if without := [spec.table.path for spec in specs if spec.id is None]:
+            warn(f"There is no id column in {listed(without)}: rows are matched by position.")
+    truth = next((spec for spec in specs if spec.truth is not None), None)
+    if labels is not None:
+        groups, own_id = labels.find(flags.groups), labels.find(flags.id or id_column)
+        truth = FileSpec(labels, labels.dialect, _ignored(labels, flags), id=own_id, groups=groups)
+        truth = replace(find_truth(truth, truth_column, flags), id=None)
+        truth = truth if first is None else find_truth_id(truth, first)
+        if first is None and "id" in map(labels.hint, range(labels.width)):
+            flags.note(f"{labels.path} has ids but the members have none: the labels are matched by position.")
+    classes = _find_classes(specs, truth, flags)
+    specs = [replace(spec, places=tuple(own)) for spec, own in zip(specs, classes.places, strict=True)]
+    specs = with_keys([with_left_out(spec, flags) for spec in specs] + ([truth] if truth and labels else []))
+    shape = specs[0].shape
+    if flags.wide:
+        members = [tables[0].name(j) or str(j) for j in specs[0].votes or specs[0].scores if specs[0].vector is None]
+    else:
+        members = _member_names(paths) if len(shape) == 1 else []
+    names_members = bool(members) and not (flags.wide and tables[0].names is None)
+    return Plan(flags, specs, classes, members or list(map(str, range(shape[0]))), names_members, id_column)
+
+
+def _open_truth(
+    paths: Sequence[str], tables: list[Table], flags: Flags, files: ExitStack
+) -> tuple[Table | None, str | None]:
+    """What `--truth` names, as a file and a column: COLUMN, FILE or FILE:COLUMN."""
+    truth = flags.truth
+    if truth is None or any(table.find(truth) is not None for table in tables):
+        return None, truth
+    path, _, column = (truth, "", "") if os.path.exists(truth) or truth == "-" else truth.rpartition(":")
+    if path != "-" and not os.path.exists(path):
+        raise ValueError(f"--truth {truth!r} is neither a file nor a column. {tables[0].describe_columns()}.")
+    own = replace(flags, skip_lines=0, delimiter=None, scores=[column] if column else ())
+    labels = open_table(path, own, files)
+    if not column and path != "-" and any(other != "-" and os.path.samefile(path, other) for other in paths):
+        raise ValueError(f"{labels.path} is given both as a member and as --truth. Leave it out of the members.")
+    settle_headers([labels], flags, known=tables)
+    return labels, column or None
+
+
+def _ignored(table: Table, flags: Flags) -> frozenset[int]:
+    return frozenset(j for j in map(table.find, flags.ignore) if j is not None)
+
+
+def _from_flags(tables: list[Table], labels: Table | None, truth: str | None, flags: Flags) -> list[FileSpec]:
+    """The columns that the caller named. A name that no file has is a mistake."""
+    given = {"--id": [flags.id], "--groups": [flags.groups], "--ignore": flags.ignore, "--scores": flags.scores}
+    for flag, names in given.items():
+        searched = [*tables, labels] if labels is not None and flag in ("--ignore", "--groups") else tables
+        for name in filter(None, names):
+            if all(table.find(name) is None for table in searched):
+                raise ValueError(f"{flag} {name!r} is not a column: {tables[0].describe_columns()}.")
+    specs = []
+    for table in tables:
+        own_id, own_truth, groups = map(table.find, (flags.id, None if labels else truth, flags.groups))
+        specs.append(FileSpec(table, table.dialect, _ignored(table, flags), id=own_id, truth=own_truth, groups=groups))
+        for name in (name for name in flags.scores if table.find(name) not in (None, *specs[-1].free)):
+            raise ValueError(f"Column {name!r} is given to --scores and also to --id, --truth or --ignore. Choose one.")
+        if own_truth in table.head.vectors or (own_truth is not None and flags.multilabel):
+            raise ValueError("For several labels a sample, --truth takes a file with a column of 0 and 1 for each.")
+    return specs
+
+
+def _check_layout(spec: FileSpec, count: int, flags: Flags) -> None:
+    path, shape = spec.table.path, spec.shape
+    if count > 1 and (flags.wide or len(shape) > 1):
+        raise ValueError(
+            f"{path} {'is --wide' if flags.wide else 'has three axes'}, so it holds every member. Pass it by itself."
+        )
+    if len(shape) > 1 and (flags.wide or spec.votes):
+        raise ValueError(f"{path} has three axes, so it has scores for each class of each member. Drop the flag.")
+    if flags.confidence and shape != (1,):
+        raise ValueError(f"Which column holds the confidence? Name it with --scores. {spec.table.describe_columns()}.")
+    if flags.ranks and not flags.wide and shape[-1] > (1 if flags.positive is None else 2):
+        raise ValueError(f"--ranks is for single scores, but {path} has {shape[-1]}. For two, pass --positive CLASS.")
+
+
+def _find_classes(specs: list[FileSpec], truth: FileSpec | None, flags: Flags) -> Classes:
+    def true_labels(enough: int) -> list[str]:
+        return labels_in(truth, [truth.truth], enough) if truth is not None and truth.truth is not None else []
+
+    if flags.votes or flags.confidence:
+        classes = classes_of_votes(specs, true_labels(100_000), flags)
+    else:
+        labels = [] if flags.positive is None else [*true_labels(2), *flags.known_classes]
+        classes = match_classes(specs, labels, flags)
+    classes = classes if truth is None else match_truth(truth, classes, flags)
+    return classes if flags.positive is None else with_positive_last(classes, flags.positive)
+
+
+def _member_names(paths: Sequence[str]) -> list[str]:
+    """The files' names without extensions, with as much of their folders as tells them apart."""
+    stems = []
+    for path in paths:
+        stem, extension = os.path.splitext(os.path.abspath("stdin" if path == "-" else path))
+        packed = extension.lower() in (".gz", ".bz2", ".xz", ".zst", ".zip")
+        stems.append((os.path.splitext(stem)[0] if packed else stem).split(os.sep))
+    for depth in range(1, max(map(len, stems))):
+        names = ["/".join(parts[-depth:]) for parts in stems]
+        if len(set(names)) == len(names):
+            return names
+    return [f"{parts[-1]}#{position + 1}" for position, parts in enumerate(stems)]

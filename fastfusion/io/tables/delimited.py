@@ -1,0 +1,285 @@
+"""CSV, TSV and other delimited text."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+
+from fastfusion.errors import warn
+from fastfusion.io.cells import is_number, listed, number
+from fastfusion.io.columns import as_vectors, cells_of
+from fastfusion.io.pipeline import ordered_map
+from fastfusion.io.spec import Dialect, FileSpec, Flags, Head, Pace, Rows, Table, head_rows
+from fastfusion.io.tables.layout import find_layout, header_names
+from fastfusion.io.tables.parsing import BadLine, BlockParser, Parsed
+from fastfusion.io.tables.streams import FORMATS, ByteStream, TextBlocks
+
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_HEAD_LINES = 560
+_FEWEST_HEAD_LINES = 20  # where they are long
+_HEAD_BYTES = 1 << 20
+_MOST_COLUMNS = 100_000
+_MOST_EMPTY_LINES = 2_000_000  # about twice the rows of a spreadsheet
+_MOST_REMEMBERED = 10_000
+_FOOTER = re.compile(rb"```|\x1a|\(\d+ rows?( affected)?\)|\[\d+ rows x \d+ columns\]")
+_TOTAL = re.compile(rb'(?i)"?(?:(?:grand )?totals?|sum|(mean|average)):?"?[,;\t| ]')
+_VECTOR = re.compile(r"\[[-+\d\s.,eE]+\]|")
+# A number with something stuck to it, or a spreadsheet's error: a broken score, not a label.
+_SPOILT_NUMBER = re.compile(
+    r"(?:\w{0,20}[(\[]+|[$€£<>~≈'])\s*-?\d*[.,]\d+\S*|-?\d*[.,]\d+(?:[)\]]+| ?\D{1,3})|#[A-Z/0]+[!?]"
+)
+
+
+class LineTable(Table):
+    """A table in text, whose first blocks are kept for the first pass, since a pipe can be read only once."""
+
+    def __init__(self, stream: ByteStream, flags: Flags) -> None:
+        self.path, self.regular, self._stream, self._flags = stream.path, stream.regular, stream, flags
+        text = TextBlocks(stream, flags.encoding, flags)
+        blocks, first, lines = iter(text), [], -flags.skip_lines
+        for block in blocks:
+            first.append(block)
+            lines += _count_lines(block)
+            if lines > (_HEAD_LINES if sum(map(len, first)) < _HEAD_BYTES else _FEWEST_HEAD_LINES):
+                break
+        self._unread: Iterable[bytes] | None = chain(first, blocks)
+        self.first_lines = _first_lines(b"".join(first), flags.skip_lines)
+        self._line_bytes = sum(map(len, first)) / max(lines, 1) * (1 + (b"\0" in stream.head))
+        self.dialect = Dialect("text", text.encoding)
+
+    def _text(self, dialect: Dialect) -> Iterable[bytes]:
+        blocks, self._unread = self._unread, None
+        if blocks is None:
+            self._stream.close()
+            self._stream = ByteStream(self._stream.origin)
+        return blocks or TextBlocks(self._stream, dialect.encoding, self._flags)
+
+    def estimate_rows(self) -> int | None:
+        size = self._stream.estimate_size()
+        return None if size is None else round(size / self._line_bytes)
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+class _LastLine(bytes):
+    """One that starts with a word such as "Total", which may be a summary or a sample's id."""
+
+
+class TextTable(LineTable):
+    def __init__(self, stream: ByteStream, flags: Flags) -> None:
+        super().__init__(stream, flags)
+        lines, skipped = self.first_lines, " after the lines that --skip-lines skips" * bool(flags.skip_lines)
+        if re.match(r'\s*(\{\s*"|\[\s*[\[{]|<[?!a-zA-Z]+[ >])', start := "".join(lines[:9])) or "\1" in start:
+            raise ValueError(f"{self.path} is not a table. {FORMATS}")
+        if any(line.count(mark) >= _MOST_COLUMNS for line in lines for mark in ",;\t|"):
+            raise ValueError(f"{self.path} has over {_MOST_COLUMNS:,} columns, the limit for text. Save it as .npy.")
+        layout = find_layout(lines, flags.delimiter)
+        if layout is None:
+            raise ValueError(f"{self.path} is empty{skipped}, or starts with over {_HEAD_LINES} blank lines.")
+        if misfit := layout.misfit_header():
+            raise ValueError(
+                f"{self.path}, line {misfit.end}: the names {listed(misfit.cells)} do not fit the {layout.width} "
+                f"cells of the rows below. Correct them, or pass --skip-lines {misfit.end} if they are no header."
+            )
+        self.layout = layout
+        *above, last = [row for row in layout.rows if not row.blank]
+        self._may_have_total = _could_have_total([row.cells[0] for row in above[1:]])
+        if self._may_have_total and len(above) > 1 and _TOTAL.match(f"{last.cells[0]},".encode()):
+            layout.rows.remove(last)
+        if layout.titles:
+            title = lines[layout.titles[0].line].strip()[:40]
+            flags.note(f"{self.path}: skipped {len(layout.titles)} line(s) above the table, from {title!r}.")
+        self._line_shifts: list[tuple[int, int | None]] = []
+        self.header_verdict, self.first_rows = layout.header, [row.cells for row in layout.rows if not row.blank]
+        self.set_header(layout.header in ("words", "yes", "likely"))
+
+    def set_header(self, present: bool) -> None:
+        first, width = self.layout.rows[0], self.layout.width
+        body = [row for row in self.layout.rows[present:] if not row.blank and len(row.cells) == width]
+        body = body[: head_rows(width)]
+        self.names = (header_names(first, width, body) or [""] * width) if present else None
+        above = first.end if present else first.line
+        self.dialect = replace(self.dialect, delimiter=self.layout.delimiter, header=present, lines_above=above)
+        columns = [[row.cells[j] for row in body] for j in range(width)]
+        values = np.array([list(map(number, row.cells)) for row in body], float).reshape(len(body), width)
+        lists = [j for j, cells in enumerate(columns) if any(cells) and all(map(_VECTOR.fullmatch, cells))]
+        is_text = np.array([_is_text(cells, values[:, j]) for j, cells in enumerate(columns)])
+        self.head = Head(values, is_text, columns.__getitem__, {j: as_vectors(pa.array(columns[j])) for j in lists})
+
+    def count_rows(self) -> int | None:
+        if not self.regular:
+            return None
+        lines = blank = 0
+        with closing(ByteStream(self._stream.origin)) as stream:
+            for block in self._body(TextBlocks(stream, self.dialect.encoding, self._flags), self.dialect):
+                if filled := block.rstrip():
+                    lines, blank = lines + blank + _count_lines(filled) + 1, -1
+                blank += _count_lines(block[len(filled) :])
+        return lines or None
+
+    def where(self, row: int) -> str:
+        found = bisect_right(self._line_shifts, row, key=lambda entry: entry[0])
+        shift = self._line_shifts[found - 1][1] if found else None
+        return super().where(row) + (f" (line {row + shift + 1})" if shift else "")
+
+    def _body(self, blocks: Iterable[bytes], dialect: Dialect) -> Iterator[bytes]:
+        """The blocks without the lines above the first row and a footer below the last."""
+        to_skip, held = dialect.lines_above, b""
+        for block in blocks:
+            if to_skip:
+                ends = [match.end() for match in islice(_LINE.finditer(block), to_skip)]
+                block, to_skip = block[ends[-1] :], to_skip - len(ends)
+            if held:
+                yield held
+            held = block
+        start = _last_line_start(held := _without_footer(held))
+        is_total = self._may_have_total and _TOTAL.match(held, start)
+        yield from filter(None, [held[:start], _LastLine(held[start:])] if is_total else [held])
+
+    def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
+        self._line_shifts, self.gaps, self.trailing_gaps = [], [], 0
+        # A row of empty cells is an absent member only where nothing else marks its place.
+        keeps_gaps = self._flags.omit and spec.id is None and spec.truth is None
+        rows, line, sums, parser = 0, spec.dialect.lines_above, np.zeros(spec.shape), BlockParser(spec)
+        texts = self._body(self._text(spec.dialect), spec.dialect)
+        for text, block in ordered_map(lambda text: (text, parser(text)), texts, pace.pool, pace.depth):
+            if isinstance(text, _LastLine) and rows and self._is_summary(text, block, sums, rows):
+                return
+            if isinstance(block, BadLine):
+                raise ValueError(self._describe(block, rows, line))
+            if (
+                len(block.rows) or not text.isspace()
+            ) and line - 4 * rows > _MOST_EMPTY_LINES + spec.dialect.lines_above:
+                raise ValueError(f"{self.path} has over {_MOST_EMPTY_LINES:,} empty lines, the limit. Delete them.")
+            # Those that end a block are held back, since they may end the file.
+            held, final = self.trailing_gaps, np.logical_and.accumulate(block.is_gap[::-1])[::-1]
+            self.trailing_gaps = int(final.sum()) + (held if final.all() else 0)
+            block.keep(~final)
+            if len(block.rows) and not keeps_gaps:
+                places = np.flatnonzero(block.is_gap)
+                self._remember_gaps([rows] * held + (rows + places - np.arange(len(places))).tolist())
+                block.keep(~block.is_gap)
+            elif len(block.rows) and held:
+                yield Rows(np.full((held, *spec.shape), np.nan), dict.fromkeys(spec.others, pa.nulls(held, "string")))
+                rows += held
+            self._remember_lines(rows, line + block.lines)
+            self._check_header_is_alone(spec, text, block, rows)
+            own = np.einsum("ij->j", block.rows.scores)
+            sums += np.nansum(block.rows.scores, axis=0) if np.isnan(own).any() else own
+            rows, line = rows + len(block.rows), line + block.line_count
+            if len(block.rows):
+                yield block.rows
+
+    def _is_summary(self, text: bytes, block: Parsed | BadLine, sums: np.ndarray, rows: int) -> bool:
+        """Whether a last row such as "Total" sums up the rows above, or else could be no sample."""
+        if isinstance(block, BadLine):
+            agrees, could_be_sample = False, False
+        elif len(sums):
+            values, match = block.rows.scores[0], _TOTAL.match(text)
+            digits = max(map(len, re.findall(rb"(?<=\d[.,])\d+(?![.\d])", text)), default=0)
+            expected = sums / rows if match and match[1] else sums
+            agrees = rows > 1 and np.allclose(values, expected, rtol=1e-7, atol=0.51 / 10 ** min(max(digits, 2), 9))
+            unbounded = self._flags.logits or self._flags.ranks or self._flags.clip
+            could_be_sample = bool(np.all(values <= (np.inf if unbounded else 100 if self._flags.percent else 1)))
+        else:  # labels
+            *_, (position, cells) = block.rows.columns.items()
+            agrees, could_be_sample = False, cells_of(cells)[0] in self.head.cells(int(position))
+        if agrees or not could_be_sample:
+            say = self._flags.note if agrees and not could_be_sample else warn
+            say(f"{self.path}: the last row, {text.decode().strip()[:40]!r}, is skipped as a summary of the others.")
+        return agrees or not could_be_sample
+
+    def _check_header_is_alone(self, spec: FileSpec, text: bytes, block: Parsed, first_row: int) -> None:
+        """A header such as `id,0,1` reads as a sample where two files were joined."""
+        if not spec.scores or not self.names or not is_number(self.names[spec.scores[0]]):
+            return
+        header = self.first_lines[self.layout.rows[0].line].strip().encode()
+        found = header in text and re.search(rb"(?<![^\r\n])" + re.escape(header) + rb"(?![^\r\n])", text)
+        if not found:
+            return
+        place = self.where(first_row + int(block.lines.searchsorted(_count_lines(text[: found.start()]))))
+        if not set(self.names) <= {"0", "1"}:
+            raise ValueError(f"{place} repeats the header, as where files were joined. Delete it.")
+        if header[::-1] not in text.split() or (self.layout.header == "likely" and self._flags.header is None):
+            warn(f"{place} is written like the header, but is read as a sample. Delete it, or see --no-header.")
+
+    def _remember_gaps(self, rows: list[int]) -> None:
+        if rows and not self.gaps:
+            self._flags.note(f"{self.path}: skipped a row of empty cells above row {rows[0] + 1}, and any others.")
+        self.gaps = [*self.gaps, *rows][:_MOST_REMEMBERED]
+
+    def _remember_lines(self, first_row: int, lines: np.ndarray) -> None:
+        """Keep, for messages, each row from which lines and rows are counted further apart."""
+        known = self._line_shifts
+        if len(lines) == 0 or (known and known[-1][1] in (None, lines[-1] - first_row - len(lines) + 1)):
+            return
+        shifts = lines - np.arange(first_row, first_row + len(lines))
+        known += [(first_row + int(row), int(shifts[row])) for row in np.flatnonzero(np.diff(shifts, prepend=-1))]
+        if len(known) > _MOST_REMEMBERED:
+            known.append((first_row + len(lines), None))
+
+    def _describe(self, bad: BadLine, rows: int, line: int) -> str:
+        place = f"{self.path}, row {rows + bad.row + 1} (line {line + bad.line + 1})"
+        if bad.column is None:
+            return f"{place}: {bad.problem}"
+        name = self.flag(bad.column)
+        mend = f"Correct it, or pass --ignore {name} if that column holds no scores."
+        if rows + bad.row == 0:
+            flag = "--header" if self.names is None else f"--skip-lines {line + bad.line}"
+            mend += f" If this row is the real header, pass {flag}; if it gives units, delete it."
+        elif bad.problem.startswith(name):
+            mend = "The row repeats the header, as where files were joined. Delete it."
+        return f"{place}, column {name}: {bad.problem} {mend}"
+
+
+def _count_lines(text: bytes) -> int:
+    return text.count(b"\n") or text.count(b"\r")
+
+
+def _first_lines(text: bytes, skip: int) -> list[str]:
+    """The lines from which the layout is told. Those that the caller skips are blanked."""
+    lines: list[bytes] = []
+    for match in _LINE.finditer(text):
+        lines.append(b"\n" if len(lines) < skip else match[0])
+        if len(lines) - skip >= (_HEAD_LINES if match.end() < _HEAD_BYTES else _FEWEST_HEAD_LINES):
+            break
+    else:
+        lines = _without_footer(b"".join(lines)).splitlines(keepends=True)
+    return [line.decode(errors="replace") for line in lines]
+
+
+def _could_have_total(first_cells: list[str]) -> bool:
+    """Whether a word such as "Total" would stand out from the ids or labels above it."""
+    words = sum(cell.replace(" ", "").isalpha() for cell in first_cells)
+    return 2 * words < max(len(first_cells), 1) and not any(_TOTAL.match(f"{x},".encode()) for x in first_cells)
+
+
+def _last_line_start(text: bytes) -> int:
+    end = len(text.rstrip())
+    return max(text.rfind(b"\n", 0, end), text.rfind(b"\r", max(end - 4096, 0), end)) + 1
+
+
+def _without_footer(text: bytes) -> bytes:
+    start = _last_line_start(text)
+    return text[:start] if _FOOTER.fullmatch(text[start:].strip()) else text
+
+
+def _is_text(cells: list[str], values: np.ndarray) -> bool:
+    """Whether a column holds words. A column of scores with a few bad cells does not."""
+    if not np.isnan(values).any():
+        # Numbers are not padded with zeros, and no float holds a 19-digit id.
+        return all(cell.isdigit() for cell in cells) and any(len(c) > 15 or c[0] == "0" != c for c in cells)
+    words = [cell for cell in cells if number(cell) is None]
+    if not words or all(_SPOILT_NUMBER.fullmatch(cell[:200]) for cell in words):
+        return False
+    numeric = sum(map(is_number, cells))
+    fractions = np.count_nonzero((values > 0) & (values < 1))
+    return not (4 * fractions >= len(words) or (numeric > len(words) and np.nanmax(np.abs(values)) <= 1))

@@ -1,0 +1,163 @@
+"""A file's bytes: unpacked, decoded to UTF-8, and cut into blocks of whole rows."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+import re
+import stat
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import IO
+
+from xopen import xopen
+
+from fastfusion.io.spec import Flags
+
+FORMATS = "Save it as CSV, TSV, JSON lines, Parquet, .npy or .npz."
+LONGEST_ROW = 1 << 26
+_MOST_LINES_IN_A_CELL = 1000
+_NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_UTF8_LETTER = re.compile(rb"[\xc2-\xc5\xce-\xd1][\x80-\xbf]|[\xe2-\xe9][\x80-\xbf]{2}")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a file's bytes are. The location "-" is the standard input."""
+
+    path: str  # as messages show it
+    location: str
+    entry: str | None = None  # in a zip archive
+
+
+class ByteStream:
+    """The unpacked bytes of a file or pipe. `head` shows the first of them without using them up."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin, self.path = origin, origin.path
+        with ExitStack() as stack:
+            stack.enter_context(raw := _open(origin.location))
+            self._raw = raw
+            status = None if origin.location == "-" else os.fstat(self._raw.fileno())
+            self.size = status.st_size if status and stat.S_ISREG(status.st_mode) else None
+            self.regular = self.size is not None
+            # The buffer is never closed, since that would wait for a thread that is blocked on a pipe.
+            buffer = io.BufferedReader(self._raw)
+            self._file: IO[bytes] = xopen(buffer, "rb", threads=0)
+            if origin.entry is not None:
+                self._file = stack.enter_context(stack.enter_context(zipfile.ZipFile(buffer)).open(origin.entry))
+            self.plain = self.regular and self._file is buffer
+            self._unread, self._unpacked_bytes = b"", 0
+            self.head = self._unread = self.read(4096)
+            self.close = stack.pop_all().close
+
+    def read(self, size: int = 1 << 20, /) -> bytes:
+        """The next `size` bytes, or fewer at the end."""
+        first, self._unread = self._unread[:size], self._unread[size:]
+        try:
+            more = self._file.read(size - len(first))
+        except MemoryError:
+            raise
+        except Exception as error:  # Each decompressor has errors of its own.
+            raise ValueError(f"{self.path} is damaged or cut short: {error}.") from None
+        self._unpacked_bytes += len(more)
+        return first + more
+
+    def put_back(self, data: bytes) -> None:
+        self._unread = data + self._unread
+
+    def estimate_size(self) -> float | None:
+        """About how many bytes there are once unpacked. None for a pipe."""
+        if self.plain or not self.size or self._raw.closed:
+            return self.size
+        return self.size * self._unpacked_bytes / max(self._raw.tell(), 1)
+
+
+def _open(location: str) -> io.FileIO | io.BytesIO:
+    try:
+        file = io.FileIO(sys.stdin.fileno() if location == "-" else location, closefd=location != "-")
+    except io.UnsupportedOperation:  # Under a notebook or a test, the standard input is no file.
+        return io.BytesIO(sys.stdin.buffer.read() if hasattr(sys.stdin, "buffer") else sys.stdin.read().encode())
+    file.name = ""  # so that xopen goes by the content
+    return file
+
+
+class TextBlocks:
+    """A stream as UTF-8, in blocks that end where rows do.
+
+    The encoding is told once, from the first bytes that are not plain ASCII, and must then hold to the end.
+    """
+
+    def __init__(self, stream: ByteStream, encoding: str | None, flags: Flags) -> None:
+        self.encoding, self._stream, self._flags = encoding, stream, flags
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding or "ascii")
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not an encoding. Try one such as utf-8 or cp1251.") from None
+
+    def __iter__(self) -> Iterator[bytes]:
+        chunks = self._decoded()
+        # One chunk of look-ahead keeps a last line that has no line end in the block before it.
+        pending = next(chunks, b"").removeprefix(codecs.BOM_UTF8)
+        for chunk in filter(None, chunks):
+            if end := _last_row_end(pending):
+                yield pending[:end]
+            elif len(pending) > LONGEST_ROW:
+                raise ValueError(f"{self._stream.path} has a line of over {LONGEST_ROW >> 20} MB. {FORMATS}")
+            pending = b"".join([memoryview(pending)[end:], chunk])
+        if pending:
+            yield pending
+
+    def _decoded(self) -> Iterator[bytes]:
+        stream, decoder = self._stream, None
+        is_wide = 5 * stream.head.count(0) > len(stream.head) or stream.head[:2] in (b"\xff\xfe", b"\xfe\xff")
+        try:
+            # Text passes through more stages than other formats do, and each holds a block.
+            while chunk := stream.read(self._flags.block_bytes // 2):
+                if self.encoding is None and (is_wide or not chunk.isascii()):
+                    self.encoding = self._tell_encoding(chunk, is_wide)
+                if self.encoding == "cp1252" and not self._flags.encoding and _UTF8_LETTER.search(chunk):
+                    raise UnicodeError  # It is UTF-8 with a damaged byte, whose other letters would be garbled.
+                if self.encoding is not None:
+                    decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
+                yield decoder.decode(chunk).encode() if decoder else chunk
+            yield decoder.decode(b"", final=True).encode() if decoder else b""
+        except UnicodeError:
+            raise ValueError(
+                f"{stream.path} is not valid {self._flags.encoding or 'UTF-8, UTF-16 or Windows-1252'} text to its "
+                "end. Repair it, or name its encoding with --encoding."
+            ) from None
+
+    def _tell_encoding(self, chunk: bytes, is_wide: bool) -> str:
+        from charset_normalizer import from_bytes
+
+        self._stream.put_back(more := self._stream.read(4096))
+        # Whole words, so that no letter is cut in two.
+        words = [word for word in (chunk + more).split()[: -1 if len(more) == 4096 else None] if not word.isascii()]
+        sample = self._stream.head if is_wide else b" ".join(words[:1000])
+        found = from_bytes(sample, cp_isolation=_WIDE if is_wide else _NARROW, threshold=9, preemptive_behaviour=False)
+        names = [match.encoding for match in found]
+        if not names:
+            raise UnicodeError
+        if names == ["cp1252"]:
+            self._flags.note(f"{self._stream.path} is read as Windows-1252. Name another encoding with --encoding.")
+        return "utf_8" if any("utf_8" in match.could_be_from_charset for match in found) else names[0]
+
+
+def _last_row_end(text: bytes) -> int:
+    """Where the last complete row ends. A line break inside quotes ends no row."""
+    # A final \r may be half of \r\n.
+    line_end = b"\n" if b"\n" in text else b"\r"
+    last = end = text.rfind(line_end, 0, len(text) - (line_end == b"\r")) + 1
+    quotes = text.count(b'"', 0, end) if b'"' in text else 0
+    for _ in range(_MOST_LINES_IN_A_CELL):
+        if quotes % 2 == 0:
+            return end
+        start = text.rfind(line_end, 0, end - 1) + 1
+        quotes -= text.count(b'"', start, end)
+        end = start
+    return last  # The odd quote opens nothing, like the inch mark in 5" disk.
