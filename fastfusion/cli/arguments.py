@@ -122,7 +122,7 @@ def _add_reading(parser: argparse.ArgumentParser, needs_truth: bool) -> None:
         "files",
         nargs="+",
         metavar="FILE",
-        help="a CSV, TSV, JSON lines, Parquet, .npy or .npz file, or a folder of parts, for each member; or one (n, L, c) array",
+        help="for each member CSV, TSV, JSON lines, Parquet, .npy, .npz or a folder of parts; or one (n, L, c) array",
     )
     parser.add_argument(
         "--truth",

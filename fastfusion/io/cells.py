@@ -12,7 +12,7 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "no
 NO_LABEL = frozenset({"", "na", "nan", "n/a", "#n/a", "<na>", "null"})
 
 _WHOLE_WITH_POINT = re.compile(r"[-+]?\d+(\.0*|(\.0*)?e[-+]\d+)")
-_ID_NAME = re.compile(r"(.*[\W_])?(id|uid|uuid|guid)|id[\W_]\D*|(row|image|img|user|sample|item|case)id")
+_ID_NAME = re.compile(r"(.*[\W_])?(id|uid|uuid|guid)|ids|id[\W_]\D*|(row|image|img|user|sample|item|case)id")
 _CAMEL_CASE_ID = re.compile(r".*[a-z0-9](Id|ID)")
 _WEAK_ID_NAME = re.compile(r"key|name|f(ile)?_?name|file|(file_?)?path|image|img|image_?name|sample|case")
 _INDEX_NAME = re.compile(r"|unnamed:_\d+|\.\.\.\d+|__index_level_\d+__|level_0|index|idx|row(_?names?)?|#")

@@ -197,7 +197,7 @@ def first_difference(one: Column, other: Column) -> int | None:
         )
         if not differs.any() or {one.dtype.kind, other.dtype.kind} <= set("fiub") or find_spec("pyarrow") is None:
             return int(differs.argmax()) if differs.any() else None
-    elif not isinstance(one, np.ndarray) and type(one) is type(other) and one.equals(other):
+    elif type(one) is type(other) and one == other:
         return None
     import pyarrow.compute as pc
 

@@ -9,7 +9,6 @@ from contextlib import closing, suppress
 import numpy as np
 
 from fastfusion import convert
-from fastfusion.errors import SampleError
 from fastfusion.io.cells import NO_LABEL, key, listed
 from fastfusion.io.checks import checks_of
 from fastfusion.io.columns import Column, as_labels, as_text
@@ -221,11 +220,7 @@ class Stream:
         flat = logits.reshape(-1, 1 if self.flags.multilabel else logits.shape[-1])
         absent = np.isnan(flat).any(axis=1) if self.flags.omit else np.zeros(len(flat), bool)
         flat = np.where(absent[:, None], 0, flat) if absent.any() else flat
-        try:
-            supports = convert.softmax(flat) if flat.shape[1] > 1 else convert.sigmoid(flat[:, 0])[:, 1:]
-        except SampleError as error:
-            sample = row + int(np.ravel(error.sample)[0]) // (len(flat) // len(logits))
-            raise error.at(sample, self.table.where(sample)) from None
+        supports = convert.softmax(flat) if flat.shape[1] > 1 else convert.sigmoid(flat[:, 0])[:, 1:]
         supports[absent] = np.nan
         return supports.reshape(logits.shape)
 

@@ -100,7 +100,7 @@ def _claim(spec: FileSpec, column: int) -> _Claim | None:
         is_counter = unnamed and counts_rows(head.numbers[:, column])
         return None if not unique or not cells else _Claim.COUNTER if is_counter else _Claim.INDEX
     mostly_distinct = column == 0 and 2 * distinct > len(cells) and distinct > classes + 1
-    if (head.fractional[column] and not head.is_text[column]) or not (unique or mostly_distinct):
+    if head.fractional[column] or not (unique or mostly_distinct):
         return None
     if hint == "name":
         return _Claim.NAMED if unique else _Claim.NAMED_BUT_REPEATS

@@ -156,7 +156,9 @@ def _summing_to_one(file: _File, columns: list[int]) -> list[int]:
     # Among percentages, a label of 1 would pass for rounding.
     most, pairs = len(file.values) // 50, [one + other for one, other in combinations(labels, 2)]
     tiers: list[Sequence[tuple[int, ...]]] = (
-        [labels, [()]] if file.flags.percent and others else [[()] if file.misses(full) == 0 else [], [()], labels]
+        [labels, [()]]
+        if file.flags.percent and file.fractional[full].any()
+        else [[()] if file.misses(full) == 0 else [], [()], labels]
     )
     for tier in (*tiers, pairs, others, [one + other for one in labels for other in others]):
         for base in ([], [j for j in named if not file.fractional[j]], named):
@@ -167,6 +169,8 @@ def _summing_to_one(file: _File, columns: list[int]) -> list[int]:
             found = [way for way in found if set(way) <= {full[0], full[-1]}] or found
             if len(found) > 1:
                 raise file.in_doubt(found[0][0], f"values like those of column {file.table.flag(found[1][0])}")
+            if found and file.misses(rest := ways[found[0]]):  # The few other rows may show one more label.
+                return _Settled(_summing_to_one(file, rest))
             if found:
                 unused = named.intersection(j for j in file.edges(ways[found[0]]) if file.zero[j])
                 return _Settled(j for j in ways[found[0]] if j not in unused)

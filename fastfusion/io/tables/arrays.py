@@ -125,12 +125,11 @@ class NpzTable(Table):
 
     dialect = Dialect(".npz")
 
-    def __init__(self, origin: Origin, entries: Sequence[str], flags: Flags) -> None:
-        self.path, self._files = origin.path, ExitStack()
-        arrays = {}
+    def __init__(self, origin: Origin, entries: Sequence[str], flags: Flags, files: ExitStack) -> None:
+        self.path, arrays = origin.path, {}
         for entry in entries:
             name, array = entry.removesuffix(".npy"), _Array(ByteStream(replace(origin, entry=entry)))
-            self._files.callback(array.close)
+            files.callback(array.close)
             if array.is_plain and array.is_table:
                 arrays[name] = array
             elif array.shape and not flags.scores:
@@ -155,9 +154,6 @@ class NpzTable(Table):
 
     def count_rows(self) -> int:
         return self._rows
-
-    def close(self) -> None:
-        self._files.close()
 
     def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
         used, kind = (

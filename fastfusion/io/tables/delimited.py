@@ -161,7 +161,7 @@ class TextTable(LineTable):
                 raise ValueError(f"{self.path} has over {_MOST_EMPTY_LINES:,} empty lines, the limit. Delete them.")
             # Those that end a block are held back, since they may end the file.
             held, final = self.trailing_gaps, np.logical_and.accumulate(block.is_gap[::-1])[::-1]
-            self.trailing_gaps = int(final.sum()) + (held if final.all() else 0)
+            self.trailing_gaps = int(final.sum()) + held * bool(final.all()) + block.blank_lines * (self.width == 1)
             block.keep(~final)
             if len(block.rows) and not keeps_gaps:
                 places = np.flatnonzero(block.is_gap)
@@ -174,7 +174,7 @@ class TextTable(LineTable):
             self._check_header_is_alone(spec, text, block, rows)
             own = np.einsum("ij->j", block.rows.scores)
             sums += np.nansum(block.rows.scores, axis=0) if np.isnan(own).any() else own
-            rows, line = rows + len(block.rows), line + block.line_count
+            rows, line = rows + len(block.rows), line + block.line_count + block.blank_lines
             if len(block.rows):
                 yield block.rows
 

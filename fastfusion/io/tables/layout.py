@@ -261,7 +261,8 @@ def _stands_alone(rows: list[Row], position: int) -> bool:
 def _names_the_ids(names: list[str], columns: list[int], body: list[Row]) -> bool:
     """Whether a row such as id,0,1 is a header, and not a sample whose id is a word like that."""
     return ("id" in map(key, names) or not any(is_fraction(names[j]) for j in columns)) and any(
-        name_suggests(name) in ("id", "name", "truth", "predicted") and all(row.cells[j] != name for row in body)
+        name_suggests(name) in ("id", "name", "truth", "predicted")
+        and all(row.cells[j] != name or row.cells == names for row in body)
         for j, name in enumerate(names)
     )
 

@@ -71,7 +71,7 @@ def _open_zip(origin: Origin, flags: Flags, files: ExitStack) -> Table:
         if len(names) == 1:
             return _open(replace(origin, entry=names[0]), flags, files)
         if names and all(name.endswith(".npy") for name in names):
-            return files.enter_context(closing(NpzTable(origin, names, flags)))
+            return NpzTable(origin, names, flags, files)
     except (zipfile.BadZipFile, RuntimeError) as error:
         raise ValueError(f"{origin.path} cannot be unpacked: {error}.") from None
     raise ValueError(f"{origin.path} is an archive of {len(names)} files. Unpack it first.")

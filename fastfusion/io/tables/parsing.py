@@ -30,6 +30,7 @@ class Parsed:
     lines: np.ndarray  # the line of each row, counted from the block's start
     line_count: int
     is_gap: np.ndarray  # rows of empty cells
+    blank_lines: int = 0  # below those counted
 
     def keep(self, marked: np.ndarray) -> None:
         if not marked.all():
@@ -53,6 +54,7 @@ class BlockParser:
         table, cells = spec.table, spec.table.head.cells
         self._spec, self._width, self._delimiter, self._others = spec, table.width, spec.dialect.delimiter, spec.others
         self._least_width = next((j for j in reversed(range(table.width)) if table.name(j) or any(cells(j))), 0) + 1
+        self._spaces = b"\r\n " + b"\t" * (self._delimiter != "\t")
         self._names = list(map(str, range(table.width)))
         # In a file of one column, an empty line is how an empty cell is written.
         self._parsing = pyarrow.csv.ParseOptions(delimiter=self._delimiter, ignore_empty_lines=table.width > 1)
@@ -70,8 +72,12 @@ class BlockParser:
         ]
 
     def __call__(self, text: bytes) -> Parsed | BadLine:
-        if text.isspace() and (self._width > 1 and self._delimiter.encode() not in text):
-            return self._split_with_python(b"", text.count(b"\n") or text.count(b"\r"))
+        if text and not text[-3:].strip(self._spaces):  # Blank lines at the end may be many, and are only counted.
+            body = text.rstrip(self._spaces)
+            parsed, tail = self(body), text[len(body) :]
+            if isinstance(parsed, Parsed):
+                parsed.blank_lines = max((tail.count(b"\n") or tail.count(b"\r")) - bool(body), 0)
+            return parsed
         parsed = self._split_with_arrow(text)
         if parsed is None and self._delimiter == " " and b'"' not in text:
             parsed = self._split_with_arrow(b"".join(b" ".join(x.split()) + b"\n" for x in text.splitlines()))
@@ -115,7 +121,7 @@ class BlockParser:
         is_gap[is_gap] = [not lines[line].strip(padding) for line in numbers[is_gap].tolist()]
         return None if is_gap.any() and self._delimiter == " " else Parsed(rows, numbers, len(lines), is_gap)
 
-    def _split_with_python(self, text: bytes, blank_lines: int = 0) -> Parsed | BadLine:
+    def _split_with_python(self, text: bytes) -> Parsed | BadLine:
         lines = [line.decode() for line in text.splitlines(keepends=True)]
         width, spec = self._width, self._spec
         rows: list[Row] = []
@@ -139,7 +145,7 @@ class BlockParser:
         found = Rows(scores.reshape(len(rows), *spec.shape))
         found.columns = {j: pa.array([row.cells[j] for row in rows], "string") for j in self._others}
         is_gap = np.array([row.blank and (width > 1 or '"' not in lines[row.line]) for row in rows], bool)
-        return Parsed(found, np.array([row.line for row in rows], int), len(lines) + blank_lines, is_gap)
+        return Parsed(found, np.array([row.line for row in rows], int), len(lines), is_gap)
 
     def _problem(self, row: Row, lines: list[str]) -> str | None:
         count, width = len(row.cells), self._width
