@@ -47,6 +47,8 @@ class Form(NamedTuple):
         return self
 
     def check_shape(self, members: int, classes: int) -> None:
+        if self.input == "logits" and classes == 1:
+            raise ValueError('the softmax of a single logit is always 1; for margins pass input="binary_logits"')
         if self.shape is not None and (members, classes) != self.shape:
             raise ValueError(
                 f"this {self.owner} was fitted on {self.shape[0]} members and {self.shape[1]} classes, but these "
@@ -138,7 +140,7 @@ def check_member_count(members: int, samples: float) -> None:
         warn(
             f"this reads as {members} members and {samples} sample(s). If the members are on the first axis, "
             'pass member_axis=0; for a table of positive-class scores, use input="binary" or ff.binary; if it is '
-            "right, pass member_axis=-2"
+            "right, pass member_axis=-2, or -1 for such a table"
         )
 
 

@@ -23,7 +23,9 @@ def is_frame(value: object) -> bool:
 
 
 def is_series(value: object) -> bool:
-    return library_of(value) in ("pandas", "polars") and hasattr(value, "to_frame") and hasattr(value, "is_unique")
+    return (
+        library_of(value) in ("pandas", "polars") and hasattr(value, "to_frame") and hasattr(type(value), "is_unique")
+    )
 
 
 def column_view(series: Any) -> np.ndarray | None:

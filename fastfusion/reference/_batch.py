@@ -89,6 +89,7 @@ class Batch:
             return Rows(np.exp(logs), present, values, logs)
         if self.input.endswith("logits"):
             d, logs = softened(values, T)
+            values = np.where((values == np.inf).any(axis=2, keepdims=True), d, values)  # Beside +∞ the rest tie.
         elif self.temperatures is None:
             return Rows(values, present, values, None)
         else:

@@ -106,6 +106,8 @@ def checked(given: Stack, input: Input, omit: bool) -> Array:
     """Supports in [0, 1] or logits, with a NaN in each absent row."""
     if 0 in given.values.shape[-2:]:
         raise ValueError(f"profiles need a member and a class, but have shape {given.values.shape}")
+    if input == "logits" and given.values.shape[-1] == 1:
+        raise ValueError("the softmax of a single logit is always 1: use input='binary_logits'")
     values = np.array(given.values, np.float64, order="C").reshape(-1, *given.values.shape[-2:])
     if not omit:
         _refuse(values, np.isnan(values), "pass nan_policy='omit' to leave that member out")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ._batch import Batch, Formula
 from ._parameters import PerMember, member_temperatures
@@ -18,12 +19,12 @@ RULES: dict[str, Rule] = {}
 Twin = Callable[..., Array]
 
 
-def _written(result: Array, out: Array) -> Array:
+def _written(result: Array, out: ArrayLike) -> Array:
     target = np.asarray(out)  # A tensor's own memory.
     if not hasattr(out, "dtype") or target.shape != result.shape or target.dtype != result.dtype:
         raise ValueError(f"out must be an array of shape {result.shape} and type {result.dtype}")
     target[...] = result
-    return out
+    return target
 
 
 def twin(normalize: bool | None = False) -> Callable[[Rule], Twin]:
@@ -37,7 +38,7 @@ def twin(normalize: bool | None = False) -> Callable[[Rule], Twin]:
             normalize: bool | None = normalize,
             nan_policy: Literal["raise", "omit"] = "raise",
             member_axis: int | None = None,
-            out: Array | None = None,
+            out: ArrayLike | None = None,
             threads: int | None = None,
             input: Input = "probabilities",
             class_axis: int | None = None,

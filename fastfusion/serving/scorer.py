@@ -64,7 +64,7 @@ class _Requests(Call):
             0,
             -1 - len(self._row_shape),
         ) and self.form.class_axis in (None, -1)
-        self._has_doubted, self._normaliser = False, None
+        self._has_doubted = False
         self._ready: dict[np.dtype, Program] = {}
         for precision in precisions(dtype):
             try:

@@ -119,7 +119,7 @@ def assert_matches_twin(name, values, input, parameters, normalize, context="", 
     assert got.dtype == dtype
 
     d, tiny = decoded(values, input, options.pop("temperature", 1.0)), np.finfo(dtype).tiny
-    in_logarithms = input in LOGITS and (name in IN_LOGARITHMS or parameters.get("alpha") == 0)
+    in_logarithms = input in LOGITS and (name in (*IN_LOGARITHMS, "power_pool") or parameters.get("alpha") == 0)
     is_exempt = in_logarithms or name in NORMALISED_BY_DEFAULT or name in VOTES
     unnormalised = twin(d, normalize=False, **options) if normalize and not is_exempt else None
     both = np.stack([1 - right, right], axis=-1) if is_binary(input) else right

@@ -142,10 +142,11 @@ def test_binary_members_that_do_not_fit_together(side):
         side.mean([np.full((2, 3, 4), 0.5)] * 2, input="binary", class_axis=1)
 
 
-def test_the_softmax_of_one_column_is_refused():
+@on_both_sides
+def test_the_softmax_of_one_column_is_refused(side):
     # It would be 1 whatever the margin.
     with pytest.raises(ValueError, match="binary_logits"):
-        ff.mean([np.array([[-3.0], [2.0]])] * 2, input="logits")
+        side.mean([np.array([[-3.0], [2.0]])] * 2, input="logits")
 
 
 def test_an_out_of_the_wrong_form_is_refused():

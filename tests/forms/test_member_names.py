@@ -91,11 +91,11 @@ def test_frames_of_logits_are_matched_by_class():
     assert_array_equal(fused, ff.mean(LOGITS, input="logits"))
 
 
-@pytest.mark.parametrize(("input", "right"), [("logits", [0.25, 0.5, 0.25]), ("multilabel_logits", [0.25, 0.5, 0.25])])
-def test_a_class_that_a_member_lacks_has_no_probability(input, right):
+@pytest.mark.parametrize("input", ["logits", "multilabel_logits"])
+def test_a_logit_that_a_member_lacks_is_not_taken_for_zero(input):
     frames = [pd.DataFrame({"a": [0.0], "b": [0.0]}), pd.DataFrame({"b": [0.0], "c": [0.0]})]
-    with pytest.warns(UserWarning, match="lack"):
-        assert_allclose(ff.mean(frames, input=input), [right])
+    with pytest.raises(ValueError, match=r"'c'.*-inf"):
+        ff.mean(frames, input=input)
 
 
 def test_two_columns_whose_names_disagree_on_the_positive_class_are_refused():

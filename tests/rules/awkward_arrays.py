@@ -97,7 +97,7 @@ def _read_only(array):
 
 
 def _masked(array):
-    return np.ma.array(np.nan_to_num(array, nan=0.5), mask=np.isnan(array))
+    return np.ma.array(np.where(np.isnan(array), array.dtype.type(0.5), array), mask=np.isnan(array))
 
 
 class _Tensor:

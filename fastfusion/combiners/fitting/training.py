@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastfusion.combiners.estimator import Estimator, State
 from fastfusion.combiners.fitting import labels
+from fastfusion.inputs.doubts import doubt
 from fastfusion.inputs.forms import read_profiles
 from fastfusion.inputs.lazy import is_lazy
 from fastfusion.inputs.source import Source
@@ -104,7 +105,10 @@ def read_training(
         source, classes = read_profiles(profiles, model._form()), model.classes_
         source.member_names = model.member_names_
     else:
-        source = read_profiles(profiles, model._fresh_form(classes))
+        form = model._fresh_form(classes)
+        source = read_profiles(profiles, form)
+        if source is not profiles:  # an outer model has already doubted what it hands on
+            doubt(source, form)
     if source.classes < 2:
         raise ValueError("a fit needs at least two classes; for positive-class scores use input='binary' or ff.binary")
     found, positions, weights = labels.weighted_labels(y, sample_weight, source, ignore_label)
