@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -182,7 +183,7 @@ def doubt(source: Source, form: Form, normaliser: str | None = None) -> bool:
     is_suspect = True
     if isinstance(first, np.ndarray) and source.width > _SHORT_ROW:
         glance = _glance(first, source, form, -1)
-        is_suspect = glance is not None and glance(first)
+        is_suspect = glance is None or glance(first)
     if is_suspect:
         message = (
             _logits_are_probabilities(source)
@@ -212,7 +213,7 @@ def _starts_as_supports(array: np.ndarray, count: int) -> Glance:
 
 
 def _glance(array: np.ndarray, source: Source, form: Form, axis: int, is_normalised: bool = False) -> Glance | None:
-    """A test, in well under a microsecond, that passes most right calls. Rows lie along `axis`."""
+    """A quick test of the first values, which most right calls pass. Rows lie along `axis`."""
     if source.meaning == "logits":
         starts, row = _starts_as_supports(array, 2), _first_line_sum(array, axis)
         return lambda later: starts(later) and abs(row(later) - 1) <= _TIGHT_SUM
@@ -225,10 +226,9 @@ def _glance(array: np.ndarray, source: Source, form: Form, axis: int, is_normali
     if source.is_binary or not (is_normalised or form.class_axis is None):
         return None
     row = _first_line_sum(array, axis)
-    if is_normalised:
+    if is_normalised or abs(row(array) - 1) <= _LOOSE_SUM:
         return lambda later: abs(row(later) - 1) > _LOOSE_SUM
-    others = [_first_line_sum(array, own) for own, size in enumerate(array.shape) if 1 < size <= _LONGEST_ROW]
-    return lambda later: abs(row(later) - 1) > _TIGHT_SUM and any(abs(own(later) - 1) <= _TIGHT_SUM for own in others)
+    return None  # multi-label rows, which would never pass
 
 
 def watch(array: np.ndarray, source: Source, form: Form, normaliser: str | None) -> Glance | None:
@@ -243,5 +243,17 @@ def watch(array: np.ndarray, source: Source, form: Form, normaliser: str | None)
     # With no fewer samples than members, the one verdict on this shape stands.
     if not _may_be_members_first(source, form) or source.leading[0] >= source.members:
         return glance
-    shape, input = source.arrays()[0].shape, source.input
-    return lambda later: bool(glance and glance(later)) or _agree_along_the_first_axis(later.reshape(shape), input)
+    shape, input, middle = source.arrays()[0].shape, source.input, (0,) * (len(source.leading) - 1)
+    corner: tuple = (slice(2), *middle, slice(_FEWEST_SAMPLES))
+    has_labels = source.width > 1 and array.dtype != BFLOAT16
+
+    def is_suspect(later: np.ndarray) -> bool:
+        if glance and glance(later):
+            return True
+        if has_labels:
+            one, other = later[corner].argmax(axis=-1).tolist()
+            if len(set(one)) == 1 or sum(map(operator.eq, one, other)) < _FEWEST_SAMPLES / 2:
+                return False
+        return _agree_along_the_first_axis(later.reshape(shape), input)
+
+    return is_suspect

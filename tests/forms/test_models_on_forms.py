@@ -31,7 +31,7 @@ MODELS = {
 }
 IMAGE = (2, 6, 10)
 # Multi-label rows are normalised here on purpose.
-pytestmark = pytest.mark.filterwarnings("ignore:.*supports\\(\\)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*rows do not sum to 1")
 
 
 @pytest.mark.parametrize("input", INPUTS[1:])

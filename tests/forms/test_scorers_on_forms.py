@@ -10,7 +10,7 @@ from rule_accuracy import assert_same_bits
 import fastfusion as ff
 
 NAMES = ["a", "b", "c"]
-pytestmark = pytest.mark.filterwarnings("ignore:.*supports\\(\\)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*rows do not sum to 1")
 
 
 def fitted(input, **keywords):
