@@ -45,7 +45,7 @@ class Call:
         self._output = TOP if isinstance(output, int) else _ENGINE_OUTPUTS.get(output, own)
         is_unasked = output in ("supports", "function") and formula.normalize is None and formula.rule.normalize is None
         self._normaliser = formula.rule.name if is_unasked else None
-        if output not in ("supports", "function", "labels") and formula.rule.name != "per_label":
+        if output not in ("supports", "function", "labels") and not form.multi_label:
             self._normaliser = doubts.PROBABILITIES
         self._has_names = formula.has_names()
         self._programs: dict[Hashable, Program] = {}
