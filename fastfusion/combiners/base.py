@@ -167,7 +167,7 @@ class Combiner(Estimator):
         if is_lazy(profiles):
             from fastfusion.combiners.fitting.distributed import score_lazily
 
-            return score_lazily(call, profiles, y, sample_weight)
+            return score_lazily(call, profiles, y, sample_weight, ignore_label)
         source = call.read(profiles)
         found, positions, weights = labels.weighted_labels(y, sample_weight, source, ignore_label)
         # Where the columns have no names, labels such as 1 to c would be scored against the wrong ones.

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from fastfusion.combiners.base import Combiner
 from fastfusion.combiners.estimator import State
 from fastfusion.combiners.fitting import labels
+from fastfusion.combiners.fitting.polarity import doubt_order
 from fastfusion.combiners.fitting.training import Training
 from fastfusion.execution.call import Call
 from fastfusion.execution.formula import Formula, Parameters
@@ -94,21 +95,24 @@ class FixedRule(Combiner):
         groups: Labels | None = None,
         ignore_label: Name = None,
     ) -> FixedRule:
-        """Learn the names of the classes and members. `y` is optional, and the supports are not read."""
-        form, found, columns = self._fresh_form(classes, doubt_axes=y is None), None, None
+        """Learn the names of the classes and members. `y` is optional, and the supports are not checked."""
+        form, found, columns, source = self._fresh_form(classes, doubt_axes=y is None), None, None, None
         if is_lazy(profiles):
             from fastfusion.combiners.fitting.distributed import distinct_labels
 
             _, member_names, shape, _ = read_lazy(profiles, form)
-            found = None if y is None else distinct_labels(y)
+            found = None if y is None else distinct_labels(y, ignore_label)
         else:
             source = read_profiles(profiles, form)
             shape, member_names, columns = (source.members, source.classes), source.member_names, source.class_names
-            found = None if y is None else labels.weighted_labels(y, None, source, ignore_label)[0]
+            if y is not None:
+                found, positions, weights = labels.weighted_labels(y, None, source, ignore_label)
         names = labels.choose_classes(classes, columns, found, shape[1])
         Call(self._formula(), form).setup(*shape, names=(member_names, names))
         if found is not None:
             labels.column_numbers(found, np.arange(len(found)), names)
+            if classes is None and source is not None:
+                doubt_order(source, positions, weights, names)
         return self._adopt({"classes_": names, "n_members_": shape[0], "member_names_": member_names})
 
     def partial_fit(
@@ -117,12 +121,15 @@ class FixedRule(Combiner):
         y: Labels | None = None,
         sample_weight: ArrayLike | None = None,
         classes: Labels | None = None,
+        *,
+        ignore_label: Name = None,
     ) -> FixedRule:
         """`fit` the first time. Later chunks are only checked against it."""
         if not hasattr(self, "classes_"):
-            return self.fit(profiles, y, sample_weight, classes)
+            return self.fit(profiles, y, sample_weight, classes, ignore_label=ignore_label)
         labels.check_same_classes(classes, self.classes_)
-        return self.merge(FixedRule(**self.get_params()).fit(self._in_fitted_order(profiles), y, None, self.classes_))
+        blank, ordered = FixedRule(**self.get_params()), self._in_fitted_order(profiles)
+        return self.merge(blank.fit(ordered, y, None, self.classes_, ignore_label=ignore_label))
 
     def _in_fitted_order(self, profiles: Profiles) -> Profiles:
         if not isinstance(profiles, Mapping) or self.member_names_ is None:

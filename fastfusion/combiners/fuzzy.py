@@ -60,6 +60,9 @@ class FuzzyIntegral(IncrementalCombiner):
     def _sum_names(self) -> tuple[str, ...]:
         return ("hits",) if self.measure == "lambda" else ()
 
+    def _needs_every_class(self) -> bool:
+        return False
+
     def _check_parameters(self, members: int, classes: int) -> None:
         self._integral()
         most = _MOST_MEMBERS[choice(self.measure, "measure", _MOST_MEMBERS)]

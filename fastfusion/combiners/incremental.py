@@ -6,16 +6,22 @@ import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.combiners.base import Combiner
 from fastfusion.combiners.estimator import State, estimator, not_fitted
-from fastfusion.combiners.fitting import labels
+from fastfusion.combiners.fitting import labels, polarity
 from fastfusion.combiners.fitting.sums import SUMS, Sums
-from fastfusion.combiners.fitting.training import Training, effective_count, read_training, require_every_class
+from fastfusion.combiners.fitting.training import (
+    Training,
+    effective_count,
+    read_training,
+    require_every_class,
+    require_samples,
+)
 from fastfusion.inputs.lazy import is_lazy, read_lazy
 from fastfusion.inputs.types import Labels, Name, Profiles
 
@@ -25,6 +31,14 @@ _NOT_LEARNED_FROM = ("member_axis", "class_axis", "threads")
 
 class TooFewSamples(ValueError):
     """More data may still come, so `partial_fit` keeps the sums and waits."""
+
+
+class _Given(NamedTuple):
+    profiles: Profiles
+    y: Labels
+    sample_weight: ArrayLike | None
+    classes: Labels | None
+    ignore_label: Name
 
 
 def sample_count(sums: Sums) -> float:
@@ -67,6 +81,10 @@ class IncrementalCombiner(Combiner):
     def _sum_names(self) -> tuple[str, ...]:
         raise NotImplementedError
 
+    def _needs_every_class(self) -> bool:
+        """Whether it has a parameter for each class."""
+        return True
+
     def _check_parameters(self, members: int, classes: int) -> None:
         """Refuse bad parameters, and sizes past the limits, before any data is read."""
 
@@ -82,7 +100,9 @@ class IncrementalCombiner(Combiner):
 
     def _solved(self, sums: Sums, classes: np.ndarray) -> State:
         try:
-            require_every_class(sums["tally"][0], classes)
+            require_samples(sums["tally"][0])
+            if self._needs_every_class():
+                require_every_class(sums["tally"][0], classes)
         except ValueError as error:
             raise TooFewSamples(str(error)) from None
         return self._solve(sums, classes)
@@ -104,30 +124,44 @@ class IncrementalCombiner(Combiner):
     def _names(self) -> State:
         return {name: vars(self)[name] for name in Combiner._FITTED}
 
-    def _gather_lazily(self, data: tuple, resume: bool) -> tuple[State, Sums]:
+    def _gather_lazily(self, given: _Given, resume: bool) -> tuple[State, Sums]:
         """What `partial_fit` on each chunk and a tree of `merge` would hold, but with no solve on the way."""
         from fastfusion.combiners.fitting.distributed import distinct_labels, sum_lazily
 
-        profiles, y, sample_weight, classes = data
-        array, member_names, (members, columns), _ = read_lazy(profiles, self._form() if resume else self._fresh_form())
+        lazy = read_lazy(given.profiles, self._form() if resume else self._fresh_form())
+        (members, columns), member_names, classes = lazy.shape, lazy.member_names, given.classes
         if resume:
             labels.check_same_classes(classes, self.classes_)
             member_names, classes = self.member_names_, self.classes_
         self._check_parameters(members, columns)
-        names = labels.choose_classes(classes, None, distinct_labels(y) if classes is None else None, columns)
+        found = distinct_labels(given.y, given.ignore_label) if classes is None else None
+        names, is_doubted = labels.choose_classes(classes, None, found, columns), classes is None and columns == 2
         blank = type(self)(**self.get_params())._for_a_worker()
-        sums = sum_lazily(functools.partial(blank._sum_chunk, names), array, y, sample_weight)
+        sum_chunk = functools.partial(blank._sum_chunk, names, given.ignore_label, is_doubted)
+        sums = sum_lazily(sum_chunk, lazy.array, given.y, given.sample_weight)
+        if is_doubted:
+            polarity.warn_if_reversed(sums.pop("ranking"), names)
         return {"classes_": names, "n_members_": members, "member_names_": member_names}, sums
 
-    def _sum_chunk(self, classes: np.ndarray, *data: np.ndarray | None) -> Sums:
-        return self._gather((*data, classes), resume=False)[1]
+    def _sum_chunk(
+        self,
+        classes: np.ndarray,
+        ignore_label: Name,
+        is_doubted: bool,
+        profiles: np.ndarray,
+        y: np.ndarray,
+        sample_weight: np.ndarray | None = None,
+    ) -> Sums:
+        training = read_training(self, profiles, y, sample_weight, classes, ignore_label=ignore_label)
+        sums = self._sums_of(training)
+        if is_doubted:
+            sums["ranking"] = polarity.ranking_evidence(training.source, training.columns, training.weights)
+        return sums
 
-    def _gather(self, data: tuple, resume: bool, ignore_label: Name = None) -> tuple[State, Sums]:
-        """The names and the sums of (profiles, y, sample_weight, classes)."""
-        profiles, y, sample_weight, classes = data
-        if is_lazy(profiles):
-            return self._gather_lazily(data, resume)
-        training = read_training(self, profiles, y, sample_weight, classes, resume, ignore_label=ignore_label)
+    def _gather(self, given: _Given, resume: bool) -> tuple[State, Sums]:
+        if is_lazy(given.profiles):
+            return self._gather_lazily(given, resume)
+        training = read_training(self, *given[:4], resume, ignore_label=given.ignore_label)
         return training.names(), self._sums_of(training)
 
     def _plus(self, sums: Sums) -> Sums:
@@ -150,19 +184,25 @@ class IncrementalCombiner(Combiner):
     ) -> Self:
         if not self._sum_names():
             return super().fit(profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
-        return self._adopt_sums(
-            *self._gather((profiles, y, sample_weight, classes), False, ignore_label), complete=True
-        )
+        names, sums = self._gather(_Given(profiles, y, sample_weight, classes, ignore_label), resume=False)
+        return self._adopt_sums(names, sums, complete=True)
 
     @_WhereSumsSuffice
     def partial_fit(
-        self: Self, profiles: Profiles, y: Labels, sample_weight: ArrayLike | None = None, classes: Labels | None = None
+        self: Self,
+        profiles: Profiles,
+        y: Labels,
+        sample_weight: ArrayLike | None = None,
+        classes: Labels | None = None,
+        *,
+        ignore_label: Name = None,
     ) -> Self:
         """Learn from one more chunk. The result is that of `fit` on all chunks so far.
 
         The first call needs `classes`, unless its chunk holds every class or comes as frames.
         """
-        names, sums = self._gather((profiles, y, sample_weight, classes), resume=hasattr(self, "classes_"))
+        given = _Given(profiles, y, sample_weight, classes, ignore_label)
+        names, sums = self._gather(given, resume=hasattr(self, "classes_"))
         return self._adopt_sums(names, self._plus(sums), complete=False)
 
     @_WhereSumsSuffice
@@ -184,6 +224,15 @@ class IncrementalCombiner(Combiner):
                         "on the same members, with the same classes=[...]"
                     )
         return self._adopt_sums(other._names(), self._plus(other._sums), complete=False)
+
+    def _stop_waiting(self) -> None:
+        """The first release saved models that waited for a class which they have no need of."""
+        if hasattr(self, "_sums") and not self.__sklearn_is_fitted__() and not self._sums["tally"][0].all():
+            self._adopt_sums(self._names(), self._sums, complete=False)
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        self._stop_waiting()
 
     def __sklearn_is_fitted__(self) -> bool:
         return bool(self._state().keys() - IncrementalCombiner._FITTED)
@@ -208,6 +257,7 @@ class IncrementalCombiner(Combiner):
         for name, values in vars(self).get("_sums", {}).items():
             if values.shape != SUMS[name].shape(*shape) or values.dtype != float or not np.isfinite(values).all():
                 raise ValueError(f"the sums {name!r} do not fit {shape[0]} members and {shape[1]} classes")
+        self._stop_waiting()
         if not self.__sklearn_is_fitted__():
             with contextlib.suppress(TooFewSamples):
                 self._solved(self._sums, self.classes_)

@@ -105,6 +105,9 @@ class WeightedAverage(IncrementalCombiner):
             return "gram", "filled_class_sums"
         return ("hits",) if self.method == "accuracy" else ("error_moments",)
 
+    def _needs_every_class(self) -> bool:
+        return self.per != "member"
+
     def _check_parameters(self, members: int, classes: int) -> None:
         per, method = choice(self.per, "per", ("member", "class", "profile")), choice(self.method, "method", _METHODS)
         solvers.check_shrinkage(self.shrinkage)

@@ -111,16 +111,8 @@ class Source:
 
     def take(self, rows: np.ndarray) -> Source:
         """A copy of the samples with these numbers, with their values as they were given."""
-        taken = np.empty((len(rows), self.members, self.width), self.dtype)
-        if isinstance(self.data, np.ndarray) and len(self.leading) == 1:
-            copy_into(taken, self.data[rows])
-            return self.holding(taken)
-        order = np.argsort(rows, kind="stable")
-        ranked = np.asarray(rows)[order]
-        for start, block in self.blocks():
-            first, last = np.searchsorted(ranked, [start, start + len(block)])
-            taken[order[first:last]] = block[ranked[first:last] - start]
-        return self.holding(taken)
+        samples = self if self.leading else self.select((None,))
+        return self.holding(np.ascontiguousarray(samples.select(np.unravel_index(rows, samples.leading))._copy()))
 
     def tempered(self, temperatures: np.ndarray) -> Source:
         other = copy.copy(self)

@@ -39,7 +39,7 @@ def is_trainable(combiner: CombinerChoice) -> bool:
 
 
 def own_copy(combiner: CombinerChoice) -> Combiner:
-    """A combiner to fit, or the fitted one inside a `FrozenEstimator`. The caller lays out the members."""
+    """A combiner to fit, or the fitted one inside a `FrozenEstimator`. It is given probabilities, by member."""
     if combiner is None or isinstance(combiner, str):
         combiner = FixedRule("mean" if combiner is None else combiner)
     is_frozen = isinstance(combiner, FrozenEstimator)
@@ -51,7 +51,9 @@ def own_copy(combiner: CombinerChoice) -> Combiner:
         )
     if is_frozen or isinstance(inner, FixedRule):
         inner._call("proba")  # refuses an unknown rule or an unfitted model before any member is trained
-    return (copy.deepcopy(inner) if is_frozen else clone(inner)).set_params(member_axis=None)
+    return (copy.deepcopy(inner) if is_frozen else clone(inner)).set_params(
+        input="probabilities", member_axis=None, class_axis=None
+    )
 
 
 def require_two_classes(classes: np.ndarray) -> None:

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from adapter_cases import COMBINERS, FROM_ALL_DATA, FROM_SUMS, blank, ensemble, rule_call
@@ -168,6 +172,82 @@ def test_labels_and_weights_in_every_form():
         assert ff.FixedRule().fit(array, labels).classes_.tolist() == NAMES.tolist()
     images = ff.WeightedAverage(shrinkage="auto").fit(lazy(PROFILES.reshape(6, 20, 4, 3), (2, 3, 4, 3)), y, 3)
     assert_allclose(images.weights_, expected.weights_)
+
+
+def test_labels_and_weights_under_query_planning():
+    """Dask reads the setting once, on import."""
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    command += ["-k", "in_every_form or ignored_labels or stacked"]
+    setting = {"DASK_ARRAY__QUERY_PLANNING": "True"}
+    done = subprocess.run(command, env=os.environ | setting, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-4000:]
+
+
+@pytest.mark.parametrize("blank_model", [ff.FixedRule("median"), ff.DempsterShafer()], ids=repr)
+def test_ignored_labels(blank_model):
+    y, array = np.where((np.arange(120) % 5 == 0) | (np.arange(120) > 50), 255, TRUTH), lazy(PROFILES)
+    kept, members = y != 255, dict(enumerate(PROFILES.swapaxes(0, 1)))
+    expected = blank(blank_model).fit(PROFILES[kept], y[kept])
+    in_chunks = blank(blank_model)
+    for rows in (slice(40), slice(40, 60), slice(60, None)):  # the last is all ignored
+        in_chunks.partial_fit({i: own[rows] for i, own in members.items()}, y[rows], ignore_label=255)
+    for model in (
+        blank(blank_model).fit(array, y, ignore_label=255),
+        blank(blank_model).partial_fit(array, lazy(y, 50), ignore_label=255),
+        in_chunks,
+    ):
+        assert model.classes_.tolist() == [0, 1, 2]
+        assert_allclose(model.supports(PROFILES), expected.supports(PROFILES))
+        assert model.score(array, y, ignore_label=255) == expected.score(PROFILES[kept], y[kept])
+    with pytest.raises(ValueError, match="no sample"):
+        expected.score(array, np.full(120, 255), ignore_label=255)
+
+
+LOGITS, IS_FIRST = np.log(PROFILES), TRUTH == 0
+IMAGES, MASKS = LOGITS.reshape(6, 5, 4, 4, 3).transpose(3, 0, 4, 1, 2), TRUTH.reshape(6, 5, 4)
+FORMS = {
+    "logits": ({"input": "logits"}, LOGITS.astype("f2"), TRUTH),
+    "multi-label logits": ({"input": "multilabel_logits"}, LOGITS, TRUTH),
+    "scores": ({"input": "binary"}, PROFILES[:, :, 0], IS_FIRST),
+    "scores, members first": ({"input": "binary", "member_axis": 0}, PROFILES[:, :, 0].T, IS_FIRST),
+    "named margins": ({"input": "binary_logits"}, dict(zip("wxyz", LOGITS[:, :, 0].T + 1, strict=True)), IS_FIRST),
+    "one and two columns": ({"input": "binary"}, [PROFILES[:, 0, 0], PROFILES[:, 1, 1::-1]], IS_FIRST),
+    "images": ({"input": "logits", "class_axis": 1}, dict(enumerate(IMAGES)), MASKS),
+    "stacked images": ({"input": "logits", "class_axis": 2, "member_axis": 0}, IMAGES, MASKS),
+    "binary images": ({"input": "binary_logits", "class_axis": 1}, list(IMAGES[:, :, :1] + 1), MASKS == 0),
+}
+
+
+@pytest.mark.parametrize(("keywords", "profiles", "y"), FORMS.values(), ids=FORMS)
+def test_fits_and_scores_on_any_input(keywords, profiles, y):
+    def cut(values):
+        return lazy(values, tuple(size // 2 + 1 for size in values.shape))
+
+    if isinstance(profiles, np.ndarray):
+        array = cut(profiles)
+    else:
+        array = {k: cut(v) for k, v in profiles.items()} if isinstance(profiles, dict) else list(map(cut, profiles))
+    for model in (ff.WeightedAverage(), ff.DecisionTemplates(), ff.FixedRule("geometric_mean")):
+        fitted, expected = blank(model, **keywords).fit(array, cut(y)), blank(model, **keywords).fit(profiles, y)
+        assert_allclose(fitted.supports(profiles), expected.supports(profiles), atol=1e-6)
+        assert fitted.score(array, y) == fitted.score(profiles, y) > 0.6
+    unfitted = ff.FixedRule(**keywords)
+    assert unfitted.score(array, y) == unfitted.score(profiles, y)
+
+
+def test_a_score_with_weights_by_name():
+    members, model = dict(zip("wxyz", PROFILES.swapaxes(0, 1), strict=True)), ff.FixedRule("weighted_average")
+    model.set_params(weights={"z": 1, "y": 0, "x": 0, "w": 0})
+    expected = np.mean(PROFILES[:, 3].argmax(axis=1) == TRUTH)
+    assert model.score({name: lazy(own, 50) for name, own in members.items()}, TRUTH) == expected
+
+
+def test_reversed_classes_are_noticed_across_chunks():
+    scores, model = lazy(PROFILES[:, :, 0], 12), ff.WeightedAverage(input="binary")
+    with pytest.warns(UserWarning, match="4 of 4 members rank these samples worse than chance") as caught:
+        model.fit(scores, ~IS_FIRST)
+    assert len(caught) == 1
+    model.fit(scores, ~IS_FIRST, classes=[False, True]).partial_fit(scores, ~IS_FIRST)
 
 
 @pytest.mark.parametrize("method", ["fit", "score"])

@@ -190,6 +190,15 @@ def test_a_saved_combiner_can_be_frozen(tmp_path):
         again.set_params(tree="drop").fit(X, Y)
 
 
+def test_a_combiner_gets_probabilities_whatever_it_was_set_to_read():
+    expected = FusionClassifier(members()[:2], ff.WeightedAverage()).fit(X, Y)
+    logits = dict(zip(["linear", "bayes"], np.log(expected.oof_profiles_).transpose(1, 2, 0), strict=True))
+    on_logits = ff.WeightedAverage(input="logits", class_axis=0)
+    for combiner in (on_logits, FrozenEstimator(clone(on_logits).fit(logits, Y))):
+        model = FusionClassifier(members()[:2], combiner).fit(X, Y)
+        assert_allclose(model.predict_proba(X), expected.predict_proba(X), atol=1e-9)
+
+
 def test_members_without_probabilities():
     coded = OutputCodeClassifier(GaussianNB(), code_size=3, random_state=0)
     profiles = FusionClassifier([("svm", SVC()), ("coded", coded)]).fit(X, Y).profiles(X)

@@ -47,6 +47,10 @@ def each(models):
     return pytest.mark.parametrize("blank", models, ids=repr)
 
 
+def has_no_class_parameters(model):
+    return isinstance(model, ff.FuzzyIntegral) or (isinstance(model, ff.WeightedAverage) and model.per == "member")
+
+
 def fresh(blank, **changes):
     return type(blank)(**{**blank.get_params(), **changes})
 

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from fit_cases import AT_ONCE, FROM_SUMS, assert_same_fit, each, ensemble, fresh
+from fit_cases import AT_ONCE, FROM_SUMS, assert_same_fit, each, ensemble, fresh, has_no_class_parameters
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastfusion as ff
@@ -47,7 +47,7 @@ def test_partial_fit_carries_on_from_fit_and_fit_starts_again(blank):
     assert_same_fit(model.fit(profiles, y), whole)
 
 
-@each(FROM_SUMS)
+@each([model for model in FROM_SUMS if not has_no_class_parameters(model)])
 def test_a_model_waits_for_every_class(blank):
     profiles, y = ensemble()
     model = fresh(blank).partial_fit(profiles[y < 2], y[y < 2], classes=[0, 1, 2])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from fit_cases import TRAINED, WITH_PRIORS, each, ensemble, fresh
+from fit_cases import TRAINED, WITH_PRIORS, each, ensemble, fresh, has_no_class_parameters
 
 import fastfusion as ff
 
@@ -43,7 +43,7 @@ def test_bad_data(data, error, message):
             model.fit(*data)
 
 
-@each([model for model in TRAINED if not isinstance(model, WITH_PRIORS)])
+@each([model for model in TRAINED if not (isinstance(model, WITH_PRIORS) or has_no_class_parameters(model))])
 def test_a_class_needs_a_training_sample(blank):
     for data in [(P, Y % 2, None, [0, 1, 2]), (P, Y, Y != 2)]:
         with pytest.raises(ValueError, match=r"classes \[2\] have no training sample"):
@@ -127,4 +127,4 @@ def test_densities_need_a_member_that_is_ever_right():
 
 def test_a_long_list_of_classes_is_cut_short():
     with pytest.raises(ValueError, match=r"classes \[3, 4, .* 12, \.\.\.\] have no training sample"):
-        ff.WeightedAverage(method="greedy").fit(np.full((3, 2, 1000), 1e-3), [0, 1, 2], classes=range(1000))
+        ff.WeightedAverage("class").fit(np.full((3, 2, 1000), 1e-3), [0, 1, 2], classes=range(1000))

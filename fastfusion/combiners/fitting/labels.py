@@ -64,9 +64,9 @@ def _one_per_sample(array: np.ndarray, source: Source, what: str) -> np.ndarray:
     if array.shape not in fitting_shapes(source.leading):
         hint = ""
         if what == "y" and array.shape == (*source.leading, source.classes):
-            hint = "; for one-hot labels pass y.argmax(axis=-1), and fit multi-label outputs one label at a time"
+            hint = "; for one-hot labels pass y.argmax(axis=-1), and for multi-label ones use ff.MultiLabel"
         elif not source.leading:
-            hint = "; 2-D profiles are one sample, so use ff.binary for a table of positive-class scores"
+            hint = "; 2-D profiles are one sample, so use input='binary' or ff.binary for positive-class scores"
         elif array.shape == (*source.leading[1:], source.members):
             hint = "; if the members are on the profiles' first axis, set member_axis=0"
         raise ValueError(f"{what} needs one value per sample, the shape {source.leading}, but has {array.shape}{hint}")
@@ -138,10 +138,10 @@ def choose_classes(
     if found is None:
         return np.arange(count)
     if len(found) != count:
+        cause = "a class has no training sample here, so" if len(found) < count else "check y, set ignore_label, or"
         raise ValueError(
             f"the profiles have {count} columns, but y has {len(found)} distinct labels, {show_names(found.tolist())}; "
-            + ("a class has no training sample here, so " if len(found) < count else "check the labels, or ")
-            + "pass classes=[...] with the class of each column"
+            f"{cause} pass classes=[...] with the class of each column, such as range({count}) for column numbers"
         )
     return found
 
@@ -176,12 +176,16 @@ def sample_weights(sample_weight: ArrayLike | None, source: Source) -> np.ndarra
     return weights
 
 
+def place_of(label: Name, found: np.ndarray) -> int | None:
+    return None if label is None else NameIndex(found.tolist()).find(label)
+
+
 def weighted_labels(
     y: Labels, sample_weight: ArrayLike | None, source: Source, ignore_label: Name
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`distinct_labels` and `sample_weights`. An ignored sample gets the weight 0, and the first label."""
     (found, positions), weights = distinct_labels(y, source), sample_weights(sample_weight, source)
-    ignored = None if ignore_label is None else NameIndex(found.tolist()).find(ignore_label)
+    ignored = place_of(ignore_label, found)
     if ignored is None:
         return found, positions, weights
     if len(found) == 1:

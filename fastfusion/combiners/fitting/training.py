@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastfusion.combiners.estimator import Estimator, State
 from fastfusion.combiners.fitting import labels
+from fastfusion.combiners.fitting.polarity import doubt_order
 from fastfusion.inputs.doubts import doubt
 from fastfusion.inputs.forms import read_profiles
 from fastfusion.inputs.lazy import is_lazy
@@ -39,6 +40,11 @@ def fill_absent_logs(logs: np.ndarray) -> np.ndarray:
 def effective_count(total_weight: float, samples: float) -> float:
     """Whole weights count as repeats, yet weights scaled to sum to 1 do not make the data one sample."""
     return max(total_weight, samples)
+
+
+def require_samples(weights: np.ndarray) -> None:
+    if not weights.any():
+        raise ValueError("there is no training sample (with any weight)")
 
 
 def require_every_class(class_weights: np.ndarray, classes: np.ndarray) -> None:
@@ -76,7 +82,7 @@ class Training(NamedTuple):
         """
         profiles = self.source.to_array(self.omit, logs)
         kept = (fill_absent_logs if logs else fill_absent)(profiles).any(axis=1) & (self.weights > 0)
-        require_every_class(np.bincount(self.columns[kept], minlength=len(self.classes)), self.classes)
+        require_samples(kept)
         return profiles if kept.all() else profiles[kept], self.columns[kept], self.weights[kept]
 
 
@@ -114,5 +120,7 @@ def read_training(
     found, positions, weights = labels.weighted_labels(y, sample_weight, source, ignore_label)
     names = labels.choose_classes(classes, source.class_names, found, source.classes)
     columns = labels.column_numbers(found, positions, names)
+    if classes is None:
+        doubt_order(source, columns, weights, names)
     numbers = None if groups is None else labels.distinct_labels(groups, source, "groups")[1]
     return Training(source, columns, weights, names, omit, model.threads, numbers)
