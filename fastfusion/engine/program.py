@@ -14,13 +14,14 @@ from fastfusion.engine.runtime.compiler import Kernel, lane_count, vector_bytes
 from fastfusion.engine.runtime.tasks import address_of
 from fastfusion.engine.runtime.threads import run_task
 from fastfusion.engine.stages import choose, decode, driver, finish, load, logarithms, repair, store
-from fastfusion.engine.stages.plan import LABELS, LOGARITHMS, MANY_CLASSES, SUPPORTS, TAKES_SUPPORTS, TOP, Plan
+from fastfusion.engine.stages.plan import LABELS, MANY_CLASSES, SUPPORTS, TAKES_ORDER, TAKES_SUPPORTS, TOP, Plan
 
 _PIECE_BYTES = 16384
 _BLOCK_BYTES, _DEEPEST = 4096, 8  # small tiles go through the stages several at a time
 _PLANES_BYTES, _DEEPEST_PLANES = 2**17, 8  # memory serves long stretches of a plane best
 _BURST_BYTES, _BURSTS_BYTES = 4096, 2**17  # from one member, and from all
 _AHEAD, _AHEAD_IN_EACH = 1024, 128  # values; separate members share the first-level cache
+_AHEAD_IN_PLANES = 16  # vectors
 _FEW = 2  # samples that are quicker one at a time
 
 
@@ -32,6 +33,7 @@ class Layout(NamedTuple):
     is_stacked: bool = True  # whether a sample's members lie together
     is_out_planar: bool = False
     across_classes: bool = False
+    is_dense: bool = False  # whether each member's rows follow one another, in an array of its own
 
 
 class Laid(NamedTuple):
@@ -57,8 +59,7 @@ def _finishing(setup: Setup, is_part: bool) -> list[Kernel]:
     if recipe.gives_logs or setting.wants_logs:
         stages = [logarithms.to_logs] * (not recipe.gives_logs) + [logarithms.from_logs]
     else:
-        stages = [finish.unscale] * recipe.scaled
-    stages += [finish.normalise] * (setting.output not in (SUPPORTS, LOGARITHMS))
+        stages = [finish.unscale] * recipe.scaled + [finish.normalise] * (setting.output != SUPPORTS)
     if setting.output == LABELS:
         return [*stages, finish.take_argmax if setup.costs is None else choose.by_costs]
     return stages + ([choose.top_k] if setting.output == TOP else blank)
@@ -73,8 +74,6 @@ def _scales(setup: Setup) -> tuple[np.ndarray, np.ndarray]:
     with np.errstate(all="ignore"):
         scales = np.append(unit / temperatures, 1 / np.float64(setup.temperature)).clip(wide.smallest_subnormal, 1e300)
         doubled = (2 * scales).clip(float(own.smallest_subnormal), float(own.max)).astype(setting.dtype)
-    if setting.meaning == "multilabel_logits":  # the decoding leaves finished logarithms
-        scales[:-1] = 1
     return scales, doubled
 
 
@@ -105,6 +104,9 @@ class Program:
         self.cost: float = vectors * (8 + recipe.cost + 8 * setting.from_logits) / 4  # nanoseconds for a sample
         self.cost += 2 * (setting.classes > 1) + setup.top * vectors / setting.members
         self.cost += sum(part.cost for part in self._parts)
+        self._treats_classes_alike = recipe.reach == "column" and recipe.by_class is None and recipe.results is None
+        is_plain = not (recipe.scaled or setting.omit or setting.from_logits)
+        self.takes_untransposed = self._treats_classes_alike and is_plain and setting.width > 1
         self.takes_rows: bool = (
             recipe.reach != "profile"
             and setting.width > 1
@@ -118,12 +120,11 @@ class Program:
 
         The classes can then be taken as more samples, or the negative class be left out.
         """
-        recipe, setting = self.setup.recipe, self.setup.setting
+        setting = self.setup.setting
         is_alone = setting.meaning in ("multilabel_logits", "binary_logits") or not setting.from_logits
-        is_alike = recipe.reach == "column" and recipe.by_class is None and recipe.results is None
         is_whole = self.setup.positive_only if setting.width < setting.classes else not self.setup.positive_only
         is_row_needed = setting.output != SUPPORTS or (setting.omit and setting.width > 1)
-        if self._by_value is None and is_alone and is_alike and is_whole and not is_row_needed:
+        if self._by_value is None and is_alone and self._treats_classes_alike and is_whole and not is_row_needed:
             single = setting._replace(
                 classes=1, meaning="multilabel_logits" if setting.from_logits else "probabilities"
             )
@@ -137,6 +138,7 @@ class Program:
         """Ready every layout."""
         for program, storage in itertools.product(filter(None, (self, self.by_value())), storages):
             program.lay_out(Layout(storage, across_classes=program.takes_rows))
+            program.lay_out(Layout(storage, is_stacked=False, is_dense=program.takes_untransposed))
             for is_planar in (False, True):
                 program.lay_out(Layout(storage, is_planar, not is_planar, is_planar))
 
@@ -165,6 +167,7 @@ class Program:
             "exponents": 2 * columns,
             "logs": 2 * columns * has_logs,
             "anchors": 4 * members * (recipe.takes != TAKES_SUPPORTS),
+            "coming": (members // (vector_bytes() // 8) + 1) * setting.from_logits,
             "partial_sums": 2 * lanes * (setting.classes >= MANY_CLASSES and not across),
             "top": 2 * self.setup.top,
             "supports": members * stride,
@@ -211,7 +214,13 @@ class Program:
             burst = min(_BURST_BYTES, _BURSTS_BYTES // setting.members) // (setting.classes * setting.dtype.itemsize)
             return loaders.along_rows, burst.bit_length(), sink
         if layout.is_planar:
-            return loaders.planar, max(depth, 8) * lane_count(setting.dtype), sink
+            return loaders.planar, _AHEAD_IN_PLANES * lane_count(setting.dtype), sink
+        if layout.is_dense:
+            return (
+                loaders.untransposed,
+                max(depth * setting.classes, _AHEAD_IN_PLANES) * lane_count(setting.dtype),
+                sink,
+            )
         return loaders.interleaved, _AHEAD if layout.is_stacked else _AHEAD_IN_EACH, sink
 
     def _make_plan(self, layout: Layout) -> Laid:
@@ -227,7 +236,14 @@ class Program:
             "rule": recipe.kernel,
             "store": sink,
         }
-        lists = {"decode": [] if parts else _decoding(setup), "finish": _finishing(setup, self._is_part)}
+        lists = {
+            "decode": [] if parts else _decoding(setup),
+            "finish": [finish.transpose] * layout.is_dense + _finishing(setup, self._is_part),
+        }
+        is_fetching = decode.softmax in lists["decode"] or (
+            decode.anchor in lists["decode"] and recipe.takes != TAKES_ORDER
+        )
+        fetches_later = is_fetching and setting.width > 1 and not layout.is_planar
         arrays = {
             **self._parameters,
             **{name: np.array([*(k.address(setting.dtype) for k in own), 0], np.int64) for name, own in lists.items()},
@@ -247,6 +263,7 @@ class Program:
             by_class_rows=0 if recipe.by_class is None else len(recipe.by_class),
             cost_rows=len(np.atleast_2d(self._parameters["costs"])),
             ahead=ahead,
+            fetches_later=fetches_later,
             takes=recipe.takes,
             margins=setting.meaning == "binary_logits",
             blank_is_even=setting.meaning in ("scores", "probabilities"),

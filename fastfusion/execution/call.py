@@ -92,10 +92,16 @@ class Call:
         else:
             return None
         if held and type(held[0]) is not ndarray:
+            if type(held[0]) is list:
+                return self._unpack_lists(held)
             if library_of(held[0]) != "torch" or len(set(map(type, held))) > 1:
                 return None
             held = tuple(map(tensor_array, held))
         return (held, held[0], (len(held), held[0].shape, held[0].strides, held[0].dtype)) if held else None
+
+    def _unpack_lists(self, rows: tuple) -> tuple[Held, np.ndarray, Hashable] | None:
+        """Only a scorer knows that they are one profile's rows."""
+        return None
 
     def read(self, profiles: Profiles | Source) -> Source:
         return read_profiles(profiles, self.form)

@@ -44,6 +44,7 @@ def make_shortcut(held: Held, trip: Trip, result: np.ndarray, glance: Glance | N
     route, parts_each = trip.route.copy(), (len(trip.route) - ROUTE_WORDS) // PART_WORDS // len(arrays)
     route[ROUTE_WORDS::PART_WORDS] -= np.repeat(bases, parts_each)
     route[Route._fields.index("out")] -= address_of(result)
+    route[Route._fields.index("streams")] = False  # a later result may be aligned otherwise
     spans = [(size - 1) * stride for size, stride in zip(arrays[0].shape, arrays[0].strides, strict=True)]
     head = entries.Shortcut(
         plan=plan_address,

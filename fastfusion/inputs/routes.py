@@ -10,12 +10,14 @@ import numpy as np
 
 from fastfusion.engine.program import Layout, Program
 from fastfusion.engine.runtime.tasks import address_of
+from fastfusion.engine.simd.memory import STREAM_BYTES
 from fastfusion.engine.stages.plan import PART_WORDS, ROUTE_WORDS, Route
 from fastfusion.inputs.arrays import BFLOAT16, FLOAT16, FLOAT32
 
 _HALVES = {FLOAT16: "float16", BFLOAT16: "bfloat16"}
 _SHORT_RUN = 16  # samples; shorter runs leave most lanes idle, so copying is quicker
 _LONG_RUN = 1024
+_STREAMED_BYTES = 2**22
 
 
 class Trip(NamedTuple):
@@ -41,6 +43,16 @@ def _merged_axes(shape: tuple[int, ...], inputs: set[tuple[int, ...]], out: tupl
         else:
             merged.append([shape[axis], axis])
     return merged
+
+
+def _may_stream(route: Route, layout: Layout, program: Program, out: np.ndarray) -> bool:
+    """Whether the result is too large for the cache, and the sink writes it in aligned stretches."""
+    is_dense = route.out_step == program.results <= program.setup.setting.classes
+    if out.nbytes < _STREAMED_BYTES or layout.across_classes or not (layout.is_out_planar or is_dense):
+        return False
+    # A thread's chunk may start anywhere in a run but the first.
+    steps = route.out_class_step * layout.is_out_planar, route.out_run_step, route.run * bool(route.out_run_step)
+    return not any(size % STREAM_BYTES for size in (route.out, *(step * out.itemsize for step in steps)))
 
 
 def _trip(program: Program, storage: str, arrays: Sequence[np.ndarray], out: np.ndarray) -> Trip | None:
@@ -72,10 +84,14 @@ def _trip(program: Program, storage: str, arrays: Sequence[np.ndarray], out: np.
     out_step, out_run_step = steps(out)
     class_step = out.strides[-1] // out.itemsize if out.shape[-1] > 1 else 0
     size = 1 if is_planar else width * (members if is_stacked else 1)
+    is_dense = (
+        program.takes_untransposed and size == width and not across_classes and bool((parts[:, 1] == width).all())
+    )
+    layout = Layout(storage, is_planar, is_stacked, out_step == 1 and not across_classes, across_classes, is_dense)
     route = np.empty(ROUTE_WORDS + PART_WORDS * len(parts), np.int64)
-    route[:ROUTE_WORDS] = Route(run, len(parts), size, address_of(out), out_step, out_run_step, class_step)
+    head = Route(run, len(parts), size, address_of(out), out_step, out_run_step, class_step, streams=False)
+    route[:ROUTE_WORDS] = head._replace(streams=_may_stream(head, layout, program, out))
     route[ROUTE_WORDS:] = parts.ravel()
-    layout = Layout(storage, is_planar, is_stacked, out_step == 1 and not across_classes, across_classes)
     return Trip(program, layout, route, samples, arrays)
 
 

@@ -9,13 +9,24 @@ import numpy as np
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
-from fastfusion.engine.simd.lanes import Lanes, any_lane, fma, full_like, narrow, single_precision, vmax, where, widen
+from fastfusion.engine.simd.lanes import (
+    Lanes,
+    any_lane,
+    fma,
+    full_like,
+    narrow,
+    single_precision,
+    vabs,
+    vmax,
+    where,
+    widen,
+)
 from fastfusion.engine.simd.maths import exp2_or_0, wide_log2
-from fastfusion.engine.simd.memory import LanesPointer, Scalars, advance, as_wide, zeros_at
+from fastfusion.engine.simd.memory import LanesPointer, Scalars, advance, as_wide, size_of, zeros_at
 from fastfusion.engine.stages.plan import SUPPORTS, TAKES_LOGS, TAKES_RELATIVE_LOGS
-from fastfusion.engine.stages.tile import Tile, count_present, kernel, log_scale, member_log
+from fastfusion.engine.stages.tile import Tile, count_present, fetch_coming, kernel, log_scale, member_log
 
-_LOWEST = -1e300
+_LOWEST, _HUGE = -1e300, 1e8
 
 
 @inlined
@@ -38,17 +49,29 @@ def _pool(tile: Tile) -> int:
     zero, floor, powers = zeros_at(tile.logs), tile.doubles[0], as_wide(tile.spare, tile.spare)
     share_out(tile, advance(tile.doubles, 1), tile.indices[0], powers)
     factors, offset = advance(powers, tile.members), zero
+    # float64 has digits to spare for float32 logits, so their tops can wait, unless they are huge.
+    has_digits_to_spare = size_of(tile.numbers) == 4
     for i in range(tile.members):
-        factors[i], offset = powers[i] * log_scale(tile, i), fma(powers[i], tile.anchors[2 * i + 1], offset)
+        top, factors[i] = tile.anchors[2 * i], powers[i] * log_scale(tile, i)
+        offset = fma(powers[i], tile.anchors[2 * i + 1], offset)
+        if has_digits_to_spare:
+            offset = where(vabs(top * factors[i]) < _HUGE, fma(top, factors[i], offset), inf)
     times = widen(1 - count_present(tile)) if tile.indices[1] else zero + 1
-    for j in range(tile.columns):
-        total, vetoes = full_like(zero, -inf), zero
-        if floor == -inf:
-            total = times * tile.by_class[j] - offset
-            for i in range(tile.members):
-                total = fma(widen(tile.supports[i * tile.stride + j]) - tile.anchors[2 * i], factors[i], total)
-        is_done = total > _LOWEST
-        if any_lane(where(is_done, zero, 1) > 0):
+    probe = full_like(zero, 0 if floor == -inf else -inf)
+    for j in range(0, tile.columns if floor == -inf else 0, 2):  # in pairs, which share each member's factor
+        k = j + 1 if j + 1 < tile.columns else j
+        one, other = times * tile.by_class[j] - offset, times * tile.by_class[k] - offset
+        for i in range(tile.members):
+            row, top = advance(tile.supports, i * tile.stride), tile.anchors[2 * i]
+            one = fma(widen(row[j]) if has_digits_to_spare else widen(row[j]) - top, factors[i], one)
+            other = fma(widen(row[k]) if has_digits_to_spare else widen(row[k]) - top, factors[i], other)
+            fetch_coming(tile, i, j)
+            fetch_coming(tile, i, k)
+        tile.logs[j], tile.logs[k], tile.vetoes[j], tile.vetoes[k] = one, other, 0, 0
+        probe += (one + other) * 0  # NaN if either is not finite
+    for j in range(tile.columns if any_lane(probe != 0) else 0):
+        total, vetoes = tile.logs[j] if floor == -inf else zero - inf, zero
+        if any_lane((total != total) | (total == -inf)):
             careful = times * tile.by_class[j]
             for i in range(tile.members):
                 own = member_log(tile, i, j)
@@ -56,8 +79,8 @@ def _pool(tile: Tile) -> int:
                 vetoes += where((own > -inf) | (zero + floor > -inf), 0, powers[i])
             if tile.indices[2]:
                 careful, vetoes = where(vetoes > 0, 0, careful), where(vetoes > 0, 1, zero)
-            total = where(is_done, total, vmax(careful, _LOWEST))
-        tile.logs[j], tile.vetoes[j] = total, narrow(single_precision(vetoes), zeros_at(tile.vetoes))
+            tile.logs[j] = where(total > -inf, total, vmax(careful, _LOWEST))
+            tile.vetoes[j] = narrow(single_precision(vetoes), zeros_at(tile.vetoes))
     return 0
 
 

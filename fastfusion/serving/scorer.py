@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Literal, Protocol
 
 import numpy as np
@@ -90,6 +90,17 @@ class _Requests(Call):
 
     def _glance(self, array: np.ndarray, source: Source) -> None:
         return None
+
+    def _unpack_lists(self, rows: tuple) -> tuple[np.ndarray, np.ndarray, Hashable] | None:
+        try:
+            array = np.array(rows)
+        except ValueError:
+            return None
+        if array.dtype != FLOAT64 or array.shape != self._shape or self.form.is_binary or not self._are_rows_first:
+            return None
+        if self._cast == FLOAT32 or len(set(map(type, rows))) > 1:
+            return None
+        return array, array, (array.shape, array.strides, array.dtype)
 
     def _fuse_any(self, profiles: Profiles, out: np.ndarray | None) -> Fused:
         plain = self._plain(profiles)

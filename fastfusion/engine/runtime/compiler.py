@@ -54,7 +54,12 @@ def lanes_pointer(dtype: np.dtype) -> LanesPointer:
 
 
 def inlined(function: Callable) -> Inline:
-    """A piece of a kernel, pasted in where it is called."""
+    """A piece of a kernel. It is typed once, and LLVM pastes it in where it is called."""
+    return njit(forceinline=True, **_FLAGS, **internals.ONLY_BY_POINTER)(function)
+
+
+def pasted(function: Callable) -> Inline:
+    """For a piece with one caller: Numba pastes it in, which spares generating its code twice."""
     return njit(inline="always", **_FLAGS)(function)
 
 

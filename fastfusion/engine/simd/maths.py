@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from numba import types
 
 from fastfusion.engine.simd.lanes import fma, lanewise, returning, vabs, vmax, vmin, where, wide_of, widen
@@ -140,6 +141,14 @@ def exp2_at_most_1(x: Vector) -> Vector:
     return fma(exp2_minus_1(x - whole), power, power)
 
 
+def _short_exp2() -> list[float]:
+    """(2^x - 1) / x on [-1/2, 1/2]. Chebyshev's five terms are within 3e-7, which Taylor's needs seven for."""
+    series = np.polynomial.Chebyshev.interpolate(
+        np.polynomial.Polynomial([LN2**k / math.factorial(k) for k in range(1, 14)]), 4, domain=[-0.5, 0.5]
+    )
+    return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
+
+
 @lanewise
 def exp2_or_0(x: Vector) -> Vector:
     """A cheaper 2^x for x up to 0, which is 0 below the smallest normal number, and for NaN."""
@@ -147,7 +156,8 @@ def exp2_or_0(x: Vector) -> Vector:
     x = where(x > lowest, x, lowest)
     biased = x + shifter
     power = (biased.as_integers() << _FRACTION_BITS[x.bits]).as_floats()
-    return fma(exp2_minus_1(x - (biased - shifter)), power, power)
+    rest = x - (biased - shifter)
+    return fma(exp2_minus_1(rest) if x.bits == 64 else rest * _polynomial(rest, _short_exp2()), power, power)
 
 
 @lanewise

@@ -16,6 +16,7 @@ from fastfusion.engine.numba_internals import (
     Target,
     Typing,
     Values,
+    alloca_once,
     call_compiled,
     processor,
     register,
@@ -26,6 +27,7 @@ from fastfusion.engine.simd.vector import I32, Vector, call
 WORD = ir.IntType(64)
 BYTES = ir.IntType(8).as_pointer()
 CACHE_LINE = 64
+STREAM_BYTES = 16  # NumPy aligns its arrays to no more
 
 Scalars: TypeAlias = types.CPointer  # points at single numbers
 
@@ -143,6 +145,12 @@ def width_of(_: Typing, pointer: types.Type) -> Lowering:
 
 
 @intrinsic
+def size_of(_: Typing, pointer: types.Type) -> Lowering:
+    """The bytes in one of the numbers that `pointer` points at."""
+    return types.int64(pointer), lambda *_: WORD(pointer.dtype.bitwidth // 8)
+
+
+@intrinsic
 def zeros_at(_: Typing, pointer: types.Type) -> Lowering:
     """Zero lanes of the type that `pointer` points at."""
     return pointer.lanes(pointer), lambda context, *_: context.get_constant_null(pointer.lanes)
@@ -196,6 +204,31 @@ def store(_: Typing, target: types.Type, lanes: types.Type) -> Lowering:
 
 
 @intrinsic
+def stream(_: Typing, target: types.Type, lanes: types.Type) -> Lowering:
+    """`store`, past the cache, which spares reading the line first. `target` must be a multiple of STREAM_BYTES.
+
+    Other threads see it after the next atomic operation, with which every chunk of a task ends.
+    """
+
+    def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> None:
+        whole, size = Vector(builder, values[1]), 8 * STREAM_BYTES // lanes.dtype.bitwidth
+        for first in range(0, lanes.width, size):
+            piece = whole.shuffle(range(first, first + size)).value
+            address = builder.bitcast(builder.gep(values[0], [WORD(first)]), piece.type.as_pointer())
+            builder.store(piece, address, STREAM_BYTES).set_metadata(
+                "nontemporal", builder.module.add_metadata([I32(1)])
+            )
+
+    return types.none(target, lanes), emit
+
+
+@intrinsic
+def keep_loops_rolled(_: Typing) -> Lowering:
+    """For the calling function. Most of our loops run a few times, so unrolled they are slower, and slow to compile."""
+    return types.none(), lambda context, builder, *_: builder.function.attributes.add("optsize")
+
+
+@intrinsic
 def look_up(_: Typing, table: types.Type, positions: types.Type) -> Lowering:
     """table[position] in each lane, the positions being whole numbers held as floats."""
 
@@ -210,15 +243,31 @@ def look_up(_: Typing, table: types.Type, positions: types.Type) -> Lowering:
     return positions(table, positions), emit
 
 
+def _emit_prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), [builder.bitcast(address, BYTES), I32(0), I32(3), I32(1)])
+
+
 @intrinsic
 def prefetch(_: Typing, pointer: types.Type) -> Lowering:
     """Ask for a cache line. The address need not be valid."""
+    return types.none(pointer), lambda context, builder, _, values: _emit_prefetch(builder, values[0])
 
+
+@intrinsic(prefer_literal=True)
+def prefetch_lines(_: Typing, pointer: types.Type, step: types.Type, count: types.IntegerLiteral) -> Lowering:
     def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> None:
-        arguments = [builder.bitcast(values[0], BYTES), I32(0), I32(3), I32(1)]
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), arguments)
+        for line in range(count.literal_value):
+            _emit_prefetch(builder, builder.gep(values[0], [builder.mul(values[1], WORD(line))]))
 
-    return types.none(pointer), emit
+    return types.none(pointer, types.int64, count), emit
+
+
+@intrinsic(prefer_literal=True)
+def stack_words(_: Typing, count: types.IntegerLiteral) -> Lowering:
+    """Room for so many integers, which lasts as long as the calling function."""
+    return types.CPointer(types.int64)(count), lambda context, builder, *_: alloca_once(
+        builder, WORD, count.literal_value
+    )
 
 
 @intrinsic

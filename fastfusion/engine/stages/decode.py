@@ -13,15 +13,18 @@ from fastfusion.engine.simd.lanes import (
     full_like,
     max_across,
     narrow,
+    sum_across,
     vabs,
     where,
     widen,
     worse,
 )
 from fastfusion.engine.simd.maths import exp2_or_0, log2, log2_1p, wide_log2
-from fastfusion.engine.simd.memory import LanesPointer, advance, as_scalars, read_record, zeros_at
+from fastfusion.engine.simd.memory import LanesPointer, advance, as_scalars, read_record, width_of, zeros_at
 from fastfusion.engine.stages.plan import BAD_VALUE, CLEAN, MANY_CLASSES, SLACK, SUSPECT, TAKES_LOGS, TAKES_ORDER, Plan
-from fastfusion.engine.stages.tile import Tile, holds_a_class, kernel, sum_by_lanes
+from fastfusion.engine.stages.tile import Tile, fetch_coming, fold_partial_sums, holds_a_class, kernel, partial_sums
+
+_RUN = 16  # vectors that are added in the working precision, before their sum is widened
 
 
 @kernel
@@ -49,42 +52,66 @@ def take_logs(tile: Tile) -> int:
 
 
 @inlined
-def _find_top(tile: Tile, row: LanesPointer) -> tuple[Lanes, Lanes]:
-    """The largest logit, made finite along with its row; and 1 where the row is absent, else 0."""
-    last, absent = tile.columns - 1, zeros_at(row)
-    top, probe = full_like(absent, -inf), absent
-    if tile.across_classes:
-        row[last] = where(holds_a_class(tile, last), row[last], -inf)
-    for j in range(tile.columns):
+def _find_top(tile: Tile, row: LanesPointer) -> tuple[Lanes, bool]:
+    """The largest logit, and whether any is not finite."""
+    last = tile.columns - 1
+    top, probe = where(holds_a_class(tile, last), row[last], -inf), where(holds_a_class(tile, last), row[last], 0) * 0
+    row[last], top = top, where(top == top, top, -inf)
+    for j in range(last):
         value = row[j]
-        top, probe = where(value > top, value, top), probe + value  # the sum is NaN if any value is
-    if tile.across_classes:
-        top = max_across(top)
-    if any_lane((probe != probe) | (vabs(top) == inf)):
-        for j in range(tile.columns):
-            absent = where(row[j] != row[j], 1, absent)
-        if tile.across_classes:
-            absent = max_across(absent)
-        if not read_record(Plan, tile.plan).blank_is_even:
-            absent = where(top == -inf, 1, absent)
-        is_changed = (vabs(top) == inf) | (absent > 0)
-        for j in range(tile.columns):
-            is_level = ((row[j] == top) | (absent > 0)) & holds_a_class(tile, j)
-            row[j] = where(is_changed, where(is_level, full_like(top, 0), -inf), row[j])
-        top = where(is_changed, 0, top)
-    return top, absent
+        top, probe = where(value > top, value, top), probe + value * 0
+    return max_across(top) if tile.across_classes else top, any_lane(probe != probe)
 
 
 @inlined
-def _exponentiate(tile: Tile, member: int, top: Lanes, powers: LanesPointer) -> Lanes:
-    """Returns their sum. Gaps are taken in halves, which cannot overflow."""
-    row, scale = advance(tile.supports, member * tile.stride), _double_scale(tile, member)
-    total, shift = zeros_at(row), top * -0.5
+def _mend(tile: Tile, row: LanesPointer, top: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """Make the top finite, and its row to match. Also gives 1 or 0 for an absent row, and for one with a zero."""
+    absent = has_zero = zeros_at(row)
     for j in range(tile.columns):
-        power = powers[j] = exp2_or_0(fma(row[j], 0.5, shift) * scale)
+        absent = where(row[j] != row[j], 1, absent)
+        has_zero = where((row[j] == -inf) & holds_a_class(tile, j), 1, has_zero)
+    if tile.across_classes:
+        absent, has_zero = max_across(absent), max_across(has_zero)
+    if not read_record(Plan, tile.plan).blank_is_even:
+        absent = where(top == -inf, 1, absent)
+    is_changed = (vabs(top) == inf) | (absent > 0)
+    for j in range(tile.columns if any_lane(is_changed) else 0):
+        is_level = ((row[j] == top) | (absent > 0)) & holds_a_class(tile, j)
+        row[j] = where(is_changed, where(is_level, full_like(top, 0), -inf), row[j])
+    return where(is_changed, 0, top), absent, where(is_changed, 1, has_zero)
+
+
+@inlined
+def _sum_as_a_row(tile: Tile, row: LanesPointer) -> Lanes:
+    """With lanes across samples, the sum that `exponentiate` takes with lanes across classes."""
+    lanes, sums = width_of(row), partial_sums(tile)
+    for lane in range(lanes):
+        sums[lane] = 0
+        for first in range(lane, tile.classes, _RUN * lanes):
+            total = zeros_at(row)
+            for j in range(first, first + _RUN * lanes if first + _RUN * lanes < tile.classes else tile.classes, lanes):
+                total += row[j]
+            sums[lane] += widen(total)
+    return fold_partial_sums(tile)
+
+
+@inlined
+def exponentiate(
+    tile: Tile, row: LanesPointer, top: Lanes, double_scale: float, powers: LanesPointer, member: int
+) -> Lanes:
+    """Returns their sum. Gaps are taken in halves, which cannot overflow. A `member` of -1 fetches nothing."""
+    total, shift, wide_total = zeros_at(row), top * -0.5, zeros_at(tile.logs)
+    for j in range(tile.columns):
+        power = powers[j] = exp2_or_0(fma(row[j], 0.5, shift) * double_scale)
         total += power
+        if member >= 0:
+            fetch_coming(tile, member, j)
+        if j & (_RUN - 1) == _RUN - 1 and tile.classes >= MANY_CLASSES:
+            wide_total, total = wide_total + widen(total), zeros_at(row)
     if tile.classes >= MANY_CLASSES:
-        total = narrow(sum_by_lanes(tile, powers), top)
+        total = narrow(
+            sum_across(wide_total + widen(total)) if tile.across_classes else _sum_as_a_row(tile, powers), top
+        )
     elif tile.across_classes:  # a batch of this shape adds class by class, and the bits must agree
         running = as_scalars(powers, powers)[0]
         for j in range(1, tile.classes):
@@ -103,25 +130,31 @@ def softmax(tile: Tile) -> int:
     status = CLEAN
     for i in range(tile.members):
         row = advance(tile.supports, i * tile.stride)
-        top, absent = _find_top(tile, row)
-        share = where(absent > 0, nan, 1 / _exponentiate(tile, i, top, row))
+        (top, is_odd), absent = _find_top(tile, row), zeros_at(row)
+        if is_odd:
+            top, absent, _ = _mend(tile, row, top)
+            status |= SUSPECT if any_lane(absent > 0) else CLEAN
+        share = where(absent > 0, nan, 1 / exponentiate(tile, row, top, _double_scale(tile, i), row, i))
         for j in range(tile.columns):
             row[j] *= share
-        status |= SUSPECT if any_lane(absent > 0) else CLEAN
     return status
 
 
 @kernel
 def anchor(tile: Tile) -> int:
     """The logarithm of the softmax, as `member_log` reads it."""
-    status = CLEAN
+    status, takes = CLEAN, read_record(Plan, tile.plan).takes
     for i in range(tile.members):
         row = advance(tile.supports, i * tile.stride)
-        top, absent = _find_top(tile, row)
+        (top, is_odd), absent, has_zero = _find_top(tile, row), zeros_at(row), zeros_at(row)
+        if is_odd:
+            top, absent, has_zero = _mend(tile, row, top)
         tile.anchors[2 * i], tile.anchors[2 * i + 1] = widen(top), 0
-        if read_record(Plan, tile.plan).takes == TAKES_LOGS:
-            tile.anchors[2 * i + 1] = wide_log2(_exponentiate(tile, i, top, tile.fused))
-        if any_lane(absent > 0):
+        if takes == TAKES_LOGS or (is_odd and takes != TAKES_ORDER):
+            # A row's sum cancels in a normalised product, unless the row vetoes some classes.
+            log_sum = wide_log2(exponentiate(tile, row, top, _double_scale(tile, i), tile.fused, i))
+            tile.anchors[2 * i + 1] = log_sum if takes == TAKES_LOGS else where(has_zero > 0, log_sum, 0)
+        if is_odd and any_lane(absent > 0):
             row[0], status = where(absent > 0, nan, row[0]), SUSPECT
     return status
 
@@ -143,6 +176,7 @@ def sigmoid(tile: Tile) -> int:
 
 @kernel
 def log_sigmoid(tile: Tile) -> int:
+    """In the logits' own unit, so that a large one is scaled in float64, and keeps its digits."""
     is_absent, keeps_order = zeros_at(tile.supports) > 0, read_record(Plan, tile.plan).takes == TAKES_ORDER
     for i in range(tile.members):
         row, scale = advance(tile.supports, i * tile.stride), _double_scale(tile, i)
@@ -151,7 +185,7 @@ def log_sigmoid(tile: Tile) -> int:
             margin = row[j]
             is_absent |= margin != margin
             if not keeps_order:
-                exponent = margin * 0.5 * scale
-                power = exp2_or_0(0 - vabs(exponent))
-                row[j] = where(exponent > 0, 0, exponent) - where(power < 0.4, log2_1p(power), log2(power + 1))
+                power = exp2_or_0(vabs(margin) * -0.5 * scale)
+                rest = where(power < 0.4, log2_1p(power), log2(power + 1))
+                row[j] = where(margin > 0, 0, margin) - rest * 2 / scale
     return SUSPECT if any_lane(is_absent) else CLEAN

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fastfusion.engine.runtime.compiler import inlined
+from fastfusion.engine.runtime.compiler import pasted
 from fastfusion.engine.runtime.tasks import task
 from fastfusion.engine.simd.memory import (
     LanesPointer,
@@ -10,6 +10,7 @@ from fastfusion.engine.simd.memory import (
     as_scalars,
     as_words,
     call_at,
+    keep_loops_rolled,
     read_record,
     width_of,
     zeros_at,
@@ -17,7 +18,7 @@ from fastfusion.engine.simd.memory import (
 from fastfusion.engine.stages.plan import BAD_VALUE, CLEAN, Plan, Route
 
 
-@inlined
+@pasted
 def _set_weights(plan: Plan, block: LanesPointer, tiles: int) -> None:
     given = as_scalars(plan.weights, block)
     for t in range(tiles):
@@ -32,6 +33,7 @@ def _set_weights(plan: Plan, block: LanesPointer, tiles: int) -> None:
 @task
 def drive(block: LanesPointer, start: int, stop: int, address: int, route: int, _: int, __: int) -> int:
     """Returns 0, or 1 + the first sample of the block in which it met a bad value."""
+    keep_loops_rolled()
     plan, run, lanes = read_record(Plan, address), read_record(Route, route).run, width_of(block)
     most = plan.depth if plan.across_classes else plan.depth * lanes
     outer = start // run

@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from fastfusion.engine.numba_internals import Lowering, Signature, Target, Typing, Values, alloca_once_value
-from fastfusion.engine.runtime.compiler import Entry, inlined
+from fastfusion.engine.runtime.compiler import Entry, inlined, pasted
 from fastfusion.engine.runtime.tasks import DATA_OFFSET, NO_MEMORY, OVERLAP, aligned
 from fastfusion.engine.simd.memory import (
     CACHE_LINE,
@@ -19,6 +19,7 @@ from fastfusion.engine.simd.memory import (
     as_words,
     c_function,
     call_at,
+    keep_loops_rolled,
     read_record,
     release,
 )
@@ -68,13 +69,13 @@ def fuse_contiguous(plan_address: int, source: int, count: int, out: int) -> int
     scratch = allocate(plan.scratch_bytes + CACHE_LINE)
     if not scratch:
         return NO_MEMORY
-    route = _on_stack((count + 1, 1, size, out, plan.results, 0, 1, source, size, 0))
+    route = _on_stack((count + 1, 1, size, out, plan.results, 0, 1, 0, source, size, 0))
     status = call_at(plan.driver, (aligned(scratch), 0, count, plan_address, route, 0, 0))
     release(scratch)
     return status
 
 
-@inlined
+@pasted
 def _is_like(array: int, first: int) -> bool:
     """Whether any object is an array with the type, dtype, shape and strides of the first."""
     own, known = as_words(array + DATA_OFFSET), as_words(first + DATA_OFFSET)
@@ -89,6 +90,7 @@ def _is_like(array: int, first: int) -> bool:
 
 def _take_shortcut(address: int, given: int, result: int) -> int:
     """`given` and `result` are the ids of objects. The caller has checked `result`, and the first array given."""
+    keep_loops_rolled()
     shortcut, known = read_record(Shortcut, address), advance(as_words(address), _SHORTCUT_WORDS)
     plan, arrays = read_record(Plan, shortcut.plan), shortcut.arrays if shortcut.arrays else 1
     words = ROUTE_WORDS + PART_WORDS * arrays * shortcut.parts_each

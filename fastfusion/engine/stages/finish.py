@@ -20,8 +20,26 @@ from fastfusion.engine.simd.lanes import (
 )
 from fastfusion.engine.simd.maths import ldexp
 from fastfusion.engine.simd.memory import advance, as_scalars, read_record, width_of, zeros_at
+from fastfusion.engine.simd.transpose import gather_2, gather_4
 from fastfusion.engine.stages.plan import LABELS, SUPPORTS, Plan
 from fastfusion.engine.stages.tile import Tile, count_present, holds_a_class, kernel, sum_by_lanes
+
+
+@kernel
+def transpose(tile: Tile) -> int:
+    """From a result that lies sample by sample to lanes across samples."""
+    rows, classes, unused = as_scalars(tile.exponents, tile.fused), tile.classes, zeros_at(tile.fused)
+    for j in range(classes):
+        tile.exponents[j] = tile.fused[j]
+    j = 0
+    while j + 4 <= classes:
+        gather_4(advance(rows, j), classes, advance(tile.fused, j), unused)
+        j += 4
+    while j < classes:
+        j = j if j + 2 <= classes else classes - 2
+        gather_2(advance(rows, j), classes, advance(tile.fused, j), unused)
+        j += 2
+    return 0
 
 
 @kernel
@@ -49,7 +67,7 @@ def unscale(tile: Tile) -> int:
 
 
 @inlined
-def sum_of_result(tile: Tile) -> Lanes:
+def _sum_of_result(tile: Tile) -> Lanes:
     """In float64. The lanes past the last class must hold zeros."""
     total = zeros_at(tile.logs)
     if read_record(Plan, tile.plan).sums_by_lanes:
@@ -71,7 +89,7 @@ def normalise(tile: Tile) -> int:
     fused[last] = where(holds_a_class(tile, last), fused[last], 0)
     for j in range(tile.columns):
         fused[j] = vmax(fused[j], 0)
-    total = narrow(sum_of_result(tile), fused[0])
+    total = narrow(_sum_of_result(tile), fused[0])
     for j in range(tile.columns):
         fused[j] = where(total > 0, fused[j] / total, 1 / tile.classes)
     return 0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from numba import types
 
-from fastfusion.engine.runtime.compiler import Kernel, inlined
+from fastfusion.engine.runtime.compiler import Kernel, inlined, pasted
 from fastfusion.engine.simd.lanes import Inline, Lanes, any_suspect, worse
 from fastfusion.engine.simd.memory import (
     LanesPointer,
@@ -20,16 +20,22 @@ from fastfusion.engine.simd.memory import (
     as_float16,
     as_scalars,
     as_words,
+    keep_loops_rolled,
     load,
     load_one,
     load_some,
     prefetch,
+    prefetch_lines,
     read_record,
+    size_of,
+    stack_words,
     width_of,
     zeros_at,
 )
 from fastfusion.engine.simd.transpose import gather_2, gather_4
 from fastfusion.engine.stages.plan import CLEAN, PART_WORDS, ROUTE_WORDS, SUSPECT, Plan, Route
+
+_PLANES_AT_ONCE = 8
 
 
 def _loader(function: Callable[..., int], name: str | None = None) -> Kernel:
@@ -42,7 +48,7 @@ def _part(route: int, number: int) -> Scalars:
 
 
 def _transposing(stored: Inline, gather: Inline, side: int) -> Inline:
-    @inlined
+    @pasted
     def load_full_tile(route: int, outer: int, inner: int, ahead: int, target: LanesPointer, worst: Lanes) -> Lanes:
         """`side` values of every sample at a time. One flat loop: nested ones cost as much again to set up."""
         lanes, parts, size = width_of(target), read_record(Route, route).parts, read_record(Route, route).size
@@ -52,8 +58,8 @@ def _transposing(stored: Inline, gather: Inline, side: int) -> Inline:
             step = part[1]
             source = advance(stored(part[0], target), outer * part[2] + inner * step)
             worst = gather(advance(source, first), step, advance(target, number * size + first), worst)
-            for line in range(side):
-                prefetch(advance(source, lanes * step + ahead + (first + line) * lanes))
+            if ahead:
+                prefetch_lines(advance(source, lanes * step + ahead + first * lanes), lanes, side)
             k += side
             if k >= size:
                 number, k = number + 1, 0
@@ -69,13 +75,24 @@ def _interleaved(stored: Inline) -> Callable[..., int]:
         block: LanesPointer, address: int, route: int, outer: int, inner: int, count: int, _: int, __: int
     ) -> int:
         """A sample's values lie together, so they are transposed into lanes."""
+        keep_loops_rolled()
         plan, size, lanes = read_record(Plan, address), read_record(Route, route).size, width_of(block)
         target, worst = advance(block, plan.at_supports), zeros_at(block)
+        ahead, itemsize = 0 if plan.fetches_later else plan.ahead, size_of(stored(0, block))
         while count > 0:
+            if plan.fetches_later:
+                coming = as_words(advance(target, plan.at_coming - plan.at_supports))
+                coming[0] = lanes * itemsize
+                for i in range(plan.members):
+                    part, offset = (
+                        (_part(route, i), 0) if size == plan.width else (_part(route, 0), i * plan.width * lanes)
+                    )
+                    later = outer * part[2] + (inner + (plan.depth + 1) * lanes) * part[1] + offset
+                    coming[i + 1] = part[0] + later * itemsize
             if count >= lanes and size >= 4:
-                worst = by_fours(route, outer, inner, plan.ahead, target, worst)
+                worst = by_fours(route, outer, inner, ahead, target, worst)
             elif count >= lanes and size >= 2:
-                worst = by_twos(route, outer, inner, plan.ahead, target, worst)
+                worst = by_twos(route, outer, inner, ahead, target, worst)
             else:  # a value at a time; lanes past `count` repeat the first sample, so that they hold nothing bad
                 for number in range(read_record(Route, route).parts):
                     part, row = _part(route, number), advance(target, number * size)
@@ -98,19 +115,26 @@ def _planar(stored: Inline) -> Callable[..., int]:
     def planar(
         block: LanesPointer, address: int, route: int, outer: int, inner: int, count: int, _: int, __: int
     ) -> int:
-        """Neighbouring samples are neighbours in memory. Each plane is read for the whole block, in one stretch."""
-        plan, lanes, worst = read_record(Plan, address), width_of(block), zeros_at(block)
-        for number in range(read_record(Route, route).parts):
-            part, target, left = _part(route, number), advance(block, plan.at_supports + number), count
-            source = advance(stored(part[0], block), outer * part[2] + inner)
-            while left >= lanes:
-                value = load(source, block)
-                prefetch(advance(source, plan.ahead))
-                target[0], worst = value, worse(worst, value)
-                source, target, left = advance(source, lanes), advance(target, plan.pitch), left - lanes
-            if left:
-                value = load_some(source, left, block)
-                target[0], worst = value, worse(worst, value)
+        """Neighbouring samples are neighbours in memory, which serves a few planes at a time best."""
+        keep_loops_rolled()
+        plan, parts, lanes = read_record(Plan, address), read_record(Route, route).parts, width_of(block)
+        worst, planes, itemsize = zeros_at(block), stack_words(_PLANES_AT_ONCE), size_of(stored(0, block))
+        for group in range(0, parts, _PLANES_AT_ONCE):
+            size = _PLANES_AT_ONCE if group + _PLANES_AT_ONCE < parts else parts - group
+            for k in range(size):
+                part = _part(route, group + k)
+                planes[k] = part[0] + (outer * part[2] + inner) * itemsize
+            target, start = advance(block, plan.at_supports + group), 0
+            while start + lanes <= count:
+                for k in range(size):
+                    source = advance(stored(planes[k], block), start)
+                    value = load(source, block)
+                    prefetch(advance(source, plan.ahead))
+                    target[k], worst = value, worse(worst, value)
+                target, start = advance(target, plan.pitch), start + lanes
+            for k in range(size if start < count else 0):
+                value = load_some(advance(stored(planes[k], block), start), count - start, block)
+                target[k], worst = value, worse(worst, value)
         return SUSPECT if any_suspect(worst) else CLEAN
 
     return planar
@@ -121,6 +145,7 @@ def _along_rows(stored: Inline) -> Callable[..., int]:
         block: LanesPointer, address: int, route: int, outer: int, inner: int, _: int, first: int, columns: int
     ) -> int:
         """One sample, with lanes across classes. The lanes past the last class get zeros."""
+        keep_loops_rolled()
         plan, parts, lanes = read_record(Plan, address), read_record(Route, route).parts, width_of(block)
         whole, worst, burst = plan.classes // lanes, zeros_at(block), (1 << plan.ahead) - 1
         full = columns if first + columns <= whole else columns - 1
@@ -129,7 +154,14 @@ def _along_rows(stored: Inline) -> Callable[..., int]:
             offset = first * lanes + (i * plan.classes if parts == 1 else 0)
             source = advance(stored(part[0], block), outer * part[2] + inner * part[1] + offset)
             coming = advance(source, part[1] - first * lanes if first + columns == plan.columns else columns * lanes)
-            if parts > 1 and burst:
+            if plan.fetches_later:
+                later, itemsize = as_words(advance(block, plan.at_coming)), size_of(source)
+                later[0], later[i + 1] = (
+                    lanes * itemsize,
+                    part[0] + (outer * part[2] + (inner + 1) * part[1] + offset) * itemsize,
+                )
+                coming = source
+            elif parts > 1 and burst:
                 # Memory serves long runs best, so the members' next few rows are fetched member by member.
                 turn = (inner & burst) * parts + i
                 part, later = _part(route, turn >> plan.ahead), (inner | burst) + 1 + (turn & burst)
@@ -147,6 +179,38 @@ def _along_rows(stored: Inline) -> Callable[..., int]:
     return along_rows
 
 
+def _untransposed(stored: Inline) -> Callable[..., int]:
+    def untransposed(
+        block: LanesPointer, address: int, route: int, outer: int, inner: int, count: int, _: int, __: int
+    ) -> int:
+        """Each member's contiguous rows, as they lie. A rule that treats all values alike does not mind, and then
+        only its result needs `finish.transpose`.
+        """
+        keep_loops_rolled()
+        plan, lanes, worst = read_record(Plan, address), width_of(block), zeros_at(block)
+        target = advance(block, plan.at_supports)
+        for start in range(inner, inner + count, lanes):
+            left = (inner + count - start) * plan.classes
+            for i in range(plan.members):
+                part = _part(route, i)
+                source = advance(stored(part[0], block), outer * part[2] + start * plan.classes)
+                row, full = (
+                    advance(target, i * plan.stride),
+                    plan.classes if left >= plan.classes * lanes else left // lanes,
+                )
+                for j in range(full):
+                    value = load(advance(source, j * lanes), block)
+                    prefetch(advance(source, j * lanes + plan.ahead))
+                    row[j], worst = value, worse(worst, value)
+                for j in range(full, plan.classes):
+                    value = load_some(advance(source, j * lanes), left - j * lanes if j == full else 0, block)
+                    row[j], worst = value, worse(worst, value)
+            target = advance(target, plan.pitch)
+        return SUSPECT if any_suspect(worst) else CLEAN
+
+    return untransposed
+
+
 @_loader
 def in_place(block: LanesPointer, address: int, route: int, outer: int, inner: int, _: int, __: int, ___: int) -> int:
     """For a part of a composite rule, which has filled the tile itself."""
@@ -162,10 +226,11 @@ class Loaders(NamedTuple):
     interleaved: Kernel
     planar: Kernel
     along_rows: Kernel
+    untransposed: Kernel
 
 
 def _loaders(storage: str, stored: Inline) -> Loaders:
-    functions = (make(stored) for make in (_interleaved, _planar, _along_rows))
+    functions = (make(stored) for make in (_interleaved, _planar, _along_rows, _untransposed))
     return Loaders(*(_loader(function, f"{function.__name__}_{storage}") for function in functions))
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from math import inf
 
-from fastfusion.engine.simd.lanes import full_like, max_across, min_across, narrow, vmax, vmin, where, widen
-from fastfusion.engine.simd.maths import LN2, exp2_or_0, wide_log2
+from fastfusion.engine.runtime.compiler import inlined
+from fastfusion.engine.simd.lanes import any_lane, full_like, max_across, min_across, narrow, vmax, vmin, where, widen
+from fastfusion.engine.simd.maths import LN2, wide_log2
 from fastfusion.engine.simd.memory import as_doubles, read_record, zeros_at
-from fastfusion.engine.stages.finish import sum_of_result
+from fastfusion.engine.stages.decode import exponentiate
 from fastfusion.engine.stages.plan import LOGARITHMS, SUPPORTS, Plan
 from fastfusion.engine.stages.tile import Tile, holds_a_class, kernel
 
@@ -26,27 +27,44 @@ def to_logs(tile: Tile) -> int:
     return 0
 
 
-@kernel
-def from_logs(tile: Tile) -> int:
-    """Supports; or supports up to a factor, tempered; or the natural logarithms of their shares."""
-    plan, logs, last = read_record(Plan, tile.plan), tile.logs, tile.columns - 1
-    fewest, top, coldness = zeros_at(tile.fused), zeros_at(logs), as_doubles(plan.scales)[tile.members]
-    if plan.output != SUPPORTS:  # keeping the classes with the fewest vetoes is the limit as their zeros rise
-        tile.vetoes[last] = where(holds_a_class(tile, last), tile.vetoes[last], inf)
-        fewest, top = full_like(fewest, inf), full_like(top, -inf)
+@inlined
+def _drop_vetoed(tile: Tile, is_relative: bool) -> None:
+    """Keeping the classes with the fewest vetoes is the limit as the zeros behind them rise."""
+    fewest = zeros_at(tile.vetoes)
+    if is_relative:
+        fewest += inf
         for j in range(tile.columns):
-            fewest = vmin(fewest, tile.vetoes[j])
+            fewest = vmin(fewest, where(holds_a_class(tile, j), tile.vetoes[j], inf))
         if tile.across_classes:
             fewest = min_across(fewest)
-        for j in range(tile.columns):
-            top = vmax(top, where(tile.vetoes[j] > fewest, -inf, logs[j]))
-        if tile.across_classes:
-            top = max_across(top)
     for j in range(tile.columns):
-        gap = where(tile.vetoes[j] > fewest, -inf, narrow((logs[j] - top) * coldness, fewest))
-        tile.fused[j], tile.exponents[j] = exp2_or_0(gap), gap
+        tile.logs[j] = where(tile.vetoes[j] > fewest, -inf, tile.logs[j])
+
+
+@kernel
+def from_logs(tile: Tile) -> int:
+    """Supports; or their shares, tempered; or the natural logarithms of those."""
+    plan, logs, last, like = read_record(Plan, tile.plan), tile.logs, tile.columns - 1, zeros_at(tile.fused)
+    logs[last] = where(holds_a_class(tile, last), logs[last], -inf)
+    top, vetoes = logs[last], where(holds_a_class(tile, last), tile.vetoes[last], 0)
+    for j in range(last):
+        top, vetoes = vmax(top, logs[j]), vmax(vetoes, tile.vetoes[j])
+    if any_lane(vetoes > 0):
+        _drop_vetoed(tile, plan.output != SUPPORTS)
+        top = logs[last]
+        for j in range(last):
+            top = vmax(top, logs[j])
+    top = zeros_at(logs) if plan.output == SUPPORTS else max_across(top) if tile.across_classes else top
+    coldness = as_doubles(plan.scales)[tile.members]
+    for j in range(tile.columns):
+        tile.exponents[j] = narrow((logs[j] - top) * coldness, like)
+    total = exponentiate(tile, tile.exponents, like, 2.0, tile.fused, -1)
     if plan.output == LOGARITHMS:
-        log_total = narrow(wide_log2(sum_of_result(tile)), fewest)
+        log_total = narrow(wide_log2(total), like)
         for j in range(tile.columns):
             tile.fused[j] = (tile.exponents[j] - log_total) * LN2
+    elif plan.output != SUPPORTS:
+        share = 1 / total
+        for j in range(tile.columns):
+            tile.fused[j] *= share
     return 0

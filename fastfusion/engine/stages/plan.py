@@ -34,6 +34,7 @@ class Plan(NamedTuple):
     at_exponents: int
     at_logs: int
     at_anchors: int
+    at_coming: int
     at_partial_sums: int
     at_supports: int
     at_spare: int
@@ -61,6 +62,7 @@ class Plan(NamedTuple):
     parts: int  # the plans of a composite rule's parts
     # Switches.
     ahead: int  # how far the loader prefetches, in its own unit
+    fetches_later: int  # whether it leaves that to `fetch_coming`
     takes: int
     margins: int  # whether a binary score is a margin
     blank_is_even: int  # whether a row of -inf is uniform, and not absent
@@ -84,6 +86,7 @@ class Route(NamedTuple):
     out_step: int
     out_run_step: int
     out_class_step: int
+    streams: int  # whether full vectors of results are aligned, and so many that they should go past the cache
 
 
 class Part(NamedTuple):

@@ -7,7 +7,17 @@ from collections.abc import Callable
 from numba import types
 
 from fastfusion.engine.runtime.compiler import Kernel
-from fastfusion.engine.simd.memory import LanesPointer, advance, as_scalars, as_words, read_record, store, width_of
+from fastfusion.engine.simd.memory import (
+    LanesPointer,
+    advance,
+    as_scalars,
+    as_words,
+    keep_loops_rolled,
+    read_record,
+    store,
+    stream,
+    width_of,
+)
 from fastfusion.engine.simd.transpose import scatter_2, scatter_4
 from fastfusion.engine.stages.plan import Plan, Route
 
@@ -18,6 +28,7 @@ def _sink(function: Callable[..., int]) -> Kernel:
 
 @_sink
 def interleaved(block: LanesPointer, address: int, where: int, outer: int, inner: int, count: int) -> int:
+    keep_loops_rolled()
     plan, route, lanes = read_record(Plan, address), read_record(Route, where), width_of(block)
     results, step, size = advance(block, plan.at_results), route.out_step, plan.results
     out = advance(as_scalars(route.out, block), outer * route.out_run_step + inner * step)
@@ -27,26 +38,33 @@ def interleaved(block: LanesPointer, address: int, where: int, outer: int, inner
                 for j in range(size):
                     out[lane * step + j * route.out_class_step] = as_scalars(results, block)[j * lanes + lane]
         else:
-            j = 0
+            rows = advance(results, plan.at_exponents - plan.at_results)  # free by now
+            target, j = as_scalars(rows, block) if route.streams else out, 0
             while j + 4 <= size:
-                scatter_4(advance(results, j), advance(out, j), step)
+                scatter_4(advance(results, j), advance(target, j), step)
                 j += 4
             while j < size:
                 j = j if j + 2 <= size else size - 2
-                scatter_2(advance(results, j), advance(out, j), step)
+                scatter_2(advance(results, j), advance(target, j), step)
                 j += 2
+            for j in range(size if route.streams else 0):
+                stream(advance(out, j * lanes), rows[j])
         results, out, count = advance(results, plan.pitch), advance(out, lanes * step), count - lanes
     return 0
 
 
 @_sink
 def planar(block: LanesPointer, address: int, where: int, outer: int, inner: int, count: int) -> int:
+    keep_loops_rolled()
     plan, route, lanes = read_record(Plan, address), read_record(Route, where), width_of(block)
     for j in range(plan.results):
         results, left = advance(block, plan.at_results + j), count
         out = advance(as_scalars(route.out, block), outer * route.out_run_step + inner + j * route.out_class_step)
         while left >= lanes:
-            store(out, results[0])
+            if route.streams:
+                stream(out, results[0])
+            else:
+                store(out, results[0])
             results, out, left = advance(results, plan.pitch), advance(out, lanes), left - lanes
         for lane in range(left):
             out[lane] = as_scalars(results, block)[lane]
@@ -55,6 +73,7 @@ def planar(block: LanesPointer, address: int, where: int, outer: int, inner: int
 
 @_sink
 def along_a_row(block: LanesPointer, address: int, where: int, outer: int, inner: int, count: int) -> int:
+    keep_loops_rolled()
     plan, route, lanes = read_record(Plan, address), read_record(Route, where), width_of(block)
     results, whole = advance(block, plan.at_results), plan.results // lanes if route.out_class_step == 1 else 0
     out = advance(as_scalars(route.out, block), outer * route.out_run_step + inner * route.out_step)
@@ -68,6 +87,7 @@ def along_a_row(block: LanesPointer, address: int, where: int, outer: int, inner
 @_sink
 def labels(block: LanesPointer, address: int, where: int, outer: int, inner: int, count: int) -> int:
     """As int64, in either layout."""
+    keep_loops_rolled()
     plan, route, lanes = read_record(Plan, address), read_record(Route, where), width_of(block)
     results, apart = advance(block, plan.at_results), 1 if plan.across_classes else lanes
     out = advance(as_words(route.out), outer * route.out_run_step + inner * route.out_step)

@@ -16,7 +16,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from fastfusion.engine.numba_internals import Lowering, Signature, Target, Typing, Values
-from fastfusion.engine.runtime.compiler import Kernel, inlined
+from fastfusion.engine.runtime.compiler import Kernel, inlined, pasted
 from fastfusion.engine.simd.lanes import Lanes, lane_numbers, sum_across, wide_of, widen
 from fastfusion.engine.simd.memory import (
     WORD,
@@ -25,6 +25,9 @@ from fastfusion.engine.simd.memory import (
     advance,
     as_doubles,
     as_wide,
+    as_words,
+    keep_loops_rolled,
+    prefetch,
     read_record,
     width_of,
     zeros_at,
@@ -50,10 +53,11 @@ class Tile(NamedTuple):
     doubles: Scalars  # those in float64
     indices: Scalars  # those that are integers
     by_class: LanesPointer  # those with one value per class, as float64 lanes: all of column 0's, then column 1's
+    coming: Scalars  # for `fetch_coming`
     plan: int  # its address
 
 
-_IN_THE_BLOCK = ("supports", "weights", "fused", "exponents", "vetoes", "logs", "anchors", "spare")
+_IN_THE_BLOCK = ("supports", "weights", "fused", "exponents", "vetoes", "logs", "anchors", "spare", "coming")
 
 
 def _tile_type(pointer: LanesPointer) -> types.Type:
@@ -62,7 +66,7 @@ def _tile_type(pointer: LanesPointer) -> types.Type:
     kinds.update(dict.fromkeys(("logs", "anchors", "by_class"), LanesPointer(wide_of(pointer.lanes))))
     kinds["numbers"] = types.CPointer(pointer.lanes.dtype)
     kinds["doubles"] = types.CPointer(types.float64)
-    kinds["indices"] = types.CPointer(types.int64)
+    kinds["indices"] = kinds["coming"] = types.CPointer(types.int64)
     return types.NamedTuple(list(kinds.values()), Tile)
 
 
@@ -84,7 +88,7 @@ def tile_in(_: Typing, block: types.Type, plan: types.Type, first: types.Type, c
         fields = {name: read(name) for name in ("stride", "members", "classes", "across_classes")}
         for name in ("numbers", "doubles", "indices", "by_class"):
             fields[name] = builder.inttoptr(read(name), context.get_value_type(kinds[name]))
-        fields |= {name: area(name, name) for name in ("supports", "fused", "exponents", "logs", "anchors", "spare")}
+        fields |= {name: area(name, name) for name in _IN_THE_BLOCK if name not in ("weights", "vetoes")}
         fields["vetoes"] = builder.gep(fields["exponents"], [read("columns")])
         shifts = dict.fromkeys(("fused", "exponents", "vetoes", "logs"), first)
         shifts["by_class"] = builder.mul(first, read("by_class_rows"))
@@ -121,10 +125,11 @@ def kernel(function: Callable[[Tile], int], name: str | None = None) -> Kernel:
 
     It is run on each tile of a block, and returns CLEAN, which is 0, unless it has something to report.
     """
-    body = inlined(function)
+    body = pasted(function)
 
     @functools.wraps(function)
     def on_each_tile(block: LanesPointer, plan: int, tiles: int, first: int, columns: int) -> int:
+        keep_loops_rolled()
         tile, pitch, status = tile_in(block, plan, first, columns), read_record(Plan, plan).pitch, 0
         for t in range(tiles):
             status |= body(shifted(tile, t * pitch))
@@ -167,6 +172,33 @@ def member_log(tile: Tile, member: int, column: int) -> Lanes:
 
 
 @inlined
+def fetch_coming(tile: Tile, member: int, column: int) -> None:
+    """Ask for a cache line of a later tile.
+
+    A loader that asks for all at once waits for memory, and then memory waits for the arithmetic. So where one
+    stage does much of that, the loader only notes an address for each member, and a step, and the stage asks.
+    """
+    prefetch(as_words(tile.coming[member + 1] + column * tile.coming[0]))
+
+
+@inlined
+def partial_sums(tile: Tile) -> LanesPointer:
+    """With lanes across samples and many classes: room for the sum that each lane across classes would hold."""
+    return as_wide(advance(tile.weights, read_record(Plan, tile.plan).at_partial_sums), tile.weights)
+
+
+@inlined
+def fold_partial_sums(tile: Tile) -> Lanes:
+    """In the order of `sum_across`."""
+    sums, half = partial_sums(tile), width_of(tile.weights) >> 1
+    while half:
+        for lane in range(half):
+            sums[lane] += sums[lane + half]
+        half >>= 1
+    return sums[0]
+
+
+@inlined
 def sum_by_lanes(tile: Tile, row: LanesPointer) -> Lanes:
     """The float64 sum over a row's classes, added in the same order in both layouts."""
     total = zeros_at(tile.logs)
@@ -174,11 +206,7 @@ def sum_by_lanes(tile: Tile, row: LanesPointer) -> Lanes:
         for j in range(tile.columns):
             total += widen(row[j])
         return sum_across(total)
-    lanes, sums = width_of(row), as_wide(advance(tile.weights, read_record(Plan, tile.plan).at_partial_sums), row)
+    lanes, sums = width_of(row), partial_sums(tile)
     for j in range(tile.columns):
         sums[j & (lanes - 1)] = (total if j < lanes else sums[j & (lanes - 1)]) + widen(row[j])
-    while lanes > 1:
-        lanes >>= 1
-        for lane in range(lanes):
-            sums[lane] += sums[lane + lanes]
-    return sums[0]
+    return fold_partial_sums(tile)
