@@ -19,7 +19,8 @@ from fastfusion.engine.stages.plan import BAD_VALUE, CLEAN, Plan, Route
 
 
 @pasted
-def _set_weights(plan: Plan, block: LanesPointer, tiles: int) -> None:
+def _clear(plan: Plan, block: LanesPointer, tiles: int) -> None:
+    """Everyone is present, and nothing is coming."""
     given = as_scalars(plan.weights, block)
     for t in range(tiles):
         weights, total = advance(block, t * plan.pitch), zeros_at(block)
@@ -28,6 +29,8 @@ def _set_weights(plan: Plan, block: LanesPointer, tiles: int) -> None:
             total += weights[i]
         weights[plan.members] = total
         weights[plan.members + 1] = plan.members
+        for k in range(plan.at_coming, plan.at_partial_sums):
+            weights[k] = 0
 
 
 @task
@@ -43,7 +46,7 @@ def drive(block: LanesPointer, start: int, stop: int, address: int, route: int, 
         count = count if inner + count <= run else run - inner
         tiles = count if plan.across_classes else (count + lanes - 1) // lanes
         if weighted < tiles:
-            _set_weights(plan, block, tiles)
+            _clear(plan, block, tiles)
             weighted = tiles
         first = 0
         while first < plan.columns:

@@ -178,7 +178,8 @@ def fetch_coming(tile: Tile, member: int, column: int) -> None:
     A loader that asks for all at once waits for memory, and then memory waits for the arithmetic. So where one
     stage does much of that, the loader only notes an address for each member, and a step, and the stage asks.
     """
-    prefetch(as_words(tile.coming[member + 1] + column * tile.coming[0]))
+    if tile.coming[0]:
+        prefetch(as_words(tile.coming[member + 1] + column * tile.coming[0]))
 
 
 @inlined
