@@ -146,7 +146,7 @@ def _short_exp2() -> list[float]:
     series = np.polynomial.Chebyshev.interpolate(
         np.polynomial.Polynomial([LN2**k / math.factorial(k) for k in range(1, 14)]), 4, domain=[-0.5, 0.5]
     )
-    return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return [float(term) for term in series.convert(kind=np.polynomial.Polynomial).coef]
 
 
 @lanewise
