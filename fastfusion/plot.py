@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike
 
 from fastfusion.combiners.fitting.metrics import METRICS, Outcome, standard_error
 from fastfusion.combiners.fixed import FixedRule
+from fastfusion.errors import printable
 from fastfusion.execution.formula import Parameters
 from fastfusion.inputs.checks import choice, finite_array
-from fastfusion.inputs.types import Labels, Name, NanPolicy, Profiles
+from fastfusion.inputs.types import Input, Labels, Name, NanPolicy, Profiles
 from fastfusion.rules.measure import FuzzyMeasure
-from fastfusion.selection.samples import at_least_two, probabilities_of, read_labelled, take, usable_rows
+from fastfusion.selection.samples import at_least_two, probabilities_of, read_labelled, usable_rows
 from fastfusion.selection.table import Comparison
-from fastfusion.selection.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -143,13 +143,15 @@ def alpha_curve(
     ignore_label: Name = None,
     nan_policy: NanPolicy = "raise",
     member_axis: int | None = None,
+    input: Input = "probabilities",
+    class_axis: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The generalized mean's error against its optimism α, in a band of one paired standard error.
 
     Parameters
     ----------
-    profiles, y, metric, classes, ignore_label, nan_policy, member_axis
+    profiles, y, metric, classes, ignore_label, nan_policy, member_axis, input, class_axis
         As for `ff.compare`.
     alphas : array, optional
         By default from −50, nearly the minimum, to 50, nearly the maximum.
@@ -166,9 +168,9 @@ def alpha_curve(
     grid = np.unique(finite_array(default if alphas is None else alphas, "alphas"))
     if not grid.size:
         raise ValueError("alphas is empty; give at least one value, or leave it out")
-    reader = FixedRule(nan_policy=nan_policy, member_axis=member_axis)
+    reader = FixedRule(nan_policy=nan_policy, member_axis=member_axis, input=input, class_axis=class_axis)
     training = read_labelled(reader, profiles, y, classes, ignore_label)
-    samples = take(training, at_least_two(usable_rows(training)))
+    samples = training.take(at_least_two(usable_rows(training)))
 
     def losses_at(alpha: float) -> np.ndarray:
         fused = probabilities_of(FixedRule("generalized_mean", alpha=alpha), samples)

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfusion.inputs.forms import Form, read_profiles
-from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Name, Profiles
 from fastfusion.selection.text import decimal
 
@@ -27,15 +26,6 @@ _WEAKEST = 0.15  # a correlation that it is always enough to rule out
 _FLAT = 0.05  # of the widest member's spread; a baseline varies a little, since each fold has its own priors
 _MOST_NAMED = 8
 _MOST_ROUNDS = 10
-
-
-def take_rows(source: Source, rows: np.ndarray, omit: bool) -> np.ndarray:
-    """The profiles at these sorted rows. Every row is checked, but only these are kept."""
-    taken = np.empty((len(rows), source.members, source.classes), source.dtype)
-    for start, block in source.checked_blocks(omit):
-        first, last = np.searchsorted(rows, [start, start + len(block)])
-        taken[first:last] = block[rows[first:last] - start]
-    return taken
 
 
 def scattered_rows(count: int, most: int) -> np.ndarray:
@@ -202,4 +192,4 @@ def chance_level_warning(profiles: Profiles) -> str | None:
     """
     source = read_profiles(profiles, Form(omit=True, doubt_axes=False))
     rows = _rows_to_judge(source.count, source.members, source.classes)
-    return find_misalignment(take_rows(source, rows, omit=True), source.member_names, None)
+    return find_misalignment(source.take(rows).to_array(omit=True), source.member_names, None)

@@ -2,53 +2,45 @@
 
 from __future__ import annotations
 
-import copy
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, field
 from typing import Any
 
 import numpy as np
 
 from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.blend import Blend
 from fastfusion.combiners.estimator import State, estimator
+from fastfusion.combiners.fitting.folds import Fold
 from fastfusion.combiners.fitting.training import Training
+from fastfusion.combiners.wrapper import Inner, Learned, Wrapper, fit_inner
+from fastfusion.errors import printable
 from fastfusion.execution.formula import Formula
 from fastfusion.rules.measure import FuzzyMeasure
-from fastfusion.selection.candidates import Candidates, by_name
-from fastfusion.selection.comparison import Seed, run_comparison
-from fastfusion.selection.folds import CrossValidation
-from fastfusion.selection.samples import MaxSamples, take
+from fastfusion.selection.candidates import Candidates
+from fastfusion.selection.comparison import Seed, options_of, run_comparison
+from fastfusion.selection.folds import CrossValidation, Splitter
+from fastfusion.selection.samples import MaxSamples
 from fastfusion.selection.table import Comparison
-from fastfusion.selection.text import printable
-from fastfusion.selection.trials import fitted
 
 __all__ = ["AutoFusion"]
 
 
-def _without_functions(candidates: Any) -> Any:
-    """A model file holds no code, and a rule's name means the same candidate."""
-    if isinstance(candidates, Mapping):
-        return {key: by_name(entry) for key, entry in candidates.items()}
-    if isinstance(candidates, list | tuple):
-        return (list if isinstance(candidates, list) else tuple)(map(by_name, candidates))
-    return by_name(candidates)
-
-
 @estimator
-class AutoFusion(Combiner):
-    """Compare the rules by cross-validation, take the simplest that is as good as the best, and refit it.
+class AutoFusion(Wrapper):
+    """Compare the rules by cross-validation, and keep a blend of the best, or a cheaper rule that is as good.
 
-    Once fitted it is that rule and nothing more, so predictions and scorers cost what the rule costs.
-    `print(model)` shows the table.
+    Once fitted it is that combiner and nothing more, so predictions and scorers cost what that costs.
+    `print(model)` shows what it learned, and the table.
 
     Parameters
     ----------
-    metric : "log_loss", "error" or "brier"
-        With "error", the choice may have poor probabilities.
+    metric : str
+        As for `compare`. With a metric other than "log_loss" or "brier", the choice may have poor probabilities.
     cv, random_state, candidates, max_samples, progress
         As for `compare`. The refit uses every sample, whatever `max_samples` is.
-    nan_policy, member_axis, threads
+    input, class_axis, member_axis, nan_policy, threads
         As for the functions.
 
     Attributes
@@ -56,7 +48,8 @@ class AutoFusion(Combiner):
     choice_ : str
         The chosen candidate's name.
     combiner_ : combiner
-        That candidate, fitted. Its `weights_`, `templates_` or `measure_` can be read from this model too.
+        That candidate, fitted. Its `weights_`, `templates_` or `measure_` can be read from this model too; for a
+        blend, they are those of the part with the largest share.
     comparison_ : Comparison
         The table. Its figure for the choice is a little hopeful, as the least of many.
 
@@ -81,41 +74,50 @@ class AutoFusion(Combiner):
     combiner_: Combiner = field(init=False)
     _comparison: State = field(init=False)  # in plain values, as a model file holds it
 
+    def _given(self) -> dict[str, Inner]:
+        return {}
+
     def _learn(self, training: Training) -> State:
+        """With the weightless samples still in place, since the caller's folds number them all."""
+        return self._checked({**training.names(), **self._fit_around(training, None)[0]})
+
+    def _fit_around(self, training: Training, folds: list[Fold] | None) -> Learned:
         settings = self.candidates, self.cv, self.metric, self.max_samples, self.random_state, self.progress
-        table, chosen, rows = run_comparison(training, *settings)
-        whole = training if len(rows) == len(training.columns) else take(training, rows)
-        blank = chosen.candidate.make(whole)
-        blank.set_params(nan_policy=self.nan_policy, member_axis=self.member_axis, threads=self.threads)
-        return {"combiner_": fitted(blank, whole), "_comparison": table._to_saved()}
+        table, chosen, rows, model = run_comparison(self, training, *settings)
+        logs = np.empty((0, 0))
+        if model is None or folds:
+            usable = training if len(rows) == len(training.columns) else training.take(rows)
+            blank = self._blank(chosen.make(usable).set_params(**options_of(self)))
+            model, logs = fit_inner(blank, training if folds else usable, folds)
+        return {"combiner_": model, "_comparison": table._to_saved()}, logs
 
-    def _chosen(self) -> Any:
-        self._require_fitted()
-        return self.combiner_
-
-    def _formula(self) -> Formula:
-        return self._chosen()._formula()
+    def _compose(self, *inner: Formula) -> Formula:
+        return inner[0]
 
     def _check_state(self) -> None:
         super()._check_state()
-        if self._state():
-            chosen, table = self.combiner_, self.comparison_
-            shapes = {(table.n_members, table.n_classes), (self.n_members_, len(self.classes_))}
-            if (
-                shapes != {(chosen.n_members_, len(chosen.classes_))}
-                or chosen.classes_.tolist() != self.classes_.tolist()
-            ):
-                raise ValueError("the chosen combiner and the comparison are not for the same members and classes")
+        if self._state() and (self.comparison_.n_members, self.comparison_.n_classes) != (
+            self.n_members_,
+            len(self.classes_),
+        ):
+            raise ValueError("the chosen combiner and the comparison are not for the same members and classes")
 
     def save(self, path: str | os.PathLike) -> None:
         """Write a model file, with the table, which `fastfusion.load` opens."""
-        is_splitter = hasattr(self.cv, "split") or isinstance(self.cv, Iterator)
+        is_splitter = isinstance(self.cv, Splitter | Iterator)
         if is_splitter or isinstance(self.random_state, np.random.Generator | np.random.RandomState):
             raise TypeError(
                 "a model file cannot hold a splitter or a generator; set_params(cv=5, random_state=0) "
                 "replaces them and keeps the fit"
             )
-        Combiner.save(copy.copy(self).set_params(candidates=_without_functions(self.candidates)), path)
+        super().save(path)
+
+    def _learned(self, attribute: str) -> Any:
+        self._require_fitted()
+        model = self.combiner_
+        while isinstance(model, Wrapper):
+            model = model._fitted()[int(model.shares_.argmax()) if isinstance(model, Blend) else 0]
+        return getattr(model, attribute)
 
     @property
     def comparison_(self) -> Comparison:
@@ -128,17 +130,18 @@ class AutoFusion(Combiner):
 
     @property
     def weights_(self) -> np.ndarray:
-        return self._chosen().weights_
+        return self._learned("weights_")
 
     @property
     def templates_(self) -> np.ndarray:
-        return self._chosen().templates_
+        return self._learned("templates_")
 
     @property
     def measure_(self) -> FuzzyMeasure:
-        return self._chosen().measure_
+        return self._learned("measure_")
 
     def __str__(self) -> str:
         if not self.__sklearn_is_fitted__():
             return repr(self)
-        return f"{self!r} chose {printable(self.choice_)}\n{self.comparison_}"
+        learned = super().__str__().partition("\n")[2]
+        return f"{printable(repr(self))} chose {printable(self.choice_)}\n{self.comparison_}\n\n{learned}"

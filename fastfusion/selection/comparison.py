@@ -9,14 +9,18 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.blend import Blend
+from fastfusion.combiners.estimator import Estimator
 from fastfusion.combiners.fitting.folds import Fold, make_folds
 from fastfusion.combiners.fitting.metrics import METRICS
 from fastfusion.combiners.fitting.training import Training
 from fastfusion.combiners.fixed import FixedRule
 from fastfusion.combiners.templates import DecisionTemplates
-from fastfusion.errors import warn
+from fastfusion.errors import BadParameter, printable, warn
+from fastfusion.execution.formula import Parameters
 from fastfusion.inputs.checks import choice
-from fastfusion.inputs.types import Labels, Name, NanPolicy, Profiles
+from fastfusion.inputs.types import Input, Labels, Name, NanPolicy, Profiles
 from fastfusion.selection.agreement import find_misalignment
 from fastfusion.selection.candidates import Candidate, Candidates, default_candidates, given_candidates
 from fastfusion.selection.folds import CrossValidation, among, is_whole_number, read_cv
@@ -27,11 +31,10 @@ from fastfusion.selection.samples import (
     read_labelled,
     sample_limit,
     stratified_sample,
-    take,
     usable_rows,
 )
 from fastfusion.selection.table import Comparison
-from fastfusion.selection.text import counted, printable
+from fastfusion.selection.text import counted
 from fastfusion.selection.trials import ALWAYS_SHOWN, Contest, Trial
 
 __all__ = ["compare"]
@@ -66,9 +69,9 @@ def _with_progress(candidates: list[Candidate], progress: bool | None) -> Iterab
 
 def _draw(training: Training, rows: np.ndarray, most: float, rng: np.random.Generator) -> tuple[np.ndarray, Training]:
     if len(rows) <= most:
-        return rows, take(training, rows)
+        return rows, training.take(rows)
     drawn, stands_for = stratified_sample(training.columns[rows], int(most), rng)
-    samples = take(training, rows[drawn])
+    samples = training.take(rows[drawn])
     return rows[drawn], samples._replace(weights=samples.weights * stands_for)
 
 
@@ -110,9 +113,13 @@ def _caveats(trials: list[Trial], contest: Contest, cv: int | list[Fold]) -> Ite
 def _run_all(contest: Contest, listed: list[Candidate], progress: bool | None) -> tuple[list[Trial], dict[str, str]]:
     """The trials, and the reason for each candidate that has none."""
     trials, skipped = [], {candidate.name: candidate.obstacle for candidate in listed if candidate.obstacle}
-    for candidate in _with_progress([candidate for candidate in listed if not candidate.obstacle], progress):
+    # A blend goes first, since the others are measured against it.
+    runnable = sorted((own for own in listed if not own.obstacle), key=lambda own: not isinstance(own.origin, Blend))
+    for candidate in _with_progress(runnable, progress):
         try:
             trials.append(contest.run(candidate))
+        except BadParameter as mistake:
+            raise BadParameter(f"in the candidate {printable(candidate.name)}, {mistake}") from None
         except ValueError as refusal:
             skipped[candidate.name] = str(refusal)
     if not trials:
@@ -121,13 +128,25 @@ def _run_all(contest: Contest, listed: list[Candidate], progress: bool | None) -
     return trials, skipped
 
 
+def options_of(reader: Combiner) -> Parameters:
+    return {name: getattr(reader, name) for name in Estimator._defaults()}
+
+
+def _needed_again(reader: Combiner) -> Parameters:
+    """A row's combiner could not read the same profiles without being told what they mean, and how they lie."""
+    is_plain = reader.input == "probabilities" and reader.class_axis is None
+    return {} if is_plain else {name: getattr(reader, name) for name in ("input", "class_axis", "member_axis")}
+
+
 class Result(NamedTuple):
     table: Comparison
-    chosen: Trial
+    chosen: Candidate
     rows: np.ndarray  # the usable ones, whether or not they were all compared
+    model: Combiner | None  # the choice, if it has been fitted on all of those already
 
 
 def run_comparison(
+    reader: Combiner,
     training: Training,
     candidates: Candidates | None,
     cv: CrossValidation,
@@ -136,6 +155,7 @@ def run_comparison(
     random_state: Seed,
     progress: bool | None,
 ) -> Result:
+    """`training` is what `reader` read, and its options replace the candidates' own."""
     choice(metric, "metric", METRICS)
     rng, most, plan = _generator(random_state), sample_limit(max_samples, training.source), read_cv(cv, training)
     listed = None if candidates is None else given_candidates(candidates, training)
@@ -146,7 +166,7 @@ def run_comparison(
         warn(misaligned)
         notes.insert(0, f"Warning: {misaligned}.")
 
-    contest = Contest(samples, _folds(plan, training, rows, rng), metric)
+    contest = Contest(samples, _folds(plan, training, rows, rng), metric, options_of(reader))
     contest.check_metric()
     listed = listed or default_candidates(samples, min(len(train) for train, _ in contest.folds), metric)
     trials, skipped = _run_all(contest, listed, progress)
@@ -161,10 +181,10 @@ def run_comparison(
         rows=ranked,
         skipped=skipped,
         notes=(*notes, *_caveats(trials, contest, plan)),
-        _combiners={trial.candidate.name: trial.combiner for trial in trials},
+        _combiners={trial.candidate.name: trial.combiner.set_params(**_needed_again(reader)) for trial in trials},
         _scores=None if metric in ALWAYS_SHOWN else {trial.candidate.name: trial.values[metric] for trial in trials},
     )
-    return Result(table, chosen, usable)
+    return Result(table, chosen.candidate, usable, chosen.model if len(rows) == len(usable) else None)
 
 
 def compare(
@@ -184,6 +204,8 @@ def compare(
     nan_policy: NanPolicy = "raise",
     member_axis: int | None = None,
     threads: int | None = None,
+    input: Input = "probabilities",
+    class_axis: int | None = None,
 ) -> Comparison:
     """Cross-validate rules on labelled profiles, and rank them.
 
@@ -213,7 +235,7 @@ def compare(
         Seeds the folds and that sample.
     progress : bool, optional
         By default a bar appears on a terminal or in a notebook once a run has taken two seconds.
-    nan_policy, member_axis, threads
+    nan_policy, member_axis, threads, input, class_axis
         As for the functions. They replace the candidates' own.
 
     Returns
@@ -236,6 +258,8 @@ def compare(
     >>> round(result["mean"].log_loss, 3)
     0.201
     """
-    reader = FixedRule(nan_policy=nan_policy, member_axis=member_axis, threads=threads)
+    reader = FixedRule(
+        nan_policy=nan_policy, member_axis=member_axis, threads=threads, input=input, class_axis=class_axis
+    )
     training = read_labelled(reader, profiles, y, classes, ignore_label, sample_weight, groups)
-    return run_comparison(training, candidates, cv, metric, max_samples, random_state, progress).table
+    return run_comparison(reader, training, candidates, cv, metric, max_samples, random_state, progress).table

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 MANY_MEMBERS = 2000  # past which a table of pairs is in single precision
+MOST_MEMBERS = 10_000  # at which it takes 400 MB
 _ROWS = 256
 _MOST_GROUPS = 12
 _FLAT = 1e-7  # the root mean square below which what is left of a member's supports is rounding
@@ -97,8 +98,9 @@ def greatest_pair(table: np.ndarray) -> list[int]:
 
 def nested_groupings(correlation: np.ndarray) -> list[list[int]]:
     """Ways to group three or more members by average linkage, from two groups upwards: an id per member."""
-    from scipy.cluster.hierarchy import cut_tree, linkage
+    from scipy.cluster.hierarchy import fcluster, linkage
 
     members = len(correlation)
     tree = linkage(1 - np.nan_to_num(correlation[np.triu_indices(members, 1)]), method="average")
-    return cut_tree(tree, n_clusters=range(2, min(members - 1, _MOST_GROUPS) + 1)).T.tolist()
+    cuts = (fcluster(tree, count, "maxclust").tolist() for count in range(2, min(members - 1, _MOST_GROUPS) + 1))
+    return [list(map(list(dict.fromkeys(cut)).index, cut)) for cut in cuts]

@@ -13,20 +13,27 @@ import numpy as np
 from fastfusion.combiners.estimator import Estimator, State
 from fastfusion.combiners.fitting.training import Training
 from fastfusion.combiners.fixed import FixedRule
-from fastfusion.errors import warn
+from fastfusion.combiners.summary import aligned
+from fastfusion.errors import printable, warn
 from fastfusion.inputs.checks import check_limit
 from fastfusion.inputs.forms import read_profiles
-from fastfusion.inputs.types import Labels, Name, NanPolicy, Profiles
+from fastfusion.inputs.types import Input, Labels, Name, NanPolicy, Profiles
 from fastfusion.selection import verdict
 from fastfusion.selection.agreement import find_misalignment, scattered_rows
-from fastfusion.selection.dependence import MANY_MEMBERS, disagreement, error_correlation, greatest_pair, with_others
-from fastfusion.selection.samples import ample_count, read_labelled, refuse_lazy, take, usable_rows
-from fastfusion.selection.text import aligned, counted, decimal, percent, wrapped
+from fastfusion.selection.dependence import (
+    MANY_MEMBERS,
+    MOST_MEMBERS,
+    disagreement,
+    error_correlation,
+    greatest_pair,
+    with_others,
+)
+from fastfusion.selection.samples import ample_count, read_labelled, refuse_lazy, usable_rows
+from fastfusion.selection.text import counted, decimal, percent, wrapped
 
 __all__ = ["diagnose"]
 
 _AMPLE_VALUES = 2**24
-_MOST_MEMBERS = 10_000  # each table of pairs then takes 400 MB
 _MOST_SHOWN = 30
 
 
@@ -102,7 +109,7 @@ class Diagnosis:
             ("disagreement", with_others(self.disagreement)[0], percent),
             ("vetoes", self.vetoed_by, percent),
         ]
-        cells = [["member", *map(str, self.members[:_MOST_SHOWN])]]
+        cells = [["member", *map(printable, self.members[:_MOST_SHOWN])]]
         for title, values, show in columns:
             if values is not None:
                 cells.append([title, *("-" if np.isnan(value) else show(value) for value in values[:_MOST_SHOWN])])
@@ -142,7 +149,9 @@ def _unlabelled(reader: Estimator, profiles: Profiles) -> Training:
     refuse_lazy(profiles)
     source = read_profiles(profiles, reader._fresh_form(doubt_axes=True))
     if source.classes < 2:
-        raise ValueError("a diagnosis needs at least two classes; use ff.binary for positive-class scores")
+        raise ValueError(
+            "a diagnosis needs at least two classes; for positive-class scores use input='binary' or ff.binary"
+        )
     return Training(
         source, np.zeros(source.count, int), np.ones(source.count), np.arange(source.classes), reader._omits()
     )
@@ -151,7 +160,7 @@ def _unlabelled(reader: Estimator, profiles: Profiles) -> Training:
 def _to_report_on(training: Training) -> tuple[Training, list[str]]:
     """Samples that fit in memory, and notes on what was left out."""
     mend = "check the order of the axes, or diagnose some of the members"
-    check_limit("the number of members in a diagnosis", training.source.members, _MOST_MEMBERS, mend)
+    check_limit("the number of members in a diagnosis", training.source.members, MOST_MEMBERS, mend)
     usable, notes = usable_rows(training), []
     if not usable.size:
         raise ValueError("there is no sample (with a member present, and not ignored) to diagnose")
@@ -162,7 +171,15 @@ def _to_report_on(training: Training) -> tuple[Training, list[str]]:
     rows = usable[scattered_rows(len(usable), ample_count(training.source, _AMPLE_VALUES))]
     if len(rows) < len(usable):
         notes.append(f"These are a random sample of the {len(usable):,} samples.")
-    return take(training, rows), notes
+    return training.take(rows), notes
+
+
+def _vetoes(samples: Training, targets: np.ndarray) -> np.ndarray:
+    """(n, L): where a member gives exactly 0 to the target class. A logit that is merely far behind does not."""
+    blocks = samples.source.checked_blocks(samples.omit, logs=True)
+    return (
+        np.concatenate([logs[np.arange(len(logs)), :, targets[at : at + len(logs)]] for at, logs in blocks]) == -np.inf
+    )
 
 
 def diagnose(
@@ -173,6 +190,8 @@ def diagnose(
     ignore_label: Name = None,
     nan_policy: NanPolicy = "raise",
     member_axis: int | None = None,
+    input: Input = "probabilities",
+    class_axis: int | None = None,
 ) -> Diagnosis:
     """Describe the members, and say whether the product or the mean suits them.
 
@@ -186,7 +205,7 @@ def diagnose(
         The class of each column. By default the frames' columns, or else the sorted labels.
     ignore_label : optional
         Samples with this label are left out.
-    nan_policy, member_axis
+    nan_policy, member_axis, input, class_axis
         As for the functions. A member is judged on the samples where it is present.
 
     Returns
@@ -207,7 +226,7 @@ def diagnose(
     >>> report.accuracy.round(2)
     array([0.93, 0.91, 0.81, 0.96, 0.96, 0.94, 0.94])
     """
-    reader = FixedRule(nan_policy=nan_policy, member_axis=member_axis)
+    reader = FixedRule(nan_policy=nan_policy, member_axis=member_axis, input=input, class_axis=class_axis)
     training = _unlabelled(reader, profiles) if y is None else read_labelled(reader, profiles, y, classes, ignore_label)
     samples, notes = _to_report_on(training)
     values, columns = samples.source.to_array(samples.omit), None if y is None else samples.columns
@@ -216,7 +235,7 @@ def diagnose(
     top_shares = np.divide(values.max(axis=2), totals, out=np.full(totals.shape, 1 / width), where=totals > 0)
     confidence = _mean_where(top_shares, present, 0)
     differing = disagreement(tops, present)
-    zeros = values[np.arange(count), :, np.nansum(values, axis=1).argmax(axis=1) if columns is None else columns] == 0
+    zeros = _vetoes(samples, np.nansum(values, axis=1).argmax(axis=1) if columns is None else columns)
     vetoed, names = float(zeros.any(axis=1).mean()), samples.source.member_names or list(range(members))
     if _mean_where(abs(totals - 1) > 0.1, present, None) > 0.5:
         notes.append("Most rows do not sum to 1. This report takes each sample to have exactly one class.")

@@ -16,7 +16,6 @@ from fastfusion.execution.call import Call, Output
 from fastfusion.inputs.lazy import is_lazy
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Labels, Name, Profiles
-from fastfusion.selection.agreement import take_rows
 from fastfusion.selection.folds import is_whole_number
 
 MaxSamples = int | Literal["auto"] | None
@@ -56,17 +55,6 @@ def at_least_two(rows: np.ndarray) -> np.ndarray:
     if len(rows) < 2:
         raise ValueError(f"this needs at least 2 samples with a member present and some weight; got {len(rows)}")
     return rows
-
-
-def take(training: Training, rows: np.ndarray) -> Training:
-    order = np.argsort(rows, kind="stable")
-    values = take_rows(training.source, rows[order], training.omit)[np.argsort(order)]
-    source = Source(values, values.shape, values.dtype)
-    source.member_names = training.source.member_names
-    groups = None if training.groups is None else training.groups[rows]
-    return training._replace(
-        source=source, columns=training.columns[rows], weights=training.weights[rows], groups=groups
-    )
 
 
 def ample_count(source: Source, ample_values: int = _AMPLE_VALUES) -> int:
@@ -112,8 +100,7 @@ def class_shares(samples: Training) -> np.ndarray:
 
 def prepared(model: Combiner, samples: Training, output: Output = "proba") -> Call:
     """The model's formula for these samples, whatever form of input the model itself is set for."""
-    form = model._form()._replace(input=samples.source.input, omit=samples.omit)
-    return Call(model._formula(), form, output, samples.threads)
+    return Call(model._formula(), model._form()._replace(omit=samples.omit), output, samples.threads)
 
 
 def probabilities_of(model: Combiner, samples: Training) -> np.ndarray:

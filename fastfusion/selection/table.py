@@ -9,8 +9,10 @@ from typing import NamedTuple
 from fastfusion.combiners.base import Combiner
 from fastfusion.combiners.estimator import State
 from fastfusion.combiners.fitting.metrics import METRICS
+from fastfusion.combiners.summary import aligned
+from fastfusion.errors import printable
 from fastfusion.selection.candidates import unfitted
-from fastfusion.selection.text import aligned, counted, wrapped
+from fastfusion.selection.text import counted, wrapped
 
 _LEADERS, _MEMBERS = 4, 3
 _ALL_SHOWN = 10  # rows, up to which hiding some would save nothing
@@ -41,7 +43,8 @@ class Comparison:
     best : str
         The name of the candidate that does best on the metric.
     recommended : str
-        The name of the simplest candidate whose distance from the best is noise. `AutoFusion` takes it.
+        The name of the candidate that `AutoFusion` takes: under log loss the blend, unless a cheaper rule is as good;
+        otherwise the simplest whose distance from the best is noise.
     rows : tuple
         Best first, each with `name`, `error`, `log_loss`, `brier`, `standard_error`, `parameters` and
         `seconds_per_profile`.
@@ -141,7 +144,7 @@ class Comparison:
             behind = [f"{abs(scores[row.name] - scores[self.best]):.4f}", f"{row.standard_error:.4f}"]
             cells.append(
                 [
-                    f"{'*' if row.name == self.recommended else ' '} {row.name}",
+                    f"{'*' if row.name == self.recommended else ' '} {printable(row.name)}",
                     *(f"{value:.4f}" for value in values),
                     *(["best", ""] if row.name == self.best else behind),
                     f"{row.parameters:,}",
@@ -152,7 +155,11 @@ class Comparison:
 
     def _text(self, rows: list[Row]) -> str:
         # Plain ASCII, so that it prints on any console and into any log.
-        why = "it is the best" if self.recommended == self.best else f"it is simpler than {self.best}, and within noise"
+        why = f"it is simpler than {self.best}, and within noise"
+        if self.recommended == self.best:
+            why = "it is the best"
+        elif self[self.recommended].parameters > self.rows[0].parameters:
+            why = f"the lead of {self.best} may be luck, and a blend is safer"
         reasons: dict[str, list[str]] = {}
         for name, reason in self.skipped.items():
             reasons.setdefault(reason, []).append(name)

@@ -8,8 +8,10 @@ import numpy as np
 
 from fastfusion.combiners.fitting.training import Training, effective_count
 from fastfusion.combiners.fixed import FixedRule
+from fastfusion.selection.agreement import scattered_rows
 
 _FLOORS = (1e-1, 1e-2, 1e-3, 1e-6, 1e-15)
+_AMPLE_VALUES, _AMPLE_SAMPLES = 2**21, 200  # for two numbers
 _POWERS = 1e-2, 1e2  # as multiples of the geometric mean's
 
 
@@ -17,7 +19,9 @@ def tempered_product(samples: Training) -> FixedRule:
     """The power and the floor with the least log loss."""
     from scipy.optimize import minimize_scalar
 
-    logs = np.log(np.maximum(samples.source.to_array(samples.omit), 1e-30), dtype=np.float64)
+    enough = max(_AMPLE_VALUES // (samples.source.members * samples.source.classes), _AMPLE_SAMPLES)
+    samples = samples.take(scattered_rows(len(samples.columns), enough))
+    logs = samples.source.to_array(samples.omit, logs=True)
     count, members, classes = logs.shape
     shares = samples.weights / samples.weights.sum()
     # As in Platt's scaling, the targets allow for one more mistake, or separable samples would make it certain.

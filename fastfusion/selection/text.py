@@ -3,21 +3,10 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Hashable, Sequence
+
+from fastfusion.errors import printable
 
 _WIDTH = 100
-
-
-def printable(name: Hashable) -> str:
-    """Control characters would move a terminal's cursor, or start a line that looks like ours."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(name))
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The first column to the left, and the others to the right."""
-    rows = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
 
 
 def wrapped(paragraph: str) -> str:

@@ -5,6 +5,8 @@ import pytest
 from made_ensembles import confused, independent, near_copies
 
 import fastfusion as ff
+from fastfusion.combiners import log_stacker
+from fastfusion.combiners.fitting.metrics import METRICS
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -49,8 +51,10 @@ def test_a_rule_that_is_set_from_samples_is_set_again_from_all():
     np.testing.assert_array_equal(model.combiner_.weights, ff.compare(profiles, labels).combiner(model.choice_).weights)
 
 
-def test_members_that_confuse_classes_get_the_stacker():
-    assert ff.AutoFusion().fit(*confused(3000)).choice_ == "logistic stacker"
+def test_members_that_confuse_classes_get_a_stacker():
+    model = ff.AutoFusion().fit(*confused(1000))
+    assert model.choice_ in ("blend", "logistic stacker", "log stacker")
+    assert model.weights_.shape == (4, 3, 3)
 
 
 def test_weights_decide_the_choice():
@@ -107,7 +111,8 @@ def test_an_inconsistent_model_is_not_saved(tmp_path):
 def test_printing_shows_the_table(digits):
     model = digits[2]
     assert repr(model) == str(ff.AutoFusion()) == "AutoFusion()"
-    assert str(model) == f"AutoFusion() chose {model.choice_}\n{model.comparison_}"
+    assert str(model).startswith(f"AutoFusion() chose {model.choice_}\n{model.comparison_}\n")
+    assert [line.split()[0] for line in str(model).splitlines()[-8:]] == ["member", *"0123456"]
 
 
 def test_named_members_and_classes_are_aligned():
@@ -172,3 +177,76 @@ def test_spent_splits_cannot_be_saved_and_the_error_names_the_mend(tmp_path):
     model = ff.AutoFusion(cv=iter([(range(30), range(30, 60))]), candidates=["mean"]).fit(*independent(60))
     with pytest.raises(TypeError, match="set_params"):
         model.save(tmp_path / "auto.ffm")
+
+
+def test_a_blend_is_kept_where_no_cheaper_rule_is_as_good(digits):
+    model = digits[2]
+    assert model.choice_ == "blend"
+    assert [type(part) for part in model.combiner_.combiners_] == [ff.PowerPool, ff.LogStacker, ff.LogisticStacker]
+    assert model.weights_ is model.combiner_.combiners_[model.combiner_.shares_.argmax()].weights_
+
+
+def test_the_blend_from_the_comparison_is_the_one_that_a_new_fit_gives():
+    profiles, labels = confused(300)
+    expected = ff.Blend().fit(profiles, labels).predict_proba(profiles)
+    for most in (None, 100):
+        model = ff.AutoFusion(candidates=[ff.Blend()], max_samples=most).fit(profiles, labels)
+        np.testing.assert_allclose(model.predict_proba(profiles), expected, rtol=1e-9)
+
+
+def test_a_rule_that_leads_only_while_its_zeros_are_lucky_does_not_replace_the_blend():
+    profiles, labels = near_copies(150, members=2, classes=2)
+    doubt = profiles.mean(axis=1)
+    profiles[:, 1] = np.where((doubt.min(axis=1) < 0.03)[:, None], np.eye(2)[labels], doubt)
+    listed = {"reckless": ff.FixedRule("weighted_average", weights=[0, 1]), "blend": ff.Blend(["mean", ff.PowerPool()])}
+    model = ff.AutoFusion(candidates=listed).fit(profiles, labels)
+    assert (model.comparison_.best, model.choice_) == ("reckless", "blend")
+    assert "a blend is safer" in " ".join(str(model).split())
+
+
+def test_a_rule_that_is_clearly_better_replaces_the_blend_and_all_that_equal_it():
+    model = ff.AutoFusion(candidates=["mean", ff.Blend(["mean", "median"]), ff.LogPool()]).fit(*independent())
+    assert model.choice_ == "LogPool()"
+
+
+@pytest.mark.parametrize("metric", ["f1", "balanced_accuracy"])
+def test_a_rare_class_gets_a_tuned_threshold(metric, tmp_path):
+    def rare(seed):
+        profiles, labels = near_copies(2400, members=2, classes=2, seed=seed)
+        kept, odds = (labels == 0) | (np.arange(2400) < 150), profiles * [100, 1]
+        return (odds / odds.sum(axis=2, keepdims=True))[kept], labels[kept]
+
+    model, (fresh, labels) = ff.AutoFusion(metric, cv=3).fit(*rare(0)), rare(1)
+    assert model.choice_ == "mean, tuned labels"
+    tuned, plain = (METRICS[metric].value(ff.mean(fresh), labels, said=said) for said in (model.predict(fresh), None))
+    assert tuned > plain + 0.1
+    model.save(tmp_path / "auto.ffm")
+    assert ff.load(tmp_path / "auto.ffm").comparison_.scores == model.comparison_.scores
+
+
+@pytest.mark.parametrize("most", [None, 100])
+def test_no_fold_splits_a_group_however_deep(monkeypatch, most):
+    profiles, labels = independent(200)
+    groups, seen, choose = np.arange(200) // 4, [], log_stacker.choose_prior
+
+    def spy(kind, examples, folds, priors):
+        known = dict(zip(examples.rows, examples.values[:, 0, 0], strict=True))
+        seen.extend({known[row] for row in train} & {known[row] for row in test} for train, test in folds)
+        return choose(kind, examples, folds, priors)
+
+    monkeypatch.setattr(log_stacker, "choose_prior", spy)
+    one_split = [(np.arange(120), np.arange(120, 200))]
+    for cv in (3, one_split):
+        model = ff.AutoFusion(cv=cv, candidates=[ff.Blend([ff.LogStacker(), "mean"])], max_samples=most)
+        model.fit(profiles[groups], labels[groups], groups=groups)
+    assert len(seen) >= 13
+    assert not any(seen)
+
+
+def test_it_nests_in_a_wrapper_and_skips_ignored_labels():
+    profiles, labels = independent(200)
+    marked = np.where(np.arange(200) < 20, -1, labels)
+    model = ff.Calibrated(ff.AutoFusion(candidates=["mean"])).fit(profiles, marked, ignore_label=-1)
+    assert model.temperature_ == ff.Calibrated("mean").fit(profiles[20:], labels[20:]).temperature_
+    alone = ff.AutoFusion(candidates=FEW).fit(profiles, marked, ignore_label=-1)
+    np.testing.assert_array_equal(alone.weights_, ff.LogPool().fit(profiles[20:], labels[20:]).weights_)

@@ -2,10 +2,12 @@ import json
 
 import numpy as np
 import pytest
-from made_ensembles import families, independent, near_copies
+from made_ensembles import confused, families, independent, near_copies
 
 import fastfusion as ff
+from fastfusion.combiners.fitting.folds import make_folds
 from fastfusion.combiners.fitting.metrics import METRICS
+from fastfusion.combiners.fitting.shares import fit_shares
 from fastfusion.selection.samples import stratified_sample
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -357,3 +359,60 @@ def test_an_ignored_label_is_as_if_those_samples_were_not_there():
     assert figures(ff.compare(profiles, marked, FEW, ignore_label=255)) == expected
     report = ff.diagnose(profiles, marked, ignore_label=255)
     np.testing.assert_array_equal(report.accuracy, ff.diagnose(profiles[30:], labels[30:]).accuracy)
+
+
+def test_the_blend_s_row_fits_no_part_again_and_its_shares_are_held_out_too(monkeypatch):
+    profiles, labels = confused(300)
+    parts, fits, fit = [ff.PowerPool(), ff.LogisticStacker()], [], ff.PowerPool._fit
+    monkeypatch.setattr(ff.PowerPool, "_fit", lambda *arguments: fits.append(1) or fit(*arguments))
+    result = ff.compare(profiles, labels, {"pool": parts[0], "stacker": parts[1], "blend": ff.Blend(parts)})
+    assert len(fits) == 1
+
+    folds, found = make_folds(labels), np.empty((2, 300, 3))
+    for train, test in folds:
+        found[:, test] = [part.fit(profiles[train], labels[train]).predict_proba(profiles[test]) for part in parts]
+    right, losses = found[:, np.arange(300), labels], np.empty(300)
+    for train, test in folds:
+        losses[test] = -np.log(fit_shares(found[:, train], labels[train], np.ones(240)) @ right[:, test])
+    expected = [*-np.log(right).mean(axis=1), losses.mean()]
+    np.testing.assert_allclose([result.scores[name] for name in ("pool", "stacker", "blend")], expected, rtol=2e-4)
+
+
+@pytest.mark.parametrize("cv", [3, [(np.arange(100), np.arange(100, 200))]], ids=["partition", "one split"])
+def test_a_decision_is_judged_by_its_own_labels(cv):
+    profiles, labels = independent(200, classes=2)
+    always = [[1, 0], [1, 0]]
+    listed = {"fixed": ff.Decision("mean", always), "fitted": ff.Decision(ff.Blend(["mean", "product"]), always)}
+    truth = labels if cv == 3 else labels[100:]
+    assert ff.compare(profiles, labels, listed, cv, metric="error").scores == pytest.approx(
+        dict.fromkeys(listed, 1 - truth.mean())
+    )
+
+
+@pytest.mark.parametrize(
+    "mistyped",
+    [
+        ff.WeightedAverage(method="gredy"),
+        ff.WeightedAverage(shrinkage="atuo"),
+        ff.FuzzyIntegral("sugno"),
+        ff.DecisionTemplates(metric="euclid"),
+        ff.LogisticStacker(variance="atuo"),
+        ff.FixedRule("product", floor=-1),
+        ff.Calibrated("mean", where="all"),
+        ff.Blend(["mean", "meen"]),
+        ff.Decision("mean", metric="f2"),
+    ],
+    ids=repr,
+)
+def test_a_mistyped_parameter_raises_and_is_not_skipped(mistyped):
+    with pytest.raises(ValueError, match=r"^in the candidate odd, "):
+        ff.compare(*independent(60), {"mean": "mean", "odd": mistyped})
+
+
+def test_what_is_too_costly_for_many_members_is_skipped():
+    result = ff.compare(*near_copies(40, members=1500, classes=2), cv=2)
+    assert {"signed weights", "grouped product", "Choquet, full measure"} <= set(result.skipped)
+    assert {"mean", "median", "blend"} <= set(result.scores)
+    for refusing in (ff.compare, ff.diagnose):
+        with pytest.raises(ValueError, match="at most 10,000, but is 10,001"):
+            refusing(np.full((4, 10_001, 2), 0.5), [0, 1, 0, 1])
