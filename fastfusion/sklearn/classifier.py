@@ -30,6 +30,7 @@ from fastfusion.sklearn.combining import (
     is_trainable,
     own_copy,
     require_two_classes,
+    with_temperatures,
 )
 from fastfusion.sklearn.composition import Columns, Composition, Pair
 from fastfusion.sklearn.members import Member, Trained
@@ -79,6 +80,8 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
     estimators_, named_estimators_
         The members, fitted on all the data.
     combiner_ : combiner
+    fusion_ : combiner
+        The temperatures and `combiner_` as one model, to save or export.
     columns_ : dict
         The features of each member, with functions evaluated.
     temperatures_ : array (L,) or None
@@ -140,6 +143,7 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
 
     def _check_parameters(self) -> None:
         self._check_members()
+        own_copy(self.combiner)
         if not isinstance(self.calibrate, bool | np.bool_):
             raise TypeError(
                 f"calibrate must be True or False; got {self.calibrate!r}. For other methods than a temperature, "
@@ -255,6 +259,12 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
         combiner = fit_combiner(self.combiner, profiles, truth, weights, classes, groups)
         return _Fusing(combiner, temperatures, profiles, rows)
 
+    @property
+    def fusion_(self) -> Combiner:
+        """All that follows the members. It takes their own probabilities, before any calibration."""
+        check_is_fitted(self)
+        return self.combiner_ if self.temperatures_ is None else with_temperatures(self.combiner_, self.temperatures_)
+
     def _outputs(self, X: Features) -> dict[str, np.ndarray]:
         check_is_fitted(self)
         if any(key is not None for key in self.columns_.values()):  # or else the members see all of X, and check it
@@ -272,7 +282,7 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
         return self.combiner_.predict_proba(outputs)
 
     def predict(self, X: Features) -> np.ndarray:
-        """The class with the largest `predict_proba`; the first in a tie."""
+        """The combiner's label: unless it is a `Decision`, the first class with the largest `predict_proba`."""
         outputs = self._outputs(X)
         return self.combiner_.predict(outputs)
 

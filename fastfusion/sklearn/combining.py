@@ -13,7 +13,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from fastfusion.combiners.base import Combiner
+from fastfusion.combiners.calibrated import Calibrated
+from fastfusion.combiners.cascade import Cascade
 from fastfusion.combiners.fixed import FixedRule
+from fastfusion.combiners.multi_label import MultiLabel
+from fastfusion.combiners.wrapper import as_combiner
 from fastfusion.inputs.types import Labels, Profiles
 from fastfusion.sklearn.outputs import thawed
 
@@ -34,26 +38,46 @@ def class_labels(y: Labels, owner: BaseEstimator) -> np.ndarray:
     return labels
 
 
+def resolved(combiner: CombinerChoice) -> Combiner | FrozenEstimator:
+    if combiner is None:
+        return FixedRule("mean")
+    return as_combiner(combiner) if isinstance(combiner, str) else combiner
+
+
 def is_trainable(combiner: CombinerChoice) -> bool:
+    combiner = resolved(combiner)
     return isinstance(combiner, Combiner) and not isinstance(combiner, FixedRule)
 
 
 def own_copy(combiner: CombinerChoice) -> Combiner:
     """A combiner to fit, or the fitted one inside a `FrozenEstimator`. It is given probabilities, by member."""
-    if combiner is None or isinstance(combiner, str):
-        combiner = FixedRule("mean" if combiner is None else combiner)
-    is_frozen = isinstance(combiner, FrozenEstimator)
-    inner = thawed(combiner)
+    is_frozen, inner = isinstance(combiner, FrozenEstimator), thawed(resolved(combiner))
     if not isinstance(inner, Combiner):
         raise TypeError(
             f"combiner must be a rule's name or one of fastfusion's combiners, such as ff.LogPool(); got {inner!r}. "
             "For any other final estimator, use StackingClassifier"
+        )
+    if isinstance(inner, MultiLabel):
+        raise TypeError(
+            "the combiner cannot be a MultiLabel, since here each sample has one label; put the whole ensemble in "
+            "MultiOutputClassifier, or fit MultiLabel on the members' outputs yourself"
         )
     if is_frozen or isinstance(inner, FixedRule):
         inner._call("proba")  # refuses an unknown rule or an unfitted model before any member is trained
     return (copy.deepcopy(inner) if is_frozen else clone(inner)).set_params(
         input="probabilities", member_axis=None, class_axis=None
     )
+
+
+def with_temperatures(combiner: Combiner, temperatures: np.ndarray) -> Combiner:
+    """One fitted model that tempers the members, and then does what the fitted `combiner` does."""
+    if isinstance(combiner, Cascade):  # it is only ever outermost
+        inner = with_temperatures(combiner.combiner_, temperatures)
+        cascade = copy.copy(combiner).set_params(combiner=clone(inner))
+        return cascade._adopt({**combiner._state(), "combiner_": inner})
+    whole = Calibrated(clone(combiner), "members", nan_policy=combiner.nan_policy, threads=combiner.threads)
+    names = {name: getattr(combiner, name) for name in Combiner._FITTED}
+    return whole._adopt({**names, "combiner_": combiner, "temperatures_": temperatures})
 
 
 def require_two_classes(classes: np.ndarray) -> None:

@@ -13,7 +13,7 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, MethodMapping, process_routing
 
 from fastfusion.inputs.checks import finite_array
-from fastfusion.sklearn.combining import CombinerChoice, is_trainable
+from fastfusion.sklearn.combining import CombinerChoice, is_trainable, resolved
 from fastfusion.sklearn.members import has_input_tag, takes_weights
 from fastfusion.sklearn.tables import Features
 
@@ -48,7 +48,7 @@ class Consumers(NamedTuple):
         if self.uses_cv:
             router.add(method_mapping=MethodMapping().add(caller="fit", callee="split"), cv=self.cv)
         if is_trainable(self.combiner):
-            router.add(method_mapping=to_fit, combiner=self.combiner)
+            router.add(method_mapping=to_fit, combiner=resolved(self.combiner))
         elif self.uses_held_out:  # only temperatures are fitted, and the user has nothing to set a request on
             request = MetadataRequest(owner="TemperatureScaling")
             request.fit.add_request(param="sample_weight", alias=True)

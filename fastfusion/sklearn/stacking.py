@@ -156,7 +156,7 @@ class StackedProfiles(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return self.combiner_.predict_proba(profiles)
 
     def predict(self, X: Features) -> np.ndarray:
-        """The class with the largest `predict_proba`; the first in a tie."""
+        """The combiner's label: unless it is a `Decision`, the first class with the largest `predict_proba`."""
         profiles = self._read(X)
         return self.combiner_.predict(profiles)
 

@@ -31,6 +31,12 @@ def test_a_pickle_of_the_first_release_gives_what_it_gave(name, monkeypatch):
         assert repr(each) and str(each)
 
 
+def test_a_pickled_classifier_has_its_fusion():
+    model, X = opened("classifier_calibrated"), np.random.default_rng(0).random((9, 9))
+    outputs = [member.predict_proba(X) for member in model.estimators_]
+    np.testing.assert_allclose(model.fusion_.predict_proba(outputs), model.predict_proba(X), atol=1e-12)
+
+
 def test_pickled_functions_and_classes_are_todays():
     found = opened("functions")
     assert [each.__name__ for each in found] == EXPECTED["functions"]
