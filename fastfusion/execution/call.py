@@ -129,7 +129,9 @@ class Call:
             unpacked: tuple | None = profiles, profiles, (profiles.shape, profiles.strides, profiles.dtype)
         else:
             unpacked = self._unpack(profiles)
-        if unpacked and (shortcut := make_shortcut(unpacked[0], trip, result, self._glance(unpacked[1], source))):
+        if unpacked and (
+            shortcut := make_shortcut(unpacked[0], trip, result, self._glance(unpacked[1], source), self.threads)
+        ):
             if len(self._shortcuts) >= _REMEMBERED:
                 self._shortcuts.clear()
             self._shortcuts[unpacked[2]] = shortcut

@@ -1,4 +1,7 @@
-"""Repeating a small call on arrays like those that it has met, with no check left but that of the values."""
+"""Repeating a call on arrays like those that it has met, with no check left but that of the values.
+
+Large calls gain too: their data pushes the interpreter out of the cache, and the long way then takes 0.5 ms.
+"""
 
 from __future__ import annotations
 
@@ -29,12 +32,14 @@ class Shortcut(NamedTuple):
     kept: tuple  # whatever `address` points at
 
 
-def make_shortcut(held: Held, trip: Trip, result: np.ndarray, glance: Glance | None) -> Shortcut | None:
-    """None unless the trip read just these arrays, in place and briefly."""
+def make_shortcut(
+    held: Held, trip: Trip, result: np.ndarray, glance: Glance | None, threads: int | None
+) -> Shortcut | None:
+    """None unless the trip read just these arrays, in place."""
     arrays = held if isinstance(held, tuple) else (held,)
     plan, plan_address, _ = trip.program.lay_out(trip.layout)
     cost = trip.program.cost * (trip.samples if plan.across_classes else max(trip.samples, 16))
-    if cost >= WORTH_THREADS or len(trip.route) > _MOST_WORDS or not result.flags.c_contiguous:
+    if len(trip.route) > _MOST_WORDS or not result.flags.c_contiguous:
         return None
     if any(type(a) is not np.ndarray or (a.shape, a.strides) != (arrays[0].shape, arrays[0].strides) for a in arrays):
         return None
@@ -44,7 +49,6 @@ def make_shortcut(held: Held, trip: Trip, result: np.ndarray, glance: Glance | N
     route, parts_each = trip.route.copy(), (len(trip.route) - ROUTE_WORDS) // PART_WORDS // len(arrays)
     route[ROUTE_WORDS::PART_WORDS] -= np.repeat(bases, parts_each)
     route[Route._fields.index("out")] -= address_of(result)
-    route[Route._fields.index("streams")] = False  # a later result may be aligned otherwise
     spans = [(size - 1) * stride for size, stride in zip(arrays[0].shape, arrays[0].strides, strict=True)]
     head = entries.Shortcut(
         plan=plan_address,
@@ -54,8 +58,15 @@ def make_shortcut(held: Held, trip: Trip, result: np.ndarray, glance: Glance | N
         lowest=sum(min(span, 0) for span in spans),
         highest=sum(max(span, 0) for span in spans) + arrays[0].itemsize,
         out_bytes=result.nbytes,
-        is_long=cost > _BRIEF,
+        pace=entries.THREADED if cost >= WORTH_THREADS else entries.LONG if cost > _BRIEF else entries.BRIEF,
     )
     record = np.concatenate([np.array(head, np.int64), route])
-    kept = record, trip.program
-    return Shortcut(entries.take_shortcut.function(), address_of(record), result.shape, result.dtype, glance, kept)
+    program, layout, samples = trip.program, trip.layout, trip.samples  # but not the arrays, which must be let go
+
+    def take_on_threads(_: int, given: int, out: int) -> int:
+        own = record.copy()
+        refusal = entries.take_shortcut.function()(address_of(own), given, out)
+        return refusal or not program.run(layout, own[entries.SHORTCUT_WORDS :], samples, threads)
+
+    take = take_on_threads if head.pace == entries.THREADED else entries.take_shortcut.function()
+    return Shortcut(take, address_of(record), result.shape, result.dtype, glance, (record, program))

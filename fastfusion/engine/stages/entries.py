@@ -13,6 +13,7 @@ from fastfusion.engine.runtime.compiler import Entry, inlined, pasted
 from fastfusion.engine.runtime.tasks import DATA_OFFSET, NO_MEMORY, OVERLAP, aligned
 from fastfusion.engine.simd.memory import (
     CACHE_LINE,
+    STREAM_BYTES,
     WORD,
     advance,
     allocate,
@@ -25,8 +26,12 @@ from fastfusion.engine.simd.memory import (
 )
 from fastfusion.engine.stages.plan import PART_WORDS, ROUTE_WORDS, Plan, Route
 
+# A brief call keeps the GIL, which can take milliseconds to win back. For a threaded one, the addresses are only
+# added to the shortcut's own route, which the caller then runs.
+BRIEF, LONG, THREADED = range(3)
+
 _UNLIKE = -3
-_OUT = Route._fields.index("out")
+_OUT, _STREAMS = map(Route._fields.index, ("out", "streams"))
 # NumPy's ABI, in words from an array's data pointer. The type ends the object's header.
 _TYPE, _AXES, _SHAPE, _STRIDES, _DTYPE = -1, 1, 2, 3, 5
 
@@ -41,10 +46,10 @@ class Shortcut(NamedTuple):
     lowest: int  # the bytes that an array spans, from its data pointer
     highest: int
     out_bytes: int
-    is_long: int  # whether to let go of the GIL, which can take milliseconds to win back
+    pace: int
 
 
-_SHORTCUT_WORDS = len(Shortcut._fields)
+SHORTCUT_WORDS = len(Shortcut._fields)
 _tuple_item = c_function("PyTuple_GetItem", 2)
 _let_go, _win_back = c_function("PyEval_SaveThread", 0), c_function("PyEval_RestoreThread", 1, returns=False)
 
@@ -91,16 +96,17 @@ def _is_like(array: int, first: int) -> bool:
 def _take_shortcut(address: int, given: int, result: int) -> int:
     """`given` and `result` are the ids of objects. The caller has checked `result`, and the first array given."""
     keep_loops_rolled()
-    shortcut, known = read_record(Shortcut, address), advance(as_words(address), _SHORTCUT_WORDS)
+    shortcut, known = read_record(Shortcut, address), advance(as_words(address), SHORTCUT_WORDS)
     plan, arrays = read_record(Plan, shortcut.plan), shortcut.arrays if shortcut.arrays else 1
     words = ROUTE_WORDS + PART_WORDS * arrays * shortcut.parts_each
     memory = allocate(8 * words + plan.scratch_bytes + CACHE_LINE)
     if not memory:
         return NO_MEMORY
-    route, out, status = as_words(memory), as_words(result + DATA_OFFSET)[0], 0
+    route, out, status = known if shortcut.pace == THREADED else as_words(memory), as_words(result + DATA_OFFSET)[0], 0
     for k in range(words):
         route[k] = known[k]
     route[_OUT] += out
+    route[_STREAMS] &= out % STREAM_BYTES == 0
     first = _tuple_item(given, 0) if shortcut.arrays else given
     for k in range(arrays):
         array = _tuple_item(given, k) if k else first
@@ -112,8 +118,8 @@ def _take_shortcut(address: int, given: int, result: int) -> int:
             status = OVERLAP
         for part in range(k * shortcut.parts_each, (k + 1) * shortcut.parts_each):
             route[ROUTE_WORDS + PART_WORDS * part] += data
-    if status == 0:
-        thread = _let_go() if shortcut.is_long else 0
+    if status == 0 and shortcut.pace != THREADED:
+        thread = _let_go() if shortcut.pace == LONG else 0
         status = call_at(plan.driver, (aligned(memory + 8 * words), 0, shortcut.samples, shortcut.plan, memory, 0, 0))
         if thread:
             _win_back(thread)
