@@ -44,7 +44,10 @@ class _FramePart:
         self.frame, self._classes, self._rows, self._dtype = frame, classes, rows, dtype
         self._columns = None if columns == list(range(classes)) else columns
         self._is_polars = library_of(frame) == "polars"
-        self._is_plain = not self._is_polars and all(isinstance(own, np.dtype) for own in frame.dtypes)
+
+    @functools.cached_property
+    def _is_plain(self) -> bool:
+        return not self._is_polars and all(isinstance(own, np.dtype) for own in self.frame.dtypes)
 
     def _read(self, rows: slice | np.ndarray) -> np.ndarray:
         if self._is_polars:
@@ -69,8 +72,16 @@ class _FramePart:
 
     @functools.cached_property
     def views(self) -> list[np.ndarray | None]:
-        columns = self.frame.get_columns() if self._is_polars else (own for _, own in self.frame.items())
-        return list(map(column_view, columns))
+        if self._is_polars:
+            return list(map(column_view, self.frame.get_columns()))
+        if self.frame.shape[1] > 2:  # asking for each column would take as long as fusing it
+            first_row = self.frame.iloc[:1]
+            values = first_row.to_numpy()
+            if values.dtype.kind == "f" and np.may_share_memory(
+                values, first_row.to_numpy()
+            ):  # so all lie in one array
+                return list(self.frame.to_numpy().T)
+        return [column_view(own) for _, own in self.frame.items()]
 
     def planes(self) -> list[np.ndarray] | None:
         """Each class's column as (n, 1), if the frame can be read as it lies."""

@@ -12,20 +12,13 @@ from fastfusion.engine.simd.lanes import fma, narrow, widen
 from fastfusion.engine.simd.memory import advance, as_wide, zeros_at
 from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.plan import FILL_MEAN
-from fastfusion.engine.stages.tile import Tile, kernel, total_weight
+from fastfusion.engine.stages.tile import Tile, kernel
 from fastfusion.inputs.checks import finite_array
+from fastfusion.rules.columns import folding
 from fastfusion.rules.declaration import PER_MEMBER, declare
 from fastfusion.rules.parameters import check_fits, check_template_size, relative_weights
 
-
-@kernel
-def _mean(tile: Tile) -> int:
-    for j in range(tile.columns):
-        total = zeros_at(tile.supports)
-        for i in range(tile.members):
-            total = fma(tile.weights[i], tile.supports[i * tile.stride + j], total)
-        tile.fused[j] = total / total_weight(tile)
-    return 0
+_mean = folding("mean", 0, lambda total, weight, support: fma(weight, support, total), divides=True)
 
 
 @kernel

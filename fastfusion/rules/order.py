@@ -17,6 +17,7 @@ from fastfusion.engine.simd.networks import merges, sorting_cost
 from fastfusion.engine.stages.sort import sort_columns
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
 from fastfusion.inputs.checks import finite_array, number
+from fastfusion.rules.columns import folding
 from fastfusion.rules.declaration import declare
 from fastfusion.rules.parameters import check_members, relative_weights
 
@@ -40,18 +41,8 @@ def greatest_weighted(tile: Tile, column: int) -> Lanes:
     return greatest
 
 
-@kernel
-def _minimum(tile: Tile) -> int:
-    for j in range(tile.columns):
-        tile.fused[j] = least_weighted(tile, j)
-    return 0
-
-
-@kernel
-def _maximum(tile: Tile) -> int:
-    for j in range(tile.columns):
-        tile.fused[j] = greatest_weighted(tile, j)
-    return 0
+_minimum = folding("minimum", 1, lambda least, weight, support: vmin(least, where(weight > 0, support, 1)))
+_maximum = folding("maximum", 0, lambda most, weight, support: vmax(most, where(weight > 0, support, 0)))
 
 
 @inlined

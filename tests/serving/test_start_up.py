@@ -98,7 +98,7 @@ def test_a_read_only_install_without_a_cache_or_a_home(install):
 
 @needs_fork
 def test_a_damaged_read_only_cache_is_mended_in_the_users_folder(install, tmp_path):
-    next(install.kernels.glob("averages._mean.*")).write_bytes(b"")
+    next(install.kernels.glob("columns.mean.*")).write_bytes(b"")
     environment = install.environment(HOME=tmp_path / "home")
     with read_only(install.root):
         assert [run("starting", "read_only", **environment) for _ in range(2)] == ["1", "0"]
@@ -141,7 +141,7 @@ def test_four_processes_fill_one_cache(baked, tmp_path):
 def test_an_upgrade_never_runs_a_stale_kernel(install):
     """The change is to a function that the kernel inlines from another file, which Numba's own cache misses."""
     assert run("starting", "print_a_mean", **install.environment()) == "0.5"
-    (stale,) = install.kernels.glob("averages._mean.*")
+    (stale,) = install.kernels.glob("columns.mean.*")
     total = "return tile.weights[tile.members]"
     replace_in(install.root / "fastfusion" / "engine" / "stages" / "tile.py", total + "\n", total + " * 2\n")
     assert run("starting", "print_a_mean", **install.environment()) == "0.25"

@@ -7,8 +7,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from fastfusion.engine.numba_internals import Lowering, Signature, Target, Typing, Values
-from fastfusion.engine.simd.lanes import Inline, worse
-from fastfusion.engine.simd.memory import WORD, as_loaded
+from fastfusion.engine.simd.lanes import Inline, returning, worse
+from fastfusion.engine.simd.memory import BYTES, WORD, as_loaded
 from fastfusion.engine.simd.vector import Vector
 
 
@@ -30,8 +30,13 @@ def _join(pieces: list[Vector]) -> Vector:
     return pieces[0]
 
 
-def _sample(builder: ir.IRBuilder, first: ir.Value, step: ir.Value, number: int) -> ir.Value:
-    return builder.gep(first, [builder.mul(step, WORD(number))])
+def _samples(builder: ir.IRBuilder, first: ir.Value, step: ir.Value, count: int) -> list[ir.Value]:
+    """Each sample's address, from a base for every four and three offsets, which all fit in registers."""
+    step_bytes = builder.ptrtoint(builder.gep(ir.Constant(first.type, None), [step]), WORD)
+    offsets, bases = [builder.mul(step_bytes, WORD(k)) for k in range(5)], [builder.bitcast(first, BYTES)]
+    while 4 * len(bases) < count:
+        bases.append(builder.gep(bases[-1], [offsets[4]]))
+    return [builder.gep(bases[lane // 4], [offsets[lane % 4]]) for lane in range(count)]
 
 
 def _gatherer(side: int) -> Inline:
@@ -41,7 +46,7 @@ def _gatherer(side: int) -> Inline:
 
         def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
             element, seen = context.get_value_type(source.dtype), Vector(builder, values[3])
-            samples = [_sample(builder, values[0], values[1], lane) for lane in range(worst.width)]
+            samples = _samples(builder, values[0], values[1], worst.width)
             pieces = [Vector.load(builder, sample, element, side) for sample in samples]
             rows = [as_loaded(_join(pieces[r::side]), source) for r in range(side)]
             for k, column in enumerate(_transpose_squares(rows)):
@@ -62,14 +67,21 @@ def _scatterer(side: int) -> Inline:
         def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> None:
             vectors = [builder.load(builder.gep(values[0], [WORD(k)]), align=4) for k in range(side)]
             rows = _transpose_squares([Vector(builder, vector) for vector in vectors])
-            for lane in range(source.lanes.width):
+            for lane, sample in enumerate(_samples(builder, values[1], values[2], source.lanes.width)):
                 first = lane - lane % side
                 piece = rows[lane % side].shuffle(range(first, first + side))
-                piece.store(_sample(builder, values[1], values[2], lane))
+                piece.store(sample)
 
         return types.none(source, target, types.int64), emit
 
     return scatter
+
+
+@returning(lambda lanes: types.UniTuple(lanes, 2))
+def interleave(a: Vector, b: Vector) -> tuple[Vector, Vector]:
+    """a[0], b[0], a[1], b[1] and so on."""
+    order = [lane // 2 + lane % 2 * a.width for lane in range(2 * a.width)]
+    return a.shuffle(order[: a.width], b), a.shuffle(order[a.width :], b)
 
 
 gather_4, gather_2, scatter_4, scatter_2 = _gatherer(4), _gatherer(2), _scatterer(4), _scatterer(2)

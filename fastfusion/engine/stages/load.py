@@ -50,19 +50,19 @@ def _part(route: int, number: int) -> Scalars:
 def _transposing(stored: Inline, gather: Inline, side: int) -> Inline:
     @pasted
     def load_full_tile(route: int, outer: int, inner: int, ahead: int, target: LanesPointer, worst: Lanes) -> Lanes:
-        """`side` values of every sample at a time. One flat loop: nested ones cost as much again to set up."""
-        lanes, parts, size = width_of(target), read_record(Route, route).parts, read_record(Route, route).size
-        number, k = 0, 0
-        while number < parts:
-            part, first = _part(route, number), k if k + side <= size else size - side
+        """`side` values of every sample at a time. The last of them overlap those before."""
+        lanes, size = width_of(target), read_record(Route, route).size
+        for number in range(read_record(Route, route).parts):
+            part, k = _part(route, number), 0
             step = part[1]
             source = advance(stored(part[0], target), outer * part[2] + inner * step)
-            worst = gather(advance(source, first), step, advance(target, number * size + first), worst)
-            if ahead:
-                prefetch_lines(advance(source, lanes * step + ahead + first * lanes), lanes, side)
-            k += side
-            if k >= size:
-                number, k = number + 1, 0
+            while k < size:
+                k = k if k + side <= size else size - side
+                worst = gather(advance(source, k), step, advance(target, k), worst)
+                if ahead:
+                    prefetch_lines(advance(source, lanes * step + ahead + k * lanes), lanes, side)
+                k += side
+            target = advance(target, size)
         return worst
 
     return load_full_tile

@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 from numba import types
 
-from fastfusion.engine.runtime.compiler import Kernel
+from fastfusion.engine.runtime.compiler import Kernel, pasted
+from fastfusion.engine.simd.lanes import Lanes
 from fastfusion.engine.simd.memory import (
     LanesPointer,
+    Scalars,
     advance,
     as_scalars,
     as_words,
@@ -18,12 +20,20 @@ from fastfusion.engine.simd.memory import (
     stream,
     width_of,
 )
-from fastfusion.engine.simd.transpose import scatter_2, scatter_4
+from fastfusion.engine.simd.transpose import interleave, scatter_2, scatter_4
 from fastfusion.engine.stages.plan import Plan, Route
 
 
 def _sink(function: Callable[..., int]) -> Kernel:
     return Kernel(function, lambda pointer: (pointer, *[types.int64] * 5))
+
+
+@pasted
+def _put(out: Scalars, values: Lanes, streams: int) -> None:
+    if streams:
+        stream(out, values)
+    else:
+        store(out, values)
 
 
 @_sink
@@ -37,6 +47,10 @@ def interleaved(block: LanesPointer, address: int, where: int, outer: int, inner
             for lane in range(count if count < lanes else lanes):
                 for j in range(size):
                     out[lane * step + j * route.out_class_step] = as_scalars(results, block)[j * lanes + lane]
+        elif size == step == 2:
+            low, high = interleave(results[0], results[1])
+            _put(out, low, route.streams)
+            _put(advance(out, lanes), high, route.streams)
         else:
             rows = advance(results, plan.at_exponents - plan.at_results)  # free by now
             target, j = as_scalars(rows, block) if route.streams else out, 0
@@ -61,10 +75,7 @@ def planar(block: LanesPointer, address: int, where: int, outer: int, inner: int
         results, left = advance(block, plan.at_results + j), count
         out = advance(as_scalars(route.out, block), outer * route.out_run_step + inner + j * route.out_class_step)
         while left >= lanes:
-            if route.streams:
-                stream(out, results[0])
-            else:
-                store(out, results[0])
+            _put(out, results[0], route.streams)
             results, out, left = advance(results, plan.pitch), advance(out, lanes), left - lanes
         for lane in range(left):
             out[lane] = as_scalars(results, block)[lane]
