@@ -280,4 +280,7 @@ class Program:
         """Whether every value was good."""
         plan, address, _ = self.lay_out(layout)
         arguments = address, address_of(route), 0, 0
-        return run_task(plan.driver, arguments, samples, self.cost, plan.scratch_bytes, threads) is None
+        return (
+            run_task(plan.driver, arguments, samples, self.cost, plan.scratch_bytes, threads, 0, layout.across_classes)
+            is None
+        )

@@ -164,8 +164,8 @@ def _on_threads(job: np.ndarray, threads: int) -> None:
     _on_plain_threads(job, threads)
 
 
-def _round_up(items: float) -> int:
-    return (max(int(items), 0) // _ITEMS_ALIKE + 1) * _ITEMS_ALIKE
+def _round_up(items: float, alike: int = _ITEMS_ALIKE) -> int:
+    return (max(int(items), 0) // alike + 1) * alike
 
 
 def fixed_chunk(count: int, cost: float, slots: int) -> int:
@@ -181,19 +181,21 @@ def run_task(
     scratch_bytes: int,
     threads: int | None,
     slots: int = 0,
+    one_by_one: bool = False,
 ) -> int | None:
     """Run a task on `count` items of `cost` each. Returns None, or an item at or shortly before a failure.
 
     With `slots`, chunks have the size `fixed_chunk`, and two whose numbers are equal modulo `slots` never run at
-    once, so each may add to its slot's sums.
+    once, so each may add to its slot's sums. Chunks are whole vectors of items, unless the task takes them `one_by_one`.
     """
     threads = 1 if threads == 1 or count * cost < WORTH_THREADS else _allowed(threads)
     if slots:
         chunk = fixed_chunk(count, cost, slots)
         per_slice = chunk * slots
     else:  # long chunks keep the prefetchers ahead, and many of them even out the threads
-        per_slice = max(_round_up(_SLICE / cost), _ITEMS_ALIKE * threads)
-        chunk = _round_up(max(_CHUNK / cost, min(count, per_slice) / (_CHUNKS_PER_THREAD * threads)) - 1)
+        alike = 1 if one_by_one else _ITEMS_ALIKE
+        per_slice = max(_round_up(_SLICE / cost, alike), alike * threads)
+        chunk = _round_up(max(_CHUNK / cost, min(count, per_slice) / (_CHUNKS_PER_THREAD * threads)) - 1, alike)
     for start in range(0, count, per_slice):
         stop = min(start + per_slice, count)
         job = np.array(tasks.Job(start, tasks.NO_FAILURE, stop, chunk, task, scratch_bytes, *arguments), np.int64)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from fastfusion.engine.runtime.compiler import inlined
+from fastfusion.engine.runtime.compiler import inlined, pasted
 from fastfusion.engine.simd.lanes import (
     Lanes,
     any_lane,
@@ -13,6 +13,7 @@ from fastfusion.engine.simd.lanes import (
     max_across,
     min_across,
     narrow,
+    sum_across,
     vmax,
     vmin,
     where,
@@ -22,7 +23,7 @@ from fastfusion.engine.simd.maths import ldexp
 from fastfusion.engine.simd.memory import advance, as_scalars, read_record, width_of, zeros_at
 from fastfusion.engine.simd.transpose import gather_2, gather_4
 from fastfusion.engine.stages.plan import LABELS, SUPPORTS, Plan
-from fastfusion.engine.stages.tile import Tile, count_present, holds_a_class, kernel, sum_by_lanes
+from fastfusion.engine.stages.tile import Tile, count_present, fold_partial_sums, holds_a_class, kernel, partial_sums
 
 
 @kernel
@@ -66,30 +67,31 @@ def unscale(tile: Tile) -> int:
     return 0
 
 
-@inlined
-def _sum_of_result(tile: Tile) -> Lanes:
-    """In float64. The lanes past the last class must hold zeros."""
-    total = zeros_at(tile.logs)
-    if read_record(Plan, tile.plan).sums_by_lanes:
-        total = sum_by_lanes(tile, tile.fused)
-    elif tile.across_classes:  # a batch of this shape adds class by class, and the bits must agree
-        running = 0.0
-        for j in range(tile.classes):
-            running += as_scalars(tile.fused, tile.fused)[j]
-        total = full_like(total, running)
-    else:
-        for j in range(tile.columns):
-            total += widen(tile.fused[j])
-    return total
+@pasted
+def _sum_as_a_row(tile: Tile) -> Lanes:
+    """With lanes across samples, the sum that lanes across classes would give."""
+    lanes, sums = width_of(tile.fused), partial_sums(tile)
+    for j in range(tile.columns):
+        sums[j & (lanes - 1)] = (zeros_at(sums) if j < lanes else sums[j & (lanes - 1)]) + widen(tile.fused[j])
+    return fold_partial_sums(tile)
 
 
 @kernel
 def normalise(tile: Tile) -> int:
-    fused, last = tile.fused, tile.columns - 1
-    fused[last] = where(holds_a_class(tile, last), fused[last], 0)
+    fused, last, wide_total = tile.fused, tile.columns - 1, zeros_at(tile.logs)
+    if tile.across_classes:
+        fused[last] = where(holds_a_class(tile, last), fused[last], 0)
     for j in range(tile.columns):
-        fused[j] = vmax(fused[j], 0)
-    total = narrow(_sum_of_result(tile), fused[0])
+        value = fused[j] = vmax(fused[j], 0)
+        wide_total += widen(value)
+    if read_record(Plan, tile.plan).sums_by_lanes:
+        wide_total = sum_across(wide_total) if tile.across_classes else _sum_as_a_row(tile)
+    elif tile.across_classes:  # a batch of this shape adds class by class, and the bits must agree
+        running = 0.0
+        for j in range(tile.classes):
+            running += as_scalars(fused, fused)[j]
+        wide_total = full_like(wide_total, running)
+    total = narrow(wide_total, fused[0])
     for j in range(tile.columns):
         fused[j] = where(total > 0, fused[j] / total, 1 / tile.classes)
     return 0

@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 
 from fastfusion.engine.numba_internals import Lowering, Signature, Target, Typing, Values
 from fastfusion.engine.runtime.compiler import Kernel, inlined, pasted
-from fastfusion.engine.simd.lanes import Lanes, lane_numbers, sum_across, wide_of, widen
+from fastfusion.engine.simd.lanes import Lanes, lane_numbers, wide_of, widen
 from fastfusion.engine.simd.memory import (
     WORD,
     LanesPointer,
@@ -197,17 +197,3 @@ def fold_partial_sums(tile: Tile) -> Lanes:
             sums[lane] += sums[lane + half]
         half >>= 1
     return sums[0]
-
-
-@inlined
-def sum_by_lanes(tile: Tile, row: LanesPointer) -> Lanes:
-    """The float64 sum over a row's classes, added in the same order in both layouts."""
-    total = zeros_at(tile.logs)
-    if tile.across_classes:
-        for j in range(tile.columns):
-            total += widen(row[j])
-        return sum_across(total)
-    lanes, sums = width_of(row), partial_sums(tile)
-    for j in range(tile.columns):
-        sums[j & (lanes - 1)] = (total if j < lanes else sums[j & (lanes - 1)]) + widen(row[j])
-    return fold_partial_sums(tile)
