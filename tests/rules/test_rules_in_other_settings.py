@@ -22,7 +22,12 @@ def test_on_a_generic_processor_with_the_other_vector_size():
         "test_kernels_against_reference.py::test_every_variant_on_usual_shapes",
         "test_rule_same_bits.py::test_alone_and_in_a_batch",
         "test_rule_guards.py::test_neighbouring_memory_is_neither_used_nor_changed",
+        "cross_compile.py::test_the_kernels_in_use_at_arms_vector_size",
     )
+
+
+def test_every_kernel_compiles_for_aarch64():
+    run_tests({}, "cross_compile.py::test_every_kernel")
 
 
 def test_with_compiling_switched_off():
