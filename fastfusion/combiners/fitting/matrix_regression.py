@@ -15,7 +15,7 @@ from fastfusion.combiners.fitting.priors import Fitted, Prior, joined
 MOST_SEARCHED = 2**16  # coefficients, beyond which a search for their prior takes minutes
 _BLOCK_VALUES, _SHORTEST_BLOCK = 2**16, 256  # a block's features and scores stay in the cache
 _MOST_AT_ONCE = 2**18  # coefficients of the subsets that are fitted as one problem
-_MOST_AXES = 128
+_MOST_AXES, _MAIN_AXES = 128, 32  # past the first, only the second many are found
 _FAINTEST = -100  # the least logarithm of a probability in a slope, so that no product is denormal
 
 
@@ -27,7 +27,7 @@ class _Whitener:
 
     def __init__(self, blocks: Callable[[], Iterator[np.ndarray]], size: int, precision: float) -> None:
         if size > _MOST_AXES:
-            guess = np.random.default_rng(0).standard_normal((size, _MOST_AXES))
+            guess = np.random.default_rng(0).standard_normal((size, _MAIN_AXES))
             axes = np.linalg.qr(sum(block @ (block.T @ guess) for block in blocks()))[0]
         else:
             axes = np.eye(size)
