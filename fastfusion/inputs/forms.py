@@ -126,9 +126,10 @@ def arrange_array(array: Any, form: Form) -> tuple[Any, int | None]:
 
 def arrange_member(array: Any, form: Form, member: str) -> tuple[Any, int | None]:
     """As `arrange_array`, for one member's (..., values)."""
+    if form.is_binary and (array.ndim < 2 or (form.class_axis is None and array.shape[-1] not in (1, 2))):
+        return array[..., None], None
     if form.class_axis is None:
-        is_bare = form.is_binary and (array.ndim < 2 or array.shape[-1] not in (1, 2))
-        return array[..., None] if is_bare else array, None
+        return array, None
     classes = _axis(form.class_axis, "class_axis", array.shape, member)
     _check_width(array.shape[classes], form)
     order = [axis for axis in range(array.ndim) if axis != classes]

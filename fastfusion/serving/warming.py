@@ -6,7 +6,7 @@ import itertools
 import os
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
 import numba
@@ -21,7 +21,7 @@ from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.engine.stages import entries
 from fastfusion.errors import warn
 from fastfusion.execution.call import Call, Output
-from fastfusion.execution.formula import Formula
+from fastfusion.execution.formula import Formula, Rule
 from fastfusion.inputs.arrays import FLOAT32, FLOAT64
 from fastfusion.inputs.checks import choice
 from fastfusion.inputs.forms import Form
@@ -31,6 +31,7 @@ from fastfusion.rules.declaration import PRIVATE_RULES
 from fastfusion.serving.scorer import precisions
 
 _MANY_MEMBERS = 100  # long ensembles can take other kernels
+_HALVES = {"float16": "float16", "half": "float16", "f2": "float16", "bfloat16": "bfloat16"}
 _PATIENCE = 600  # seconds
 # The path is replaced, since `-c` would look in the current folder first, and might find another fastfusion.
 _LOAD_PARALLEL_DRIVER = (
@@ -63,24 +64,45 @@ def _cache_parallel_driver() -> None:
         warn(f"the parallel driver will be compiled by the first large batch instead: {cause}")
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: object) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | type) else [value]
 
 
-def _precision_and_storage(dtype: DTypeLike) -> tuple[np.dtype, tuple[str, ...]]:
-    name = (getattr(dtype, "__name__", None) or str(dtype)).removeprefix("torch.")
-    if name in ("float16", "bfloat16", "half", "f2"):
-        return FLOAT32, ("full", name if name == "bfloat16" else "float16")
-    return precisions(dtype)[0], ("full",)
+def _storages(dtypes: Iterable[DTypeLike]) -> dict[np.dtype, set[str]]:
+    """For each precision, how its input may be stored."""
+    chosen: dict[np.dtype, set[str]] = {}
+    for dtype in _listed(dtypes):
+        name = (getattr(dtype, "__name__", None) or str(dtype)).removeprefix("torch.")
+        storage = _HALVES.get(name, "full")
+        chosen.setdefault(precisions(dtype)[0] if storage == "full" else FLOAT32, {"full"}).add(storage)
+    return chosen
 
 
-def _compile(formula: Formula, members: int, dtype: np.dtype, omit: bool, inputs: list, storages: tuple) -> None:
+def _examples(rule: Rule) -> Iterator[tuple[Formula, int]]:
+    """A formula, and its number of members, for each of the rule's kernels."""
+    for members, variant in [(_MANY_MEMBERS, {}), *((2, each) for each in ({}, *rule.variants))]:
+        yield rule.formula(**{**rule.example(members, 2, np.random.default_rng(0)), **variant}), members
+
+
+def _compile(formula: Formula, members: int, dtype: np.dtype, inputs: Iterable[Input], storages: set[str]) -> None:
     """Every stage that any output of it could need."""
     tempered = formula._replace(temperatures=2.0, temperature=2.0, costs=np.ones(2))
     outputs: list[tuple[Formula, Output]] = [(formula, own) for own in ("function", "proba", "labels", "log_proba", 1)]
-    for input, (own, output) in itertools.product(inputs, [*outputs, (tempered, "labels")]):
-        program = Program(Call(own, Form(input, omit=omit), output).setup(members, 2, dtype))
-        program.compile(storages)
+    for input, omit, (own, output) in itertools.product(inputs, (False, True), [*outputs, (tempered, "labels")]):
+        Program(Call(own, Form(input, omit=omit), output).setup(members, 2, dtype)).compile(storages)
+
+
+def _compile_composites(dtype: np.dtype) -> None:
+    """Their own kernels, which are the same for any parts and input."""
+    mean = RULES["mean"].formula()
+    for name, parameters, parts in [
+        ("blend", {"shares": [1]}, (mean,)),
+        ("per_label", {"thresholds": [0.5, 0.5]}, (mean, mean)),
+        ("cascade", {"order": [0, 1], "thresholds": [0.5]}, (mean,)),
+    ]:
+        formula = PRIVATE_RULES[name].formula(**parameters)._replace(parts=parts)
+        for output in ("proba", "log_proba"):
+            Program(Call(formula, Form(), output).setup(2, 2, dtype)).compile()
 
 
 def warmup(
@@ -109,18 +131,16 @@ def warmup(
     if rules is not None:
         declared = [RULES[choice(getattr(r, "__name__", r), "rule", RULES)] for r in _listed(rules)]
     inputs = [choice(own, "input", get_args(Input)) for own in (get_args(Input) if input is None else _listed(input))]
-    chosen = [_precision_and_storage(given) for given in _listed(dtypes)]
+    chosen = _storages(dtypes)
     if JIT_DISABLED:
         return
     entries.take_shortcut.function()
     tasks.work_serially.function()
-    for dtype, storages in chosen:
-        for rule in declared:
-            for members, variant in [(_MANY_MEMBERS, {}), *((2, each) for each in ({}, *rule.variants))]:
-                parameters = {**rule.example(members, 2, np.random.default_rng(0)), **variant}
-                for nan_policy in ("raise", "omit"):
-                    _compile(rule.formula(**parameters), members, dtype, nan_policy == "omit", inputs, storages)
+    for dtype, storages in chosen.items():
+        for formula, members in itertools.chain.from_iterable(map(_examples, declared)):
+            _compile(formula, members, dtype, inputs, storages)
         if rules is None:
+            _compile_composites(dtype)
             for kernel in sums.KERNELS:
                 kernel.address(dtype)
             convert.softmax(np.zeros((1, 2), dtype))

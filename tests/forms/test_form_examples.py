@@ -107,7 +107,9 @@ def test_binary_members_of_one_and_two_columns(side):
     # Two columns are used as given, though they do not sum to 1.
     assert_close(side.mean([np.array([[0.1, 0.3]]), np.array([0.5])], input="binary", normalize=True), [4 / 7])
     # A member with one axis is samples, even if there are two.
-    assert_close(side.mean([np.array([0.2, 0.8]), np.array([0.4, 0.6])], input="binary"), [0.3, 0.7])
+    for axis in (None, -1):
+        members = [np.array([0.2, 0.8]), np.array([0.4, 0.6])]
+        assert side.mean(members, input="binary", class_axis=axis).tolist() == pytest.approx([0.3, 0.7])
 
 
 @pytest.mark.parametrize("side", [ff, ff.reference], ids=["kernel", "reference"])

@@ -3,6 +3,7 @@
 import ctypes
 import faulthandler
 import gc
+import itertools
 import os
 import sys
 import time
@@ -157,6 +158,15 @@ def everything_after_warmup():
             for alpha in (-np.inf, -1, 0, 1e-3, 1, 2.5, np.inf):
                 ff.generalized_mean(wide, alpha, threads=1)
             ff.convert.softmax(wide[:2]), ff.convert.distance_weighted(wide[0], np.zeros((40, 40), int), 2)
+        for dtype, input in itertools.product(("f2", "f4", "f8"), ("logits", "multilabel_logits", "binary_logits")):
+            logits = np.log(wide[:, :3] + 1e-3).astype(dtype)
+            logits = logits[..., 0] if input == "binary_logits" else logits
+            for rule, given in itertools.product(("mean", "product", "borda"), (logits, np.asfortranarray(logits))):
+                getattr(ff, rule)(given, input=input, temperature=2, normalize=True, threads=1)
+                model = ff.FixedRule(rule, input=input, threads=1)
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", ".*rows do not sum to 1")
+                    model.predict_log_proba(given), model.predict_top_k(given, 2)
         ff.FuzzyMeasure.from_densities(np.full(12, 0.1)).table()
         assert not wanted, f"warmup leaves out {wanted}"
         ff.median(PROFILES)
