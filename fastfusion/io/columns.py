@@ -93,15 +93,16 @@ def as_scores(columns: Sequence[pa.Array], rows: int) -> np.ndarray:
 
     if not columns or not rows:
         return np.empty((rows, len(columns)))
-    floats, faults = [], []
+    floats, faults, kept = [], [], (pa.float32(), pa.float64())
     for position, column in enumerate(columns):
         try:
-            floats.append(_as_floats(column))
+            floats.append(column if column.type in kept else _as_floats(column))
         except BadCell as bad:
             faults.append(BadCell(bad.row, position, bad.problem))
     if faults:
         raise min(faults, key=lambda fault: fault.row)
-    return np.asarray(pa.record_batch(floats, [""] * len(floats)).to_tensor(null_to_nan=True, row_major=True))
+    # The engine reads each column where it lies, so nothing is transposed.
+    return np.asarray(pa.record_batch(floats, [""] * len(floats)).to_tensor(null_to_nan=True, row_major=False))
 
 
 def _as_floats(column: pa.Array) -> pa.Array:

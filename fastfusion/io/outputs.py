@@ -49,7 +49,9 @@ class TextFormat(Format):
         import pyarrow as pa
         import pyarrow.csv
 
-        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=self._delimiter, quoting_style=quoting)
+        options = pyarrow.csv.WriteOptions(
+            include_header=False, batch_size=8192, delimiter=self._delimiter, quoting_style=quoting
+        )
         try:
             pyarrow.csv.write_csv(batch, sink := pa.BufferOutputStream(), options)
         except pa.ArrowInvalid:  # Some text holds a separator, a quote or a line break.

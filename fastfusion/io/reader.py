@@ -50,6 +50,7 @@ class Batch:
     def profiles(self) -> np.ndarray:
         if isinstance(self._unstacked, list):
             self._unstacked = np.stack(self._unstacked, axis=1)
+        self._unstacked = np.ascontiguousarray(self._unstacked)
         return self._unstacked
 
     def __len__(self) -> int:

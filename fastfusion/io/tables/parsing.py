@@ -57,7 +57,7 @@ class BlockParser:
         self._spaces = b"\r\n " + b"\t" * (self._delimiter != "\t")
         self._names = list(map(str, range(table.width)))
         # In a file of one column, an empty line is how an empty cell is written.
-        self._parsing = pyarrow.csv.ParseOptions(delimiter=self._delimiter, ignore_empty_lines=table.width > 1)
+        self._parsing = {"delimiter": self._delimiter, "ignore_empty_lines": table.width > 1}
         mark = "," if any("," in cell for j in spec.scores[:20] for cell in cells(j)) else "."
         self._conversions = [
             pyarrow.csv.ConvertOptions(
@@ -89,9 +89,10 @@ class BlockParser:
         if is_odd or self._width > _MOST_COLUMNS_FOR_ARROW:
             return None
         reading = pyarrow.csv.ReadOptions(column_names=self._names, use_threads=False, block_size=len(text) + 1)
+        parsing = pyarrow.csv.ParseOptions(**self._parsing, quote_char=b'"' in text and '"')
         for conversion in self._conversions:
             with suppress(pa.ArrowInvalid, BadCell):
-                table = pyarrow.csv.read_csv(pa.BufferReader(text), reading, self._parsing, conversion)
+                table = pyarrow.csv.read_csv(pa.BufferReader(text), reading, parsing, conversion)
                 columns = [own.chunk(0) if own.num_chunks == 1 else own.combine_chunks() for own in table.columns]
                 count = len(self._spec.scores)
                 scores = (
