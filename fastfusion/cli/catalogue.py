@@ -60,6 +60,8 @@ def parse_parameters(pairs: Sequence[str]) -> Parameters:
         if not (name and equals and text):
             raise ValueError(f"--param takes KEY=VALUE, as in trim=1 or weights=1,2,3, not {pair!r}.")
         name = name.replace("-", "_").replace("__", ".")
+        if name.count(".") > _DEEPEST:
+            raise ValueError(f"A --param may be nested {_DEEPEST} deep at most, unlike {name[:20]!r}...")
         if name in parsed:
             raise ValueError(f"--param {name} is given twice. For a list, write {name}=1,2,3.")
         parsed[name] = _value(text)

@@ -69,7 +69,7 @@ class Console:
                 self.relay(reader)
                 rows += len(batch)
                 if self._bar is not None:
-                    estimate = reader._plan.specs[0].table.estimate_rows()
+                    estimate = reader._plan.specs[0].table.length
                     self._bar.total = estimate and max(estimate, rows)
                     self._bar.update(len(batch))
                 yield batch

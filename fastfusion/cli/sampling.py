@@ -34,7 +34,7 @@ def watch_agreement(
             share /= 2
             kept = [rows[random.random(len(rows)) < 0.5] for rows in [np.concatenate(kept)]] if kept else []
         count = random.binomial(len(batch), share)
-        kept.append(batch._rows(np.arange(count) if share == 1 else random.integers(len(batch), size=count)))
+        kept.append(_rows(batch, np.arange(count) if share == 1 else random.integers(len(batch), size=count)))
         yield batch
     if not kept:
         console.warn("The files have no rows.")
@@ -48,6 +48,12 @@ def watch_agreement(
 
         if sentence := chance_level_warning(by_name(np.concatenate(kept), reader)):
             console.warn(sentence)
+
+
+def _rows(batch: Batch, rows: np.ndarray) -> np.ndarray:
+    """`batch.profiles[rows]`, without stacking the others."""
+    parts = batch._unstacked
+    return np.stack([member[rows] for member in parts], axis=1) if isinstance(parts, list) else parts[rows]
 
 
 def _opposed(profiles: np.ndarray) -> list[int]:
@@ -101,7 +107,7 @@ def draw_sample(
             seen.add(label)
         rows = np.flatnonzero(tickets <= limit)
         groups = [] if batch._groups is None else [batch._groups[rows]]
-        parts.append((tickets[rows], batch._rows(rows), batch.labels[rows], *groups))
+        parts.append((tickets[rows], _rows(batch, rows), batch.labels[rows], *groups))
         total += len(batch)
         if sum(len(part[0]) for part in parts) > 1.25 * size:
             parts = [shrink()]

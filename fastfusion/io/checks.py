@@ -3,8 +3,6 @@
 A check is a generator. It is sent each block with the number of its first row, and None at the end of the file.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
@@ -14,14 +12,13 @@ from typing import TypeAlias
 import numpy as np
 
 from fastfusion.errors import warn
-from fastfusion.io.cells import NO_LABEL, key, listed
+from fastfusion.io.cells import LABELS, NO_LABEL, key, listed
 from fastfusion.io.columns import as_labels, first_difference, numbers_in
 from fastfusion.io.inference.ids import counts_rows
 from fastfusion.io.spec import FileSpec, Flags, Rows, holds_fractions, misses_one
 
 Check: TypeAlias = Generator[None, tuple[Rows, int] | None, None]
 
-_LABELS = ("truth", "predicted")
 _TIME = re.compile(r"(.*_)?(time|date).*|ts")
 
 
@@ -40,21 +37,19 @@ def with_left_out(spec: FileSpec, flags: Flags) -> FileSpec:
 
 def _warn_of_fractions(spec: FileSpec, columns: Sequence[int], start: str = "") -> None:
     names = listed([spec.table.name(j) or f"#{j + 1}" for j in columns])
-    warn(
-        f"{start or spec.table.path}: column(s) {names} hold fractions, but are not fused. If they are scores, name "
-        "each class with --scores. If not, --ignore ends this warning."
-    )
+    mend = "If they are scores, name each class with --scores. If not, --ignore ends this warning."
+    warn(f"{start or spec.table.path}: column(s) {names} hold fractions, but are not fused. {mend}")
 
 
 def checks_of(spec: FileSpec, flags: Flags) -> Iterator[Check]:
     table = spec.table
     yield from (_stays_no_score(spec, j) for j in spec.left_out)
     yield from (_stays_no_label(spec, j, flags) for j in spec.unproven)
-    if spec.id is None or spec.id_is_counter:
+    if not spec.has_ids:
         indices = [j for j in (*spec.left_out, spec.id) if j is not None and table.hint(j) == "index"]
         yield from (_keeps_counting(spec, j) for j in indices if counts_rows(table.head.numbers[:, j]))
     if spec.places is not None and spec.shape == (1,) and not (flags.scores or spec.votes or flags.wide):
-        labels = [j for j in spec.left_out if table.hint(j) in _LABELS or (table.head.is_text[j] and not table.hint(j))]
+        labels = [j for j in spec.left_out if table.hint(j) in LABELS or (table.head.is_text[j] and not table.hint(j))]
         yield from (_is_no_confidence(spec, j) for j in labels if spec.scale in ("probabilities", "percent"))
 
 
@@ -66,11 +61,9 @@ def _stays_no_score(spec: FileSpec, column: int) -> Check:
         values = numbers_in(block.columns[column])
         if sums_to_one and np.any(values > 0) and (short := misses_one(block.scores)).any():
             completes = short & ~misses_one(np.column_stack([block.scores, values])) & (values > 0)
-            if completes.any() and table.hint(column) not in _LABELS:
-                raise ValueError(
-                    f"{table.where(first_row + int(completes.argmax()))} sums to 1 only with {table.flag(column)}, "
-                    "which the first rows showed as no class. Name each class with --scores, or --ignore that column."
-                )
+            if completes.any() and table.hint(column) not in LABELS:
+                place, flag = table.where(first_row + int(completes.argmax())), table.flag(column)
+                raise ValueError(f"{place} sums to 1 only with {flag}. Name each class with --scores, or --ignore it.")
         if not has_warned and (graded := holds_fractions(values[None])).any():
             has_warned = True
             _warn_of_fractions(spec, [column], f"From {table.where(first_row + int(graded.argmax()))}")
@@ -86,11 +79,9 @@ def _stays_no_label(spec: FileSpec, column: int, flags: Flags) -> Check:
             rest = np.abs(np.nansum(block.scores[marked], axis=1) - values[marked])
             if holds_fractions(values) or (spec.scale != "logits" and rest.min() < 0.05 * values[marked].min()):
                 return
-            raise ValueError(
-                f"{spec.table.where(first_row + marked[0])}: column {flag} was 0 until here and now holds "
-                f"{values[marked[0]]:g}, like a label. Pass --ignore {flag} or --truth {flag}, or name each class "
-                "with --scores."
-            )
+            fault = f"{spec.table.where(first_row + marked[0])}: column {flag} was 0 until here"
+            mend = f"Pass --ignore {flag} or --truth {flag}, or name each class with --scores."
+            raise ValueError(f"{fault} and now holds {values[marked[0]]:g}, like a label. {mend}")
     if rows > 1:
         flags.note(f"Column {flag} is 0 throughout. If it is a label and not a class, pass --ignore {flag}.")
 
@@ -109,12 +100,10 @@ def _keeps_counting(spec: FileSpec, column: int) -> Check:
 
 def _is_no_confidence(spec: FileSpec, column: int) -> Check:
     """A single score was taken as the positive class's, and not as that of the label beside it."""
-    is_named, counts, least = spec.table.hint(column) in _LABELS, Counter[str](), np.inf
+    is_named, counts, least = spec.table.hint(column) in LABELS, Counter[str](), np.inf
     while sent := (yield):
         codes, labels = as_labels(sent[0].columns[column])
-        counts.update(
-            {key(x): n for x, n in zip(labels, np.bincount(codes).tolist(), strict=True) if key(x) not in NO_LABEL}
-        )
+        counts.update({key(labels[k]): n for k, n in enumerate(np.bincount(codes)) if key(labels[k]) not in NO_LABEL})
         least = min(least, np.fmin.reduce(sent[0].scores[:, 0]) / (100 if spec.scale == "percent" else 1))
         if is_named and sum(count > 1 for count in counts.values()) > 2:
             break
@@ -124,10 +113,8 @@ def _is_no_confidence(spec: FileSpec, column: int) -> Check:
         if len(counts) < 2 or least < 0.5 or (not is_named and len(counts) > max(counts.total() // 2, 2)):
             return
     flag = spec.table.flag(spec.scores[0])
-    doubt = (
-        f"{spec.table.path}: column {flag} looks like the confidence in each row's own label. "
-        f"If it is, pass --confidence. If it is the score of the positive class, pass --scores {flag}."
-    )
+    mend = f"If it is, pass --confidence. If it is the score of the positive class, pass --scores {flag}."
+    doubt = f"{spec.table.path}: column {flag} looks like the confidence in each row's own label. {mend}"
     if is_named and counts.total() >= 5:
         raise ValueError(doubt)
     warn(doubt)
@@ -140,10 +127,8 @@ def with_keys(specs: Sequence[FileSpec]) -> list[FileSpec]:
     for k, spec in enumerate(specs):
         table = spec.table
         for j in spec.free:
-            is_time = _TIME.fullmatch(table.key(j))
-            if j in table.head.vectors or (
-                not is_time and (table.head.fractional[j] or table.hint(j) in ("predicted", "index", "bookkeeping"))
-            ):
+            is_the_models = table.head.fractional[j] or table.hint(j) in ("predicted", "index", "bookkeeping")
+            if j in table.head.vectors or (is_the_models and not _TIME.fullmatch(table.key(j))):
                 continue
             first, i = firsts.setdefault(table.key(j), (k, j))
             if first != k and _start_in_step(specs[first], i, spec, j):
@@ -159,21 +144,15 @@ def _start_in_step(first: FileSpec, i: int, spec: FileSpec, j: int) -> bool:
     varies = len(set(ours)) > 1 and len(set(theirs)) > 1
     if varies and all(_follows(own.head_scores[:count], cells) for own, cells in ((first, theirs), (spec, ours))):
         return False
-    if row is not None and (varies or _TIME.fullmatch(spec.table.key(j))) and not _have_ids(first, spec):
+    if row is not None and (varies or _TIME.fullmatch(spec.table.key(j))) and not (first.has_ids and spec.has_ids):
         warn(_out_of_step(first, spec, j, row))
     return row is None
 
 
-def _have_ids(*specs: FileSpec) -> bool:
-    return all(spec.id is not None and not spec.id_is_counter for spec in specs)
-
-
 def _out_of_step(first: FileSpec, spec: FileSpec, column: int, row: int) -> str:
     flag = spec.table.flag(column)
-    return (
-        f"{spec.table.where(row)} differs from {first.table.path} in column {flag}, so the rows may be out of step. "
-        f"If they are in another order, match them with --id; if not, pass --ignore {flag}."
-    )
+    mend = f"If the rows are out of step, match them with --id; if not, pass --ignore {flag}."
+    return f"{spec.table.where(row)} differs from {first.table.path} in column {flag}. {mend}"
 
 
 def _follows(scores: np.ndarray, labels: np.ndarray) -> bool:
@@ -197,13 +176,10 @@ def check_keys(specs: Sequence[FileSpec], run: Sequence[Rows], first_row: int, s
         for j in spec.keys:
             first, theirs, i = firsts.setdefault(name := spec.table.key(j), (spec, rows, j))
             row = None if first is spec or name in settled else first_difference(theirs.columns[i], rows.columns[j])
-            pairs = ((theirs, i), (rows, j))
-            if row is None or (
-                not _TIME.fullmatch(name)
-                and all(_follows(own.scores, as_labels(own.columns[c])[0]) for own, c in pairs)
-            ):
+            predictions = (_follows(x.scores, as_labels(x.columns[c])[0]) for x, c in ((theirs, i), (rows, j)))
+            if row is None or (not _TIME.fullmatch(name) and all(predictions)):
                 continue
-            if not _have_ids(first, spec):
+            if not (first.has_ids and spec.has_ids):
                 raise ValueError(_out_of_step(first, spec, j, first_row + row))
             settled.add(name)
             warn(_out_of_step(first, spec, j, first_row + row))
@@ -216,8 +192,6 @@ def check_single_scores(specs: Sequence[FileSpec], flags: Flags) -> None:
         table, values, flag = spec.table, spec.head_scores, spec.table.flag(spec.scores[0])
         if len(values) > 1 and np.isin(values, (0, 1)).all() and table.hint(spec.scores[0]) in ("truth", "index"):
             if graded and not any("." in cell for cell in table.head.cells(spec.scores[0])):
-                raise ValueError(
-                    f"{table.path}: column {flag} holds only 0 and 1, like true labels. If it does, pass the file "
-                    f"with --truth. If they are a member's votes, pass --scores {flag}."
-                )
+                mend = f"If so, pass the file with --truth. If they are a member's votes, pass --scores {flag}."
+                raise ValueError(f"{table.path}: column {flag} holds only 0 and 1, like true labels. {mend}")
             warn(f"{table.path}: column {flag} holds only 0 and 1, which are fused as votes.")

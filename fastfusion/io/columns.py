@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Column: TypeAlias = "np.ndarray | pa.Array"
+Labels = tuple[np.ndarray, list[str]]  # each row's index among the distinct values, and those as text
 
 _NUMBER = r"^\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*%?\s*$"
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -25,10 +26,8 @@ _EXPONENT = r"^-?\d(\.\d+)?[eE]\+(0?\d|1[0-7])$"
 def require_arrow(task: str) -> None:
     """Stop, naming the extra, unless it is installed."""
     if find_spec("pyarrow") is None:
-        raise ImportError(
-            f'{task} needs PyArrow, which the "cli" extra installs: run pip install ".[cli]" in '
-            "fastfusion's folder. Only .npy and .npz files work without it."
-        )
+        mend = 'Run pip install ".[cli]" in fastfusion\'s folder. Only .npy and .npz files work without it.'
+        raise ImportError(f'{task} needs PyArrow, which the "cli" extra installs. {mend}')
 
 
 class BadCell(ValueError):
@@ -72,8 +71,7 @@ def cells_of(column: Column) -> list[str]:
     return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in column.tolist()]
 
 
-def as_labels(column: Column) -> tuple[np.ndarray, list[str]]:
-    """A column's distinct values as text, and each row's index among them."""
+def as_labels(column: Column) -> Labels:
     if isinstance(column, np.ndarray):
         values, codes = np.unique(column, return_inverse=True)
         return codes, cells_of(values)
@@ -82,30 +80,21 @@ def as_labels(column: Column) -> tuple[np.ndarray, list[str]]:
 
 
 def is_numeric(column: pa.Array) -> bool:
-    from pyarrow import types
-
-    return any(test(column.type) for test in (types.is_floating, types.is_integer, types.is_boolean, types.is_null))
+    return bool(re.fullmatch(r"u?int\d+|(half)?float|double|bool|null", str(column.type)))
 
 
-def as_scores(columns: Sequence[pa.Array], rows: int) -> np.ndarray:
-    """Columns side by side, with NaN for what is marked as missing. Anything else that is no number is a BadCell."""
+def as_scores(columns: Sequence[pa.Array], rows: int, size: int | None = None) -> np.ndarray:
+    """Columns side by side, or one of lists of this `size`. A missing number is NaN, and any other cell a BadCell."""
     import pyarrow as pa
 
-    if not columns or not rows:
-        return np.empty((rows, len(columns)))
-    floats, faults, kept = [], [], (pa.float32(), pa.float64())
-    for position, column in enumerate(columns):
-        try:
-            floats.append(column if column.type in kept else _as_floats(column))
-        except BadCell as bad:
-            faults.append(BadCell(bad.row, position, bad.problem))
-    if faults:
-        raise min(faults, key=lambda fault: fault.row)
+    if not columns or not rows or size:
+        return as_vectors(columns[0], size) if size else np.empty((rows, len(columns)))
+    floats = [own if own.type in (pa.float32(), pa.float64()) else _as_floats(own, j) for j, own in enumerate(columns)]
     # The engine reads each column where it lies, so nothing is transposed.
     return np.asarray(pa.record_batch(floats, [""] * len(floats)).to_tensor(null_to_nan=True, row_major=False))
 
 
-def _as_floats(column: pa.Array) -> pa.Array:
+def _as_floats(column: pa.Array, position: int) -> pa.Array:
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -118,7 +107,7 @@ def _as_floats(column: pa.Array) -> pa.Array:
     cells = cells_of(texts)
     values = list(map(number, cells))
     if None in values:
-        raise BadCell(values.index(None), 0, f"{cells[values.index(None)][:60]!r} is not a number.")
+        raise BadCell(values.index(None), position, f"{cells[values.index(None)][:60]!r} is not a number.")
     return pa.array(values, "float64")
 
 
@@ -136,10 +125,7 @@ def numbers_in(column: Column) -> np.ndarray:
 
 
 def as_vectors(column: pa.Array, width: int | None = None) -> np.ndarray:
-    """(rows, width) from lists, Spark's vectors or text such as `[0.9, 0.1]`. Nulls become NaN.
-
-    Without `width` the usual one is taken, and rows of another become NaN too.
-    """
+    """From lists, Spark's vectors or text such as `[0.9, 0.1]`. Without a `width`, odd rows are NaN, as nulls are."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -177,8 +163,7 @@ def comparable(column: Column) -> pa.Array:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    texts = as_text(column)
-    if len(texts) and _DATE.match(texts[0].as_py() or ""):
+    if len(texts := as_text(column)) and _DATE.match(texts[0].as_py() or ""):
         for zone in (None, "UTC"):
             with suppress(pa.ArrowInvalid):
                 return texts.cast(pa.timestamp("ns", zone)).cast(pa.timestamp("ns")).cast("string")
@@ -193,9 +178,7 @@ def comparable(column: Column) -> pa.Array:
 def first_difference(one: Column, other: Column) -> int | None:
     """The first row in which two columns of one length hold different keys."""
     if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
-        differs = (
-            ((one != other) & ((one == one) | (other == other))).reshape(len(one), -1 if len(one) else 0).any(axis=1)
-        )
+        differs = np.any((one != other) & ((one == one) | (other == other)), axis=tuple(range(1, one.ndim)))
         if not differs.any() or {one.dtype.kind, other.dtype.kind} <= set("fiub") or find_spec("pyarrow") is None:
             return int(differs.argmax()) if differs.any() else None
     elif type(one) is type(other) and one == other:

@@ -3,10 +3,9 @@
 The ids are held in memory. Scores wait in temporary files, which are mapped and read out of order.
 """
 
-from __future__ import annotations
-
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +16,8 @@ from fastfusion.io.columns import Column, comparable
 from fastfusion.io.ledger import IdLedger
 from fastfusion.io.spec import GROUP, ID, TRUTH, Rows
 from fastfusion.io.stream import Stream
+
+Ids: TypeAlias = pa.ChunkedArray
 
 
 class _Remainder:
@@ -49,9 +50,7 @@ class _Remainder:
         return found
 
 
-def joined_rows(
-    streams: Sequence[Stream], taken: Sequence[Rows | None], ledger: IdLedger, count: int
-) -> Iterator[list[Rows]]:
+def joined_rows(streams: list[Stream], taken: list[Rows | None], ledger: IdLedger, count: int) -> Iterator[list[Rows]]:
     """The remaining samples: the first file's in its order, then any that only later files have."""
     streamed = list(ledger)
     done = sum(map(len, streamed))
@@ -75,9 +74,7 @@ def joined_rows(
         yield run
 
 
-def _place(
-    file: _Remainder, own: pa.ChunkedArray, ids: pa.ChunkedArray, done: int, first: _Remainder
-) -> pa.ChunkedArray:
+def _place(file: _Remainder, own: Ids, ids: Ids, done: int, first: _Remainder) -> Ids:
     """Find each of a file's rows among the ids, and return them with any that it adds."""
     own_keys, keys = (comparable(column) if column.type == pa.string() else column for column in (own, ids))
     places = pc.index_in(own_keys, value_set=keys).fill_null(-1).to_numpy().astype(np.int64)
@@ -111,10 +108,8 @@ def _check_complete(file: _Remainder, ids: pa.ChunkedArray, done: int, keyed: li
 def _missing(value: str, place: str, file: _Remainder, lacking: int, total: int) -> ValueError:
     mend = "Pass --nan-policy omit to fuse each sample from the members that have it."
     if lacking == total:
-        mend = (
-            "They share no id. Ids are compared as text, so 007 is not 7. Name the right column with --id, or "
-            f"pass --ignore {file.table.flag(file.stream.spec.id or 0)} to match the rows by position."
-        )
+        flag = file.table.flag(file.stream.spec.id or 0)
+        mend = f"They share no id (007 is not 7). Name the right column with --id, or pass --ignore {flag}."
     elif not file.stream.is_member:
         mend = "Every sample needs a true label."
     more = f", and so are {lacking - 1:,} more" if lacking > 1 else ""
@@ -125,13 +120,9 @@ def _place_by_position(file: _Remainder, keyed: list[_Remainder], total: int, do
     """A file without ids follows the members' order, if they have only one."""
     file.rows, path = np.arange(total), file.table.path
     if other := next((own for own in keyed if own.stream.is_member and not np.array_equal(own.rows, file.rows)), None):
-        raise ValueError(
-            f"{path} has no id column, and the others are not in one order: see {other.table.path}. Add the ids."
-        )
+        raise ValueError(f"{path} needs ids, since the others are not in one order: see {other.table.path}.")
     if file.length != total:
-        raise ValueError(
-            f"{path} has {done + file.length:,} rows and no id column, but the others have {done + total:,}."
-        )
+        raise ValueError(f"{path} has {done + file.length:,} rows and no ids, but the others have {done + total:,}.")
 
 
 def _merge_labels(name: str, files: list[_Remainder], run: list[Rows], start: int, done: int) -> None:

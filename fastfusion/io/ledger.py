@@ -1,7 +1,5 @@
 """Find a repeated id among any number of them, in bounded memory."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -26,30 +24,27 @@ class IdLedger:
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
         self._sizes: list[int] = []
-        self._count = 0
-        self._last = pa.nulls(0)
-        self._orders = [_rises_as_text, _rises_as_numbers]
+        self._count, self._last, self._orders = 0, pa.nulls(0), [False, True]
+
+    def close(self) -> None:
+        self._file.close()
 
     def add(self, ids: pa.Array) -> None:
         run = ids if not self._count or not self._orders else pa.concat_arrays([self._last, ids])
-        self._orders = [rises for rises in self._orders if rises(run)]
+        self._orders = [as_numbers for as_numbers in self._orders if _rises(run, as_numbers)]
         self._last = pa.concat_arrays([ids[-1:]])
-        data = pa.record_batch([ids], ["id"]).serialize()
-        self._file.write(data)
-        self._sizes.append(len(data))
+        self._sizes.append(self._file.write(pa.record_batch([ids], ["id"]).serialize()))
         self._count += len(ids)
 
     def __iter__(self) -> Iterator[pa.Array]:
         self._file.seek(0)
+        schema = pa.schema({"id": self._last.type})
         for size in self._sizes:
-            schema = pa.schema({"id": self._last.type})
             yield pa.ipc.read_record_batch(pa.py_buffer(self._file.read(size)), schema).column(0)
 
     def first_repeat(self) -> tuple[str, int, int] | None:
         """An id that occurs twice, and the two rows."""
-        if self._orders:
-            return None
-        for suspects in self._repeated_hashes():
+        for suspects in () if self._orders else self._repeated_hashes():
             rows: dict[str, int] = {}
             start = 0
             for ids in self:
@@ -72,24 +67,15 @@ class IdLedger:
             for part in parts:
                 part.seek(0)
                 hashes = np.sort(np.frombuffer(part.read(), np.uint64))
-                repeated = hashes[1:][hashes[1:] == hashes[:-1]]
-                if len(repeated):
+                if len(repeated := hashes[1:][hashes[1:] == hashes[:-1]]):
                     yield np.unique(repeated)
 
-    def close(self) -> None:
-        self._file.close()
 
-
-def _rises_as_text(ids: pa.Array) -> bool:
-    return pc.less(ids[:-1], ids[1:]).false_count == 0
-
-
-def _rises_as_numbers(ids: pa.Array) -> bool:
-    """Whether ids rise as 9, 10 and 11 do: by length, then by their text."""
-    if ids.type != pa.string():
-        return False
-    growth = np.diff(pc.binary_length(ids).to_numpy())
-    return bool(np.all((growth > 0) | ((growth == 0) & np.asarray(pc.less(ids[:-1], ids[1:])))))
+def _rises(ids: pa.Array, as_numbers: bool) -> bool:
+    """As text, or as 9, 10 and 11 do: by length, and then as text."""
+    rises = np.asarray(pc.less(ids[:-1], ids[1:]))
+    growth = np.diff(pc.binary_length(ids).to_numpy()) if as_numbers and ids.type == pa.string() else 0
+    return bool(np.all((growth > 0) | ((growth == 0) & rises)))
 
 
 def _hashes(ids: pa.Array) -> np.ndarray:

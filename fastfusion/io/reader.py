@@ -13,7 +13,7 @@ import numpy as np
 from fastfusion.inputs.types import NanPolicy
 from fastfusion.io.columns import Column, as_text, concatenate
 from fastfusion.io.inference.plan import make_plan
-from fastfusion.io.pipeline import keep_freed_memory, worker_count
+from fastfusion.io.pipeline import worker_count
 from fastfusion.io.rows import aligned_rows
 from fastfusion.io.spec import GROUP, ID, TRUTH, Flags, Pace
 from fastfusion.io.stream import Stream
@@ -21,9 +21,7 @@ from fastfusion.io.stream import Stream
 Path = str | os.PathLike[str]
 
 # A block of each file should fit a core's cache, and all of them together a small machine.
-_LARGEST_BLOCK = 1 << 21
-_ALL_BLOCKS = 1 << 24
-_SMALLEST_BLOCK = 1 << 16
+_LARGEST_BLOCK, _ALL_BLOCKS, _SMALLEST_BLOCK = 1 << 21, 1 << 24, 1 << 16
 
 
 class Batch:
@@ -39,98 +37,64 @@ class Batch:
         Each sample's true class, as a position in `Reader.classes`, if `truth` was given.
     """
 
-    def __init__(
-        self, parts: list[np.ndarray], ids: Column | None, labels: np.ndarray | None, groups: np.ndarray | None = None
-    ) -> None:
+    def __init__(self, parts: list[np.ndarray], ids: Column | None, labels: np.ndarray | None) -> None:
         # One (n, L, c) array, or a list of (n, c): the rules take either, so the commands never stack.
         self._unstacked = parts[0] if parts[0].ndim == 3 else parts
-        self.ids, self.labels, self._groups, self._length = ids, labels, groups, len(parts[0])
+        self.ids, self.labels, self._length = ids, labels, len(parts[0])
+        self._groups: np.ndarray | None = None
 
     @property
     def profiles(self) -> np.ndarray:
-        if isinstance(self._unstacked, list):
-            self._unstacked = np.stack(self._unstacked, axis=1)
-        self._unstacked = np.ascontiguousarray(self._unstacked)
+        parts = self._unstacked
+        self._unstacked = np.ascontiguousarray(np.stack(parts, axis=1) if isinstance(parts, list) else parts)
         return self._unstacked
 
     def __len__(self) -> int:
         return self._length
 
-    def _rows(self, rows: np.ndarray) -> np.ndarray:
-        """`profiles[rows]`, without stacking the others."""
-        if isinstance(self._unstacked, list):
-            return np.stack([member[rows] for member in self._unstacked], axis=1)
-        return self._unstacked[rows]
-
 
 class Reader:
     """Read one file per member as batches of profiles, aligned by class name and by id.
 
-    Iterating yields `Batch` objects in bounded memory. The format, encoding, separator, header and the
-    use of each column are told from the files. Each argument is the command line's flag of that name, and
-    error messages spell it as the flag.
+    Iterating yields `Batch` objects in bounded memory. Each keyword is the command line's flag of that name, and
+    messages spell it as the flag. A file that is damaged or ambiguous, or does not fit the others, is a ValueError.
 
     Parameters
     ----------
     files : path or sequence of paths
-        One file or folder of parts per member, or one array of shape (n, L, c). CSV, TSV, JSON lines and Parquet
-        need the ``cli`` extra, and .npy and .npz do not. "-" is the standard input.
-    id : str, optional
-        The column by which rows are matched. A column is given by name, or by position as ``"#1"``.
+        A file or folder of parts per member, or one (n, L, c) array. All but .npy and .npz need the ``cli`` extra.
+    id, ignore, scores : str, or for the last two several
+        The column that matches the rows, those to leave out, and the only ones to fuse: by name, or as ``"#1"``.
     truth : str or path, optional
         The true labels: a column of the files, another file, or ``"FILE:COLUMN"``.
-    ignore : sequence of str
-        Columns to leave out.
-    scores : sequence of str
-        The only columns to fuse.
-    logits : bool
-        Convert each member by softmax, or by the sigmoid if it has one column.
-    percent : bool
-        The scores run from 0 to 100 without a percent sign.
-    nan_policy : {"raise", "omit"}
-        With "omit", an empty cell or a missing id gives NaN, for a rule with the same policy to leave out.
-    by_position : bool
-        Match classes by the order of the columns, whatever their names.
-    header : bool, optional
-        Whether a first row of numbers names the classes.
-    skip_lines : int
-        Lines to skip at the top of each member's text file.
-    delimiter, encoding : str, optional
-        The separator and the encoding of text files.
-    batch_size : int, optional
-        Samples in a batch. By default, about 2 MB from each file.
-    threads : int, optional
-        Threads that parse. By default, one for each core, up to 8.
+    logits, percent, clip, ranks : bool
+        The scores are logits; run from 0 to 100; are to be clipped to [0, 1]; or are to be replaced by their ranks.
     wide, votes, confidence : bool
         There is one file with a column for each member; each file holds hard labels; or a label and its probability.
     positive : str, optional
         The one of two classes whose score is the result. It comes last in `classes`.
-    ranks, clip : bool
-        Replace single scores by their ranks within each member; or clip scores to [0, 1].
+    nan_policy : {"raise", "omit"}
+        With "omit", an empty cell or a missing id gives NaN, for a rule with the same policy to leave out.
+    by_position : bool
+        Match classes by the order of the columns, whatever their names.
+    header, skip_lines, delimiter, encoding : optional
+        For text: whether a first row of numbers names the classes, the lines above it, the separator, the encoding.
+    batch_size, threads : int, optional
+        By default about 2 MB from each file, and a thread for each core, up to 8.
 
     Attributes
     ----------
-    members : list of str
-        The members' names, from the files' names.
-    classes : list of str
-        The classes, in the first file's order.
+    members, classes : list of str
+        The members' names, from those of the files, and the classes in the first file's order.
     score_columns : list of str
-        The names to write fused scores under: `classes`, or one name if every file has a single score.
-        That score is the second of two classes, and the first is its complement.
+        The names to write fused scores under: `classes`, or one name if the result is the second class's score.
     id_column : str or None
-        The name of the id column.
     notes : list of str
         What was skipped or assumed. Anything that may need action is a warning instead.
-
-    Raises
-    ------
-    ValueError
-        If a file is damaged or ambiguous, or does not fit the others. The message names the file and row.
 
     Examples
     --------
     >>> import pathlib, tempfile
-    >>> import numpy as np
     >>> from fastfusion.io import Reader
     >>> folder = pathlib.Path(tempfile.mkdtemp())
     >>> np.save(folder / "svm.npy", [[0.9, 0.1], [0.4, 0.6]])
@@ -179,21 +143,13 @@ class Reader:
         if not paths:
             raise ValueError("There are no files to read.")
         flags = replace(flags, block_bytes=max(min(_LARGEST_BLOCK, _ALL_BLOCKS // len(paths)), _SMALLEST_BLOCK))
-        self._workers, self._passes, self._closed, self._started = (
-            worker_count(flags.threads),
-            ExitStack(),
-            False,
-            False,
-        )
+        self._workers, self._passes = worker_count(flags.threads), ExitStack()
+        self._closed = self._started = False
         with ExitStack() as stack:
             self._plan = plan = make_plan(paths, flags, stack)
             self._open_files = stack.pop_all()
-        self.members, self.classes, self.id_column, self.notes = (
-            plan.members,
-            plan.classes.names,
-            plan.id_column,
-            flags.notes,
-        )
+        self.members, self.classes, self.notes = plan.members, plan.classes.names, flags.notes
+        self.id_column = plan.id_column
         self.score_columns = self.classes if plan.classes.single is None else [plan.classes.single]
         row_bytes = plan.specs[0].table.score_bytes * len(self.classes) * len(self.members) // len(paths)
         # Arrow reserves room for a power of two, and copies a Parquet batch of any other length again.
@@ -209,24 +165,28 @@ class Reader:
         return self._passes.enter_context(closing(self._batches()))
 
     def _batches(self) -> Generator[Batch, None, None]:
-        keep_freed_memory()
+        # glibc hands each batch's memory back, only to fault it in again, until it has seen a larger block freed.
+        np.empty(1 << 24, np.uint8)
         plan, groups = self._plan, dict[str, int]()
         with ExitStack() as stack:
-            pool = stack.enter_context(ThreadPoolExecutor(self._workers)) if self._workers > 1 else None
-            pace = Pace(self._batch_size, pool, -(-self._workers // len(plan.specs)))
-            streams = [stack.enter_context(closing(Stream(spec, plan, pace, groups))) for spec in plan.specs]
+            # A file's reader waits for its parsers, so the two cannot share a pool.
+            pools = [stack.enter_context(ThreadPoolExecutor(self._workers)) for _ in range(2 * (self._workers > 1))]
+            pace = Pace(self._batch_size, -(-self._workers // len(plan.specs)), *pools)
+            streams = [Stream(spec, plan, pace, groups) for spec in plan.specs]
+            for stream in streams:
+                stack.callback(stream.blocks.close)
             for run in stack.enter_context(closing(aligned_rows(streams, self._batch_size))):
                 found = {name: column for rows in run[::-1] for name, column in rows.columns.items()}
                 parts = [rows.scores for rows, stream in zip(run, streams, strict=True) if stream.is_member]
-                yield Batch(parts, found.get(ID) if self.id_column else None, found.get(TRUTH), found.get(GROUP))
+                batch = Batch(parts, found.get(ID) if self.id_column else None, found.get(TRUTH))
+                batch._groups = found.get(GROUP)
+                yield batch
 
     def read(self) -> Batch:
         """Every sample in one batch, for files that fit in memory."""
-        profiles, ids, labels = [], [], []
-        for batch in self:
-            profiles.append(batch.profiles)
-            ids += [] if batch.ids is None else [batch.ids]
-            labels += [] if batch.labels is None else [batch.labels]
+        batches = list(self)
+        profiles, ids = [batch.profiles for batch in batches], [batch.ids for batch in batches if batch.ids is not None]
+        labels = [batch.labels for batch in batches if batch.labels is not None]
         if self.id_column is not None and not ids:
             ids = [as_text(np.empty(0)).cast(self._plan.id_type)]
         labels = labels or [np.empty(0, np.intp)] * (self._plan.flags.truth is not None)

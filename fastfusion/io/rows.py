@@ -1,7 +1,5 @@
 """Walk through several files together, row against row."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 
@@ -13,7 +11,7 @@ from fastfusion.io.spec import GROUP, ID, TRUTH, Rows
 from fastfusion.io.stream import Stream
 
 
-def aligned_rows(streams: Sequence[Stream], count: int) -> Generator[list[Rows], None, None]:
+def aligned_rows(streams: list[Stream], count: int) -> Generator[list[Rows], None, None]:
     """Runs of `count` samples, from each file.
 
     Files are streamed for as long as their ids agree, and the remainder is joined. The checks that need a
@@ -29,7 +27,9 @@ def aligned_rows(streams: Sequence[Stream], count: int) -> Generator[list[Rows],
             ledger = stack.enter_context(closing(IdLedger()))
         while True:
             first_row, taken = streams[0].row, [stream.take(count) for stream in streams]
-            if keyed and not _same_ids([taken[position] for position in keyed]):
+            ids = [rows.columns[ID] for position in keyed if (rows := taken[position]) is not None]
+            differ = (len(own) != len(ids[0]) or first_difference(ids[0], own) is not None for own in ids[1:])
+            if len(ids) not in (0, len(keyed)) or any(differ):
                 yield from joined_rows(streams, taken, ledger, count)
                 return
             if not (run := _of_equal_length(streams, taken)):
@@ -37,8 +37,8 @@ def aligned_rows(streams: Sequence[Stream], count: int) -> Generator[list[Rows],
             _check_labels(streams, run, first_row)
             if all(rows is own for rows, own in zip(run, taken, strict=True)):
                 check_keys([stream.spec for stream in streams], run, first_row, settled)
-            if keyed:
-                ledger.add(run[keyed[0]].columns[ID])
+            if ids:
+                ledger.add(ids[0])
             if all(stream.finished for stream in streams):
                 if not keyed:
                     _check_gaps(streams)
@@ -47,19 +47,17 @@ def aligned_rows(streams: Sequence[Stream], count: int) -> Generator[list[Rows],
             yield run
 
 
-def _same_ids(taken: list[Rows | None]) -> bool:
-    ids = [rows.columns[ID] for rows in taken if rows is not None]
-    same = (len(own) == len(ids[0]) and first_difference(ids[0], own) is None for own in ids[1:])
-    return len(ids) in (0, len(taken)) and all(same)
-
-
 def _of_equal_length(streams: Sequence[Stream], taken: Sequence[Rows | None]) -> list[Rows]:
     """The rows, or none at the end. A file that ends early is an error, unless it ends in absent members."""
     longest, run = max(streams, key=lambda stream: stream.row), []
     for stream, rows in zip(streams, taken, strict=True):
         if lacking := longest.row - stream.row:
             if not (stream.flags.omit and stream.table.trailing_gaps >= lacking and stream.is_member):
-                raise _unequal(stream, longest)
+                mend = "Files without ids need the same samples in the same order, and a right --header or --no-header."
+                if stream.table.trailing_gaps or stream.table.gaps:
+                    mend = "Its rows of empty cells were skipped: pass --nan-policy omit if those are missing answers."
+                place = longest.table.where(stream.row)
+                raise ValueError(f"{stream.table.path} ends after {stream.row:,} rows, but {place} goes on. {mend}")
             absent = Rows(np.full((lacking, *stream.shape), np.nan))
             rows = absent if rows is None else Rows.of([Rows(rows.scores), absent])
             stream.row += lacking
@@ -69,29 +67,14 @@ def _of_equal_length(streams: Sequence[Stream], taken: Sequence[Rows | None]) ->
     return run
 
 
-def _unequal(short: Stream, long: Stream) -> ValueError:
-    mend = "Files without ids need the same samples in the same order."
-    if long.row == short.row + 1 and long.finished:
-        mend += " If a first row is misread, pass --header or --no-header."
-        if short.table.trailing_gaps or short.table.gaps:
-            mend = "Its row of empty cells was skipped: pass --nan-policy omit if that is a missing answer."
-    return ValueError(
-        f"{short.table.path} ends after {short.row:,} rows, but {long.table.where(short.row)} goes on. {mend}"
-    )
-
-
 def _check_labels(streams: Sequence[Stream], run: Sequence[Rows], first_row: int) -> None:
     """Files that carry the true labels, or the groups, show by them whether their rows are in step."""
     for kind in (TRUTH, GROUP):
-        found = [
-            (own.table, rows.columns[kind]) for own, rows in zip(streams, run, strict=True) if kind in rows.columns
-        ]
+        found = [(streams[k].table, rows.columns[kind]) for k, rows in enumerate(run) if kind in rows.columns]
         for table, labels in found[1:]:
             if (row := first_difference(found[0][1], labels)) is not None:
-                raise ValueError(
-                    f"{table.where(first_row + row)} has another {kind} than {found[0][0].where(first_row + row)}. The "
-                    "files are not in the same order, or are not about the same samples. Match them with --id."
-                )
+                ours, theirs = table.where(first_row + row), found[0][0].where(first_row + row)
+                raise ValueError(f"{ours} has another {kind} than {theirs}. Match the rows with --id.")
 
 
 def _check_gaps(streams: Sequence[Stream]) -> None:
@@ -100,7 +83,5 @@ def _check_gaps(streams: Sequence[Stream]) -> None:
     other = next((table for table in others if list(table.gaps) != list(first.gaps)), None)
     if other is not None and all(table.gaps or table.trailing_gaps for table in tables):
         odd = other if other.gaps else first
-        raise ValueError(
-            f"There are empty cells above {odd.where(odd.gaps[0])}, and other files have them in other rows. "
-            "Pass --nan-policy omit if they are missing answers, or else delete those rows."
-        )
+        mend = "Pass --nan-policy omit if they are missing answers, or else delete those rows."
+        raise ValueError(f"There are empty cells above {odd.where(odd.gaps[0])}, but elsewhere in other files. {mend}")

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Generator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Literal
+from itertools import combinations
+from typing import Literal
 
 import numpy as np
 
 from fastfusion.inputs.types import NanPolicy
 from fastfusion.io.cells import key, listed, name_suggests
 from fastfusion.io.columns import Column, concatenate
+from fastfusion.io.pipeline import Pool
 
 Scale = Literal["probabilities", "percent", "logits", "ranks"]
 # The names of a verified stream's columns, which are also how messages speak of them.
@@ -55,14 +55,13 @@ class Flags:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def among(cls, values: Mapping[str, Any]) -> Flags:
+    def among(cls, values: dict) -> Flags:
         return cls(**{own.name: values[own.name] for own in fields(cls) if own.name in values})
 
     def __post_init__(self) -> None:
         if self.nan_policy not in ("raise", "omit"):
             raise ValueError(f'nan_policy must be "raise" or "omit", not {self.nan_policy!r}.')
-        given = [name for name in _MEANINGS if getattr(self, name)]
-        for one, other in ((one, other) for k, one in enumerate(given) for other in given[k + 1 :]):
+        for one, other in combinations([name for name in _MEANINGS if getattr(self, name)], 2):
             if f"{one} {other}" not in _GO_TOGETHER and (other != "wide" or one == "confidence"):
                 raise ValueError(f"A file cannot be read both ways: drop --{one} or --{other}.")
         mark = self.delimiter
@@ -121,8 +120,7 @@ def holds_fractions(values: np.ndarray) -> np.ndarray:
 def misses_one(scores: np.ndarray) -> np.ndarray:
     """Which rows are not probabilities that sum to 1, even allowing for scores rounded to two decimals."""
     slack = min(0.011 + 0.005 * scores.shape[-1], 0.1)
-    with np.errstate(invalid="ignore"):
-        return ~(np.abs(np.einsum("...j->...", np.abs(scores)) - 1) <= slack) | (np.einsum("...j->...", scores) < 0.9)
+    return ~(np.abs(np.einsum("...j->...", np.abs(scores)) - 1) <= slack) | (np.einsum("...j->...", scores) < 0.9)
 
 
 @dataclass
@@ -151,8 +149,9 @@ class Pace:
     """How one pass reads a file."""
 
     rows: int = 1 << 14  # in a block, where the format leaves the choice
-    pool: ThreadPoolExecutor | None = None
     depth: int = 1  # blocks being parsed ahead
+    pool: Pool = None
+    readers: Pool = None
 
 
 class Table:
@@ -164,14 +163,14 @@ class Table:
     names: list[str] | None = None
     vector_names: list[str] | None = None  # the classes of a column of vectors, where the file lists them
     members: tuple[int, ...] = ()  # (L,) for an (n, L, c) array
+    length: int | None = None  # the number of rows, which for text is only an estimate
+    whole_types: Mapping[int, str] = {}  # the Arrow type of each column that is stored as integers
     score_bytes = 8
     regular = True  # whether it can be read more than once, unlike a pipe
-    # Whether a text's first row, such as 0,1, is a header: see `layout.Verdict`.
-    header_verdict = "words"
+    header_verdict = "words"  # on whether a text's first row, such as 0,1, is a header: see `layout.Verdict`
     first_rows: Sequence[list[str]] = ()
-    # Where rows of empty cells were skipped, and how many there are after the last row.
-    gaps: Sequence[int] = ()
-    trailing_gaps = 0
+    gaps: Sequence[int] = ()  # where rows of empty cells were skipped
+    trailing_gaps = 0  # and how many there are after the last row
 
     def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
         """Every row, from the first: the spec's scores and its `others`."""
@@ -179,21 +178,10 @@ class Table:
 
     def count_rows(self) -> int | None:
         """The number of rows, where it can be had without parsing them."""
-        return None
-
-    def estimate_rows(self) -> int | None:
-        """About how many rows there are, during a pass and at no cost."""
-        return self.count_rows()
+        return self.length
 
     def set_header(self, present: bool) -> None:
         """Take the table's first row as names, or as a sample."""
-
-    def close(self) -> None:
-        pass
-
-    def id_type(self, column: int) -> str:
-        """The Arrow type in which a column's ids are given out."""
-        return "string"
 
     @property
     def width(self) -> int:
@@ -235,10 +223,7 @@ class Table:
 
 @dataclass(frozen=True)
 class FileSpec:
-    """Every decision about one file. Flags fill it in, inference does the rest, and `checks` holds it to its guesses.
-
-    Columns are positions in the table.
-    """
+    """Every decision about one file. Flags fill it in, inference does the rest, and `checks` watches the guesses."""
 
     table: Table
     dialect: Dialect
@@ -248,21 +233,22 @@ class FileSpec:
     id: int | None = None
     truth: int | None = None
     groups: int | None = None
-    # The id is only a row number: it is checked against the other files' but is not written out.
-    id_is_counter: bool = False
+    id_is_counter: bool = False  # only a row number, which is checked against the other files' but is not written out
     scale: Scale = "probabilities"
-    # The class of each score. None in the file of true labels, whose `scores` are columns of 0 and 1.
-    places: tuple[int, ...] | None = None
+    places: tuple[int, ...] | None = None  # the class of each score. None in a file of true labels.
     unproven: tuple[int, ...] = ()  # scores that begin with only 0, and might still turn out to be labels
     left_out: tuple[int, ...] = ()  # by inference, and so still watched
     keys: tuple[int, ...] = ()  # left out, but the same in other files so far
 
     @property
+    def has_ids(self) -> bool:
+        return self.id is not None and not self.id_is_counter
+
+    @property
     def others(self) -> list[int]:
         """The columns to read beside the scores."""
-        return sorted(
-            j for j in {self.id, self.truth, self.groups, *self.votes, *self.left_out, *self.keys} if j is not None
-        )
+        used = {self.id, self.truth, self.groups, *self.votes, *self.left_out, *self.keys}
+        return sorted(j for j in used if j is not None)
 
     @property
     def free(self) -> list[int]:
@@ -282,10 +268,8 @@ class FileSpec:
 
     @property
     def head_scores(self) -> np.ndarray:
-        vector = self.vector
-        if vector is None:
-            return self.table.head.numbers[:, list(self.scores)]
-        return vector.reshape(math.prod(vector.shape[:-1]), vector.shape[-1])
+        numbers = self.table.head.numbers[:, list(self.scores)]
+        return numbers if self.vector is None else self.vector.reshape(-1, self.shape[-1])
 
     @property
     def sums_to_one(self) -> bool:

@@ -1,8 +1,7 @@
 """One file's rows, verified and turned into supports for the common classes."""
 
-from __future__ import annotations
-
-import threading
+import itertools
+import math
 from collections.abc import Generator, Mapping
 from contextlib import closing, suppress
 
@@ -11,15 +10,16 @@ import numpy as np
 from fastfusion import convert
 from fastfusion.io.cells import NO_LABEL, key, listed
 from fastfusion.io.checks import checks_of
-from fastfusion.io.columns import Column, as_labels, as_text
+from fastfusion.io.columns import Column, Labels, as_labels, as_text
 from fastfusion.io.inference.classes import positions
-from fastfusion.io.inference.labels import mark_names
+from fastfusion.io.inference.labels import NAME_THE_COLUMNS, mark_names
 from fastfusion.io.inference.plan import Plan
-from fastfusion.io.pipeline import in_background
+from fastfusion.io.pipeline import one_ahead
 from fastfusion.io.spec import GROUP, ID, TRUTH, FileSpec, Pace, Rows, misses_one
 
 _ROUNDING_SLACK = 1e-6
-_NUMBERING = threading.Lock()
+_NUMBERS = itertools.count()  # Only whether two groups are the same matters.
+_WITHOUT_A = {TRUTH: "To fuse without labels, --ignore that column.", "label": "See --nan-policy omit."}
 
 
 class Stream:
@@ -28,21 +28,20 @@ class Stream:
     def __init__(self, spec: FileSpec, plan: Plan, pace: Pace, groups: dict[str, int]) -> None:
         self.spec, self.table, self.flags, self._plan, self._groups = spec, spec.table, plan.flags, plan, groups
         self._classes, self._id_type, self._clipped, self._ranks = plan.classes, plan.id_type, 0, np.empty(0)
-        self._votes = positions(plan.classes.names), positions(list(map(key, plan.classes.names)))
+        self._votes = positions(list(map(key, plan.classes.names))) | positions(plan.classes.names)
         self.is_member = spec.places is not None
         members = (len(plan.members),) if plan.flags.wide else spec.shape[:-1]
         self.shape = (*members, len(plan.classes.names)) if self.is_member else (0,)
-        self._blocks = self._verified(pace) if pace.pool is None else in_background(self._verified(pace))
+        # Only the main thread can be interrupted while it waits for a pipe.
+        blocks = self._verified(pace)
+        self.blocks = one_ahead(blocks, pace.readers) if pace.readers and self.table.regular else blocks
         self._rest: Rows | None = None
         self.row = 0
-
-    def close(self) -> None:
-        self._blocks.close()
 
     @property
     def finished(self) -> bool:
         if self._rest is None:
-            self._rest = next(self._blocks, None)
+            self._rest = next(self.blocks, None)
         return self._rest is None
 
     def take(self, count: int) -> Rows | None:
@@ -56,18 +55,15 @@ class Stream:
         return Rows.of(parts) if parts else None
 
     def repeated_id(self, value: str, first: int, second: int) -> ValueError:
-        return ValueError(
-            f"{self.table.where(second)}: the id {value!r} is repeated from row {first + 1}. Remove one, name another "
-            f"column with --id, or pass --ignore {self.table.flag(self.spec.id or 0)} to match the rows by position."
-        )
+        mend = f"Remove one, name another column with --id, or pass --ignore {self.table.flag(self.spec.id or 0)}."
+        return ValueError(f"{self.table.where(second)}: the id {value!r} is repeated from row {first + 1}. {mend}")
 
     def _verified(self, pace: Pace) -> Generator[Rows, None, None]:
         spec, row = self.spec, 0
-        if spec.scale == "ranks" and (blocks := [block.scores for block in self.table.blocks(spec, pace)]):
-            scores = np.concatenate(blocks)
-            del blocks
-            self._ranks = convert.ranks(scores.reshape(len(scores), -1)).reshape(scores.shape)
-            del scores
+        if spec.scale == "ranks":
+            blocks = self.table.blocks(spec, pace)
+            self._ranks = np.concatenate([np.empty((0, *spec.shape)), *(x.scores for x in blocks)])
+            self._ranks = convert.ranks(self._ranks.reshape(-1, math.prod(spec.shape))).reshape(self._ranks.shape)
         checks = [check for check in checks_of(spec, self.flags) if next(check) is None]
         with closing(self.table.blocks(spec, pace)) as whole:
             for block in filter(len, whole):
@@ -85,101 +81,73 @@ class Stream:
             self.flags.note(f"{self.table.path}: clipped {self._clipped:,} score(s) to the range from 0 to 1.")
 
     def _converted(self, block: Rows, row: int) -> Rows:
-        spec, classes = self.spec, self._classes
+        spec = self.spec
         scores = self._supports(block, row) if self.is_member else block.scores[:, :0]
         rows = Rows(scores, {j: block.columns[j] for j in spec.keys})
         if spec.id is not None:
-            rows.columns[ID] = self._ids(block.columns[spec.id], spec.id, row)
-        if spec.truth is not None or not self.is_member:
-            rows.columns[TRUTH] = (
-                self._marks(block.scores, row)
-                if spec.truth is None
-                else self._classes_of(*as_labels(block.columns[spec.truth]), row, TRUTH, classes.exact, classes.keyed)
-            )
+            rows.columns[ID] = self._ids(block.columns[spec.id], self.table.flag(spec.id), row)
+        if spec.truth is not None:
+            rows.columns[TRUTH] = self._numbered(as_labels(block.columns[spec.truth]), self._classes.truth, row, TRUTH)
+        elif not self.is_member:
+            rows.columns[TRUTH] = self._marks(block.scores, row)
         if spec.groups is not None:
-            codes, names = as_labels(block.columns[spec.groups])
-            if any(key(name) in NO_LABEL for name in names):
-                self._classes_of(
-                    codes, names, row, GROUP, {}, {key(name): 0 for name in names if key(name) not in NO_LABEL}
-                )
-            with _NUMBERING:
-                rows.columns[GROUP] = np.array([self._groups.setdefault(key(x), len(self._groups)) for x in names])[
-                    codes
-                ]
+            groups = as_labels(block.columns[spec.groups])
+            known = {x: self._groups.setdefault(key(x), next(_NUMBERS)) for x in groups[1] if key(x) not in NO_LABEL}
+            rows.columns[GROUP] = self._numbered(groups, known, row, GROUP)
         return rows
 
-    def _ids(self, column: Column, position: int, row: int) -> Column:
+    def _ids(self, column: Column, flag: str, row: int) -> Column:
         import pyarrow.compute as pc
 
         ids = as_text(column) if self._id_type == "string" else pc.cast(column, self._id_type)
         if ids.null_count or (self._id_type == "string" and pc.min(pc.binary_length(ids)).as_py() == 0):
-            place, flag = (
-                self.table.where(row + pc.index(as_text(ids).fill_null(""), "").as_py()),
-                self.table.flag(position),
-            )
-            raise ValueError(
-                f"{place} has no id in column {flag}. Fill it in, or pass --ignore {flag} to match by position."
-            )
+            place = self.table.where(row + pc.index(as_text(ids).fill_null(""), "").as_py())
+            raise ValueError(f"{place} has no id in column {flag}. Fill it in, or pass --ignore {flag}.")
         return ids
 
-    def _classes_of(
-        self,
-        codes: np.ndarray,
-        labels: list[str],
-        row: int,
-        kind: str,
-        exact: Mapping[str, int],
-        keyed: Mapping[str, int],
-    ) -> np.ndarray:
-        """Each row's class. A member's missing label is -1, if members may be absent."""
-        found = np.array([exact.get(label, keyed.get(key(label), -1)) for label in labels], np.intp)[codes]
+    def _numbered(self, column: Labels, numbers: Mapping[str, int], row: int, kind: str) -> np.ndarray:
+        """Each row's class or group. A member's missing label is -1, if members may be absent."""
+        codes, labels = column
+        found = np.array([numbers.get(label, numbers.get(key(label), -1)) for label in labels], np.intp)[codes]
         if found.min() >= 0 or (kind == "label" and self.flags.omit):
             return found
         label, place = labels[codes[found.argmin()]], self.table.where(row + int(found.argmin()))
         if key(label) in NO_LABEL:
-            mends = {TRUTH: "To fuse without labels, --ignore that column.", GROUP: "Fill it in."}
-            raise ValueError(
-                f"{place} has no {kind}. {mends.get(kind, 'Pass --nan-policy omit if the member is absent.')}"
-            )
-        raise ValueError(
-            f"{place}: the label {label!r} is none of the classes {listed(self._classes.names)}. "
-            "Name the score columns after their labels, or give the labels as column positions from 0."
-        )
+            raise ValueError(f"{place} has no {kind}. {_WITHOUT_A.get(kind, 'Fill it in.')}")
+        raise ValueError(f"{place}: {label!r} is none of the classes {listed(self._classes.names)}. {NAME_THE_COLUMNS}")
 
     def _marks(self, marks: np.ndarray, row: int) -> np.ndarray:
         """The true labels, from a column of 0 and 1 for each class."""
-        names, ways, several = mark_names(self.spec), (self._classes.exact, self._classes.keyed), self.flags.multilabel
+        names, truth, several = mark_names(self.spec), self._classes.truth, self.flags.multilabel
         wrong = np.any((marks != 0) & (marks != 1), axis=1) | ((marks.sum(axis=1) != 1) & (not several))
         if wrong.any():
             place = self.table.where(row + int(wrong.argmax()))
             raise ValueError(f"{place} does not mark {'its classes' if several else 'exactly one class'} with a 1.")
         if not several:
-            return self._classes_of(marks.argmax(axis=1), names, row, TRUTH, *ways)
-        return marks[:, np.argsort(self._classes_of(np.arange(len(names)), names, row, TRUTH, *ways))].astype(np.int8)
+            return self._numbered((marks.argmax(axis=1), names), truth, row, TRUTH)
+        return marks[:, np.argsort(self._numbered((np.arange(len(names)), names), truth, row, TRUTH))].astype(np.int8)
 
     def _supports(self, block: Rows, row: int) -> np.ndarray:
         spec, flags, count = self.spec, self.flags, self.shape[-1]
         scores = self._in_range(block.scores, row) if spec.scores else np.ones((len(block), 1))
         if spec.votes:
-            voted = [self._classes_of(*as_labels(block.columns[j]), row, "label", *self._votes) for j in spec.votes]
+            voted = [self._numbered(as_labels(block.columns[j]), self._votes, row, "label") for j in spec.votes]
             votes, scores = np.stack(voted, axis=1)[..., None], scores[..., None]
             supports = np.where(votes == np.arange(count), scores, (1 - scores) / (count - 1))
-            supports[votes[..., 0] < 0] = np.nan
-            return (
-                _logarithms(supports.reshape(-1, *self.shape)) if flags.as_logits else supports.reshape(-1, *self.shape)
-            )
+            scores = np.where(votes < 0, np.nan, supports).reshape(-1, *self.shape)
         scores = self._ranks[row : row + len(block)] if spec.scale == "ranks" else scores
-        scores, places = scores[..., None] if flags.wide else scores, list(spec.places or ())
+        scores, places = scores[..., None] if flags.wide and not spec.votes else scores, list(spec.places or ())
         keeps_logits, is_single = flags.as_logits and spec.scale == "logits", len(places) == 1 and count == 2
         if spec.scale == "logits" and not keeps_logits:
             scores = self._from_logits(scores, row)
-        if places != list(range(count)):
+        if places != list(range(count)) and not spec.votes:
             supports = np.full((*scores.shape[:-1], count), -np.inf if keeps_logits else 0, scores.dtype)
             supports[..., places] = scores
             if is_single:
                 supports[..., 1 - places[0]] = 0 if keeps_logits else 1 - scores[..., 0]
             scores = supports
-        return _logarithms(scores) if flags.as_logits and not keeps_logits else scores
+        with np.errstate(divide="ignore"):
+            return np.log(np.maximum(scores, 0)) if flags.as_logits and not keeps_logits else scores
 
     def _in_range(self, scores: np.ndarray, row: int) -> np.ndarray:
         """The rules check too, but only here can a message name the file and the row."""
@@ -189,9 +157,7 @@ class Stream:
             outside = np.isfinite(scores) & ((scores < 0) | (scores > 1))
             scores, self._clipped = np.where(outside, scores.clip(0, 1), scores), self._clipped + int(outside.sum())
         if spec.scale == "probabilities" and (flags.logits or flags.percent) and spec.shape[-1] > 1:
-            odd = (
-                misses_one(scores) & ~np.isnan(scores).any(axis=-1) if flags.logits else np.any(scores > 1.01, axis=-1)
-            )
+            odd = misses_one(scores) & ~np.isnan(scores).any(axis=-1) if flags.logits else scores > 1.01
             if odd.any():
                 place = self.table.where(row + int(np.nonzero(odd)[0][0]))
                 raise ValueError(f"{place} holds no probabilities, unlike the first rows. Save the file on one scale.")
@@ -203,18 +169,14 @@ class Stream:
             return scores
         index = np.unravel_index(bad.argmax(), bad.shape)
         value, flag = scores[index], self.table.flag(spec.scores[index[-1] if spec.vector is None else 0])
-        place = (
-            f"{self.table.where(row + int(index[0]))}{f', member {index[1] + 1}' * (scores.ndim == 3)}, column {flag}"
-        )
+        place = self.table.where(row + int(index[0])) + (f", member {index[1] + 1}" if scores.ndim == 3 else "")
         if np.isnan(value):
             mend = "Pass --nan-policy omit to fuse such samples from the other members."
-            raise ValueError(f"{place}: the score is missing (empty, NA or NaN). {mend}")
+            raise ValueError(f"{place}, column {flag}: the score is missing (empty, NA or NaN). {mend}")
         if np.isinf(value):
-            raise ValueError(f"{place}: the score is {value}. Correct it, or leave the cell empty.")
-        raise ValueError(
-            f"{place}: {value * top:.8g} is not between 0 and {top}. Pass --logits for logits, --percent for "
-            f"percentages, --clip or --ranks for other scores, or --ignore {flag} if that column holds none."
-        )
+            raise ValueError(f"{place}, column {flag}: the score is {value}. Correct it, or leave the cell empty.")
+        mend = f"See --logits, --percent, --clip and --ranks, or pass --ignore {flag} if that column holds no scores."
+        raise ValueError(f"{place}, column {flag}: {value * top:.8g} is not between 0 and {top}. {mend}")
 
     def _from_logits(self, logits: np.ndarray, row: int) -> np.ndarray:
         flat = logits.reshape(-1, 1 if self.flags.multilabel else logits.shape[-1])
@@ -223,8 +185,3 @@ class Stream:
         supports = convert.softmax(flat) if flat.shape[1] > 1 else convert.sigmoid(flat[:, 0])[:, 1:]
         supports[absent] = np.nan
         return supports.reshape(logits.shape)
-
-
-def _logarithms(supports: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore"):
-        return np.log(np.maximum(supports, 0))

@@ -265,6 +265,8 @@ def test_the_demo_reports_real_error_rates_for_every_rule(command, monkeypatch):
     assert {name for name, _, _ in table} == RULES.keys() - {"sugeno", "choquet", "logistic"} | combiners
     profiles, labels = ff.datasets.load_digits_ensemble()
     assert table[0][:2] == ("mean", f"{100 * np.mean(profiles.mean(axis=1).argmax(axis=1) != labels):.2f}")
+    best = min(table, key=lambda row: float(row[1]))
+    assert re.search(rf"winner is {best[0]}.* at {best[1]}% against {table[0][1]}% .*\n.*fewer errors.\n$", outcome.out)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """Match the score columns of several files by name."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,16 +22,14 @@ class Classes:
     named: bool  # False where no file names its columns, or each has a single score
     places: list[list[int]]  # for each file, the class of each of its scores
     single: str | None = None  # the name of the result, where that is only the second class's score
-    # The class of each true label, as it is spelt and by its key.
-    exact: Mapping[str, int] = field(default_factory=dict)
-    keyed: Mapping[str, int] = field(default_factory=dict)
+    truth: Mapping[str, int] = field(default_factory=dict)  # the class of each true label, or else of its key
 
 
 def positions(names: Sequence[str]) -> dict[str, int]:
     return {name: j for j, name in enumerate(names)}
 
 
-def match_classes(specs: Sequence[FileSpec], labels: Sequence[str], flags: Flags) -> Classes:
+def match_classes(specs: Sequence[FileSpec], labels: list[str], flags: Flags) -> Classes:
     """The classes of all the files, in the order of the first. `labels` are the true ones, where they matter."""
     tables, counts = [spec.table for spec in specs], [1 if flags.wide else spec.shape[-1] for spec in specs]
     columns = [None if flags.wide else _column_names(spec) for spec in specs]
@@ -52,25 +48,18 @@ def match_classes(specs: Sequence[FileSpec], labels: Sequence[str], flags: Flags
             places.append(matched.get(table) or [_class_of_single(table, own, names, bool(named), flags)])
         elif count != len(names):
             other = named[0][0] if named else tables[counts.index(len(names))]
-            raise ValueError(
-                f"{table.path} has {count} score columns but there are {len(names)} classes in {other.path}, "
-                "and they cannot be matched by name. Add a header, or drop a column with --ignore."
-            )
+            fault = f"{table.path} has {count} score columns but there are {len(names)} classes in {other.path}"
+            raise ValueError(f"{fault}, and no names to match them by. Add a header, or drop a column with --ignore.")
         elif any(order != sorted(order) for order in matched.values()):
-            raise ValueError(
-                f"{table.path} has no column names, and the other files order their classes differently from each "
-                "other. Add a header to it."
-            )
+            raise ValueError(f"{table.path} needs a header, since the other files order their classes differently.")
         else:
             places.append(list(range(count)))
             if named and not flags.by_position:
                 flags.note(f"{table.path} has no column names: its columns are taken as {listed(names)}.")
         lacking = [names[j] for j in sorted(set(range(len(names))) - set(places[-1]))]
         if lacking and not (count == 1 and len(names) == 2):
-            warn(
-                f"{table.path} has no column for {listed(lacking)}, so it counts as 0 there. That is a veto "
-                "under rules such as product and minimum. If it is not a class, drop it with --ignore."
-            )
+            mend = "That is a veto under rules such as product. If it is not a class, drop it with --ignore."
+            warn(f"{table.path} has no column for {listed(lacking)}, so it counts as 0 there. {mend}")
     return Classes(names, bool(named), places)
 
 
@@ -97,22 +86,18 @@ def _union(named: list[tuple[Table, list[str]]]) -> tuple[list[str], dict[Table,
     matched = {}
     for table, names in named:
         known = list(map(str, index.names))
+        both = f"{table.path} has the classes {listed(names)}, and {first.path} has {listed(first_names)}"
         keys = _respelt(names if exact else list(map(key, names)), known)
         if set(known).isdisjoint(keys):
             # prob_cat and p_cat are one class. V1 and 1 need not be: V1 is R's name for a first column.
             bare = bare_keys(names)
             if exact or set(bare) != bare_index.keys():
-                raise ValueError(
-                    f"{table.path} has the classes {listed(names)}, and {first.path} has "
-                    f"{listed(first_names)}: they share none. {_BY_POSITION}"
-                )
+                raise ValueError(f"{both}: they share none. {_BY_POSITION}")
             matched[table] = [bare_index[name] for name in bare]
             continue
-        if _are_shifted(keys, known):
-            raise ValueError(
-                f"{table.path} and {first.path} number their classes one apart: {listed(names)} and "
-                f"{listed(first_names)}. {_BY_POSITION}"
-            )
+        from_0_and_from_1 = [[str(j + start) for j in range(len(keys))] for start in (0, 1)]
+        if len(keys) > 2 and sorted([bare_keys(keys), bare_keys(known)]) == from_0_and_from_1:
+            raise ValueError(f"{both}: they are numbered one apart. {_BY_POSITION}")
         for name, name_key in zip(names, keys, strict=True):
             if index.find(name_key) is None:
                 index.add(name_key)
@@ -127,30 +112,18 @@ def _respelt(keys: list[str], known: Collection[str]) -> list[str]:
     for side, names in enumerate((set(keys).difference(known), set(known).difference(keys))):
         for name in names:
             alike.setdefault(re.sub(r"[\W_]", ".", name), ([], []))[side].append(name)
-    spelling = {
-        ours[0]: theirs[0]
-        for dotted, (ours, theirs) in alike.items()
-        if len(ours) == len(theirs) == 1 and dotted[0].isalpha() and ours[0].count(".") != theirs[0].count(".")
-    }
+    pairs = [(*ours, *theirs) for x, (ours, theirs) in alike.items() if len(ours) == len(theirs) == 1 and x[0] != "."]
+    spelling = {ours: theirs for ours, theirs in pairs if ours.count(".") != theirs.count(".") and ours[0].isalpha()}
     return [spelling.get(name, name) for name in keys]
-
-
-def _are_shifted(these: list[str], those: list[str]) -> bool:
-    """Whether one file counts the same classes from 0 and the other from 1."""
-    from_0, from_1 = ([str(j + start) for j in range(len(these))] for start in (0, 1))
-    return len(these) > 2 and sorted([bare_keys(these), bare_keys(those)]) == [from_0, from_1]
 
 
 def class_called(name: str, classes: Sequence[str]) -> int | None:
     """The class that a lone column such as `cat` or `prob_cat` is named after."""
     wanted = key(name)
     for keys in ([key(other) for other in classes], bare_keys(classes)):
-        for found in (
-            [j for j, other in enumerate(keys) if wanted == other],
-            [j for j, other in enumerate(keys) if wanted.endswith(f"_{other}") and not other.isdigit()],
-        ):
-            if found:
-                return max(found, key=lambda j: len(keys[j]))
+        found = [j for j, other in enumerate(keys) if wanted == other]
+        if found := found or [j for j, x in enumerate(keys) if wanted.endswith(f"_{x}") and not x.isdigit()]:
+            return max(found, key=lambda j: len(keys[j]))
     return None
 
 
@@ -179,10 +152,8 @@ def _class_of_single(table: Table, own: list[str] | None, names: list[str], name
     if called is not None:
         return called
     if len(names) > 2:
-        raise ValueError(
-            f"{table.path} has a single score column, but the other files have {len(names)} classes "
-            f"({listed(names)}). If it holds the true labels, pass it with --truth."
-        )
+        fault = f"{table.path} has a single score column, but the other files have the classes {listed(names)}"
+        raise ValueError(f"{fault}. If it holds the true labels, pass it with --truth.")
     bare = bare_keys(names)
     positive = bare.index(sorted_labels(bare)[1])
     if flags.positive is not None and named:
@@ -190,10 +161,8 @@ def _class_of_single(table: Table, own: list[str] | None, names: list[str], name
     if is_positive(names, positive):
         _warn_if_of_class_0(table, own, flags)
     else:
-        warn(
-            f"{table.path} has a single score column, which is taken as that of {names[positive]!r}. "
-            f"If it is that of {names[1 - positive]!r}, give it that name."
-        )
+        mend = f"If it is that of {names[1 - positive]!r}, give it that name."
+        warn(f"{table.path} has a single score column, which is taken as that of {names[positive]!r}. {mend}")
     return positive
 
 
@@ -206,15 +175,11 @@ def _class_in(name: str) -> str:
 def _warn_if_of_class_0(table: Table, own: list[str] | None, flags: Flags) -> None:
     """The 0 in a lone `prob_0` may number the class or the model, and only the caller knows which."""
     if own and not flags.scores and _class_in(own[0]) == "0":
-        warn(
-            f"{table.path}: the single score {own[0]!r} is taken as that of class 1. If it is that of class 0, "
-            f"pass --positive with the class that you want. If not, --scores {own[0]!r} ends this warning."
-        )
+        mend = f"If it is that of class 0, pass --positive 1. If not, --scores {own[0]!r} ends this warning."
+        warn(f"{table.path}: the single score {own[0]!r} is taken as that of class 1. {mend}")
 
 
-def _single_scores(
-    tables: list[Table], names: list[str], labels: Sequence[str], positive: str, flags: Flags
-) -> Classes:
+def _single_scores(tables: list[Table], names: list[str], labels: list[str], positive: str, flags: Flags) -> Classes:
     """Each score is the positive class's, unless it is named for the other."""
     wanted, words = key(positive), [_class_in(name) or key(name) for name in names]
     others = [label for label in labels if key(label) != wanted] if wanted in map(key, labels) else []
@@ -222,17 +187,12 @@ def _single_scores(
     unknown = {_class_in(name) for name in names} - {"", wanted} or (set(words) - {wanted} if wanted in words else ())
     guessed = [word for word in unknown if not name_suggests(word)] if len(unknown) == 1 else []
     other = [*others, *opposites, *guessed, f"not {positive}"][0]
-    places = [
-        int(word != key(other) and class_called(name, [other, positive]) != 0)
-        for name, word in zip(names, words, strict=True)
-    ]
+    places = [int(words[k] != key(other) and class_called(x, [other, positive]) != 0) for k, x in enumerate(names)]
     for table, name, place in zip(tables, names, places, strict=True):
         if place == 0:
             say = flags.note if others or opposites or (wanted in words and _class_in(name)) else warn
             say(f"{table.path}: {name!r} is taken as the score of the class {other!r}, and so is turned round.")
-    return Classes(
-        [other, positive], True, [[place] for place in places], names[0] if places[0] and names[0] else positive
-    )
+    return Classes([other, positive], True, [[own] for own in places], (places[0] and names[0]) or positive)
 
 
 def _place_of_positive(names: Sequence[str], positive: str) -> int:
@@ -247,6 +207,5 @@ def _place_of_positive(names: Sequence[str], positive: str) -> int:
 def with_positive_last(classes: Classes, positive: str) -> Classes:
     if _place_of_positive(classes.names, positive) == 1:
         return replace(classes, single=classes.single or classes.names[1])
-    exact, keyed = ({label: 1 - j for label, j in own.items()} for own in (classes.exact, classes.keyed))
-    places = [[1 - j for j in own] for own in classes.places]
-    return Classes(classes.names[::-1], classes.named, places, classes.names[0], exact, keyed)
+    places, truth = [[1 - j for j in own] for own in classes.places], {x: 1 - j for x, j in classes.truth.items()}
+    return Classes(classes.names[::-1], classes.named, places, classes.names[0], truth)

@@ -1,7 +1,5 @@
 """Choose the column by which each file's rows are matched."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
@@ -9,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from fastfusion.errors import warn
-from fastfusion.io.cells import bare_keys, key, listed
+from fastfusion.io.cells import bare_keys, key
 from fastfusion.io.spec import FileSpec, Flags
 
 
@@ -36,12 +34,11 @@ def find_ids(specs: Sequence[FileSpec], flags: Flags) -> list[FileSpec]:
     # R counts from 1 and pandas from 0, and neither has anything to do with a named id.
     unrelated = len({spec.table.head.numbers[0, j] for spec, j in counters}) > 1 or others - {_Claim.INDEX}
     drops_counters = unrelated or flags.id is not None or (len(counters) == 1 and not others)
-    return [
-        replace(spec, id=j, id_is_counter=own[j] == _Claim.COUNTER and not others)
-        if j in own and not (own[j] == _Claim.COUNTER and drops_counters)
-        else spec
-        for spec, own, j in zip(specs, claims, chosen, strict=True)
-    ]
+    found = list(specs)
+    for k, (own, j) in enumerate(zip(claims, chosen, strict=True)):
+        if j in own and not (own[j] == _Claim.COUNTER and drops_counters):
+            found[k] = replace(specs[k], id=j, id_is_counter=own[j] == _Claim.COUNTER and not others)
+    return found
 
 
 def _strongest(spec: FileSpec, claims: dict[int, _Claim], shared: set[str]) -> int:
@@ -53,10 +50,8 @@ def _strongest(spec: FileSpec, claims: dict[int, _Claim], shared: set[str]) -> i
     best = min(columns, key=ranks.__getitem__, default=-1)
     repeating = [j for j in columns if claims[j] == _Claim.NAMED_BUT_REPEATS]
     if best in repeating and len(repeating) > 1:
-        raise ValueError(
-            f"{table.path}: none of the columns {', '.join(map(table.flag, repeating))} tells the rows apart by "
-            "itself. Join them into one id column, or pass --ignore for each to match the rows by position."
-        )
+        mend = "Join them into one id column, or pass --ignore for each to match the rows by position."
+        raise ValueError(f"{table.path}: none of {', '.join(map(table.flag, repeating))} tells the rows apart. {mend}")
     return best
 
 
@@ -104,38 +99,27 @@ def _claim(spec: FileSpec, column: int) -> _Claim | None:
         return None
     if hint == "name":
         return _Claim.NAMED if unique else _Claim.NAMED_BUT_REPEATS
-    if spec.scores and not spec.votes and distinct <= classes and _could_be_labels(spec, column):
-        return None if head.is_text[column] else _Claim.OR_LABELS
+    if spec.scores and not spec.votes and distinct <= classes:
+        names = [table.name(j) for j in spec.scores]
+        are_classes = set(map(key, cells)) <= {*map(key, names), *bare_keys(names), *map(str, range(classes + 1))}
+        if column > 0 if head.is_text[column] and table.names is None else are_classes:
+            return None if head.is_text[column] else _Claim.OR_LABELS
     return _Claim.GUESSED
-
-
-def _could_be_labels(spec: FileSpec, column: int) -> bool:
-    if spec.table.head.is_text[column] and spec.table.names is None:
-        return column > 0
-    names = [spec.table.name(j) for j in spec.scores]
-    classes = {*map(key, names), *bare_keys(names), *map(str, range(max(spec.shape[-1], 2) + 1))}
-    return set(map(key, spec.table.head.cells(column))) <= classes
 
 
 def _settle_ids_or_labels(specs: Sequence[FileSpec], claims: list[dict[int, _Claim]]) -> None:
     """In a file with no more rows than classes, a column such as 2, 0, 1 could be either."""
-    doubts: dict[str, list[tuple[FileSpec, dict[int, _Claim], int]]] = {}
-    for spec, own in zip(specs, claims, strict=True):
-        for column in [j for j in own if own[j] == _Claim.OR_LABELS]:
-            del own[column]
-            if min(own.values(), default=_Claim.INDEX) > _Claim.GUESSED:
-                doubts.setdefault(spec.table.key(column), []).append((spec, own, column))
-    for places in doubts.values():
-        orders = {tuple(spec.table.head.numbers[:, column]) for spec, _, column in places}
-        if any(_counts_and_is_no_prediction(spec, column) for spec, _, column in places):
-            for _, own, column in places:
-                own[column] = _Claim.GUESSED
+    doubts = [(specs[k], own, j) for k, own in enumerate(claims) for j in own if own[j] == _Claim.OR_LABELS]
+    for _, own, j in doubts:
+        del own[j]
+    doubts = [doubt for doubt in doubts if min(doubt[1].values(), default=_Claim.INDEX) > _Claim.GUESSED]
+    for spec, own, j in doubts:
+        alike = [(other, i) for other, _, i in doubts if other.table.key(i) == spec.table.key(j)]
+        orders, flag = {tuple(other.table.head.numbers[:, i]) for other, i in alike}, spec.table.flag(j)
+        if any(_counts_and_is_no_prediction(other, i) for other, i in alike):
+            own[j] = _Claim.GUESSED
         elif len({tuple(sorted(order)) for order in orders}) == 1 < len(orders):  # Only then does it matter.
-            table, column = places[0][0].table, places[0][2]
-            raise ValueError(
-                f"{table.path}: column {table.flag(column)} holds {listed(table.head.cells(column))}, which could be "
-                f"ids or labels. Pass --id {table.flag(column)} or --ignore {table.flag(column)}."
-            )
+            raise ValueError(f"{spec.table.path}: {flag} could be ids or labels. Pass --id {flag} or --ignore {flag}.")
 
 
 def _counts_and_is_no_prediction(spec: FileSpec, column: int) -> bool:

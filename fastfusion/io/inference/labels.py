@@ -1,7 +1,5 @@
 """Find the columns of labels, true or voted, and match their values to the classes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -14,6 +12,7 @@ from fastfusion.io.columns import as_labels
 from fastfusion.io.inference.classes import Classes, class_called, digit_keys, is_positive, positions, sorted_labels
 from fastfusion.io.spec import FileSpec, Flags, Pace
 
+NAME_THE_COLUMNS = "Name the score columns after their labels, or give the labels as column positions from 0."
 _MOST_VOTED_CLASSES = 100_000
 
 
@@ -51,10 +50,8 @@ def find_truth(spec: FileSpec, column: str | None, flags: Flags) -> FileSpec:
     if one_hot and free == marks:
         return replace(spec, scores=tuple(marks))
     if free and free == marks:
-        raise ValueError(
-            f"{table.path} marks several classes, or none, for some samples. Only `fit --combiner multi_label` takes "
-            f"that. To use one column as the label, pass --truth {table.path}:COLUMN."
-        )
+        mend = f"Only `fit --combiner multi_label` takes that. For one column, pass --truth {table.path}:COLUMN."
+        raise ValueError(f"{table.path} marks several classes, or none, for some samples. {mend}")
     raise ValueError(f"Which column holds the labels? Pass --truth {table.path}:COLUMN. {table.describe_columns()}.")
 
 
@@ -101,9 +98,7 @@ def classes_of_votes(specs: Sequence[FileSpec], truths: Sequence[str], flags: Fl
     names = {spell(label): label for own in voted[::-1] for label in own}
     for spec, own in zip(specs, voted, strict=True):
         if len(own) > _MOST_VOTED_CLASSES:
-            raise ValueError(
-                f"{spec.table.path} has over {_MOST_VOTED_CLASSES:,} different labels, which is the limit."
-            )
+            raise ValueError(f"{spec.table.path} has over {_MOST_VOTED_CLASSES:,} different labels, the limit.")
         if spec.table.header_verdict == "unsure" and spell(spec.table.name(spec.votes[0])) in names:
             raise ValueError(f"{spec.table.path} starts with a label, and not a header. Pass --no-header.")
         if len(own) > 1 and len(voted[0]) > 1 and set(map(spell, own)).isdisjoint(map(spell, voted[0])):
@@ -136,20 +131,18 @@ def match_truth(spec: FileSpec, classes: Classes, flags: Flags) -> Classes:
     if spec.truth is not None and not ("0" in labels and numbers.keys() >= set(labels)):
         labels = labels_in(spec, [spec.truth], count)
     if numbers.keys() >= set(labels):
-        return replace(classes, keyed=numbers)
+        return replace(classes, truth=numbers)
     # With no names to go by, the columns are the labels in sorted order, as in scikit-learn.
     ordered = labels if flags.multilabel else sorted_labels(list({key(label): label for label in labels}.values()))
     if len(ordered) != count:
-        raise ValueError(
-            f"There are {count} classes but {len(ordered)} different labels in {spec.table.path} ({listed(ordered)}). "
-            "Name the score columns after their labels, or give the labels as column positions from 0."
-        )
+        fault = f"There are {count} classes but {len(ordered)} different labels in {spec.table.path}"
+        raise ValueError(f"{fault} ({listed(ordered)}). {NAME_THE_COLUMNS}")
     if classes.single is None:
         flags.note(f"The columns are taken as the labels {listed(ordered)}.")
     else:
         ordered = ordered[::-1] if class_called(classes.single, ordered) == 0 else ordered
         flags.note(f"The score is taken as that of the label {ordered[1]!r}.")
-    return replace(classes, names=ordered, keyed=positions(list(map(key, ordered))))
+    return replace(classes, names=ordered, truth=positions(list(map(key, ordered))))
 
 
 def _match_names(labels: list[str], path: str, classes: Classes, flags: Flags) -> Classes:
@@ -160,19 +153,17 @@ def _match_names(labels: list[str], path: str, classes: Classes, flags: Flags) -
     # Where the columns are called 1, 10 and 2, a label 0 is a mistake and not a position.
     if not seen <= best.keys() and seen <= numbers.keys() and not all(name.isdigit() for name in ways[0]):
         if any(places != sorted(places) for places in classes.places):
-            raise ValueError(
-                f"The labels in {path} are column positions, but the files order their columns differently. Give "
-                f"the labels as names, such as {names[0]!r}."
-            )
+            mend = f"Give the labels in {path} as names, such as {names[0]!r}."
+            raise ValueError(f"The labels are column positions, but the files order their columns differently. {mend}")
         reading = f"The labels are taken as column positions: 0 is {names[0]!r}, 1 is {names[1]!r}."
         if is_positive(names, 0):
             warn(f"{reading} If 1 means {names[0]!r}, give the labels as names.")
         else:
             flags.note(reading)
-        return replace(classes, keyed=numbers)
+        return replace(classes, truth=numbers)
     if not seen & best.keys() and ways[1].keys() == numbers.keys() and len(seen) == len(names):
         # Columns called 0, 1 and 2 say no more than no header does.
         ordered = sorted_labels(list({key(label): label for label in labels}.values()))
         flags.note(f"The classes 0 to {len(names) - 1} are taken as the labels {listed(ordered)}.")
-        return replace(classes, keyed={key(label): ways[1][str(j)] for j, label in enumerate(ordered)})
-    return replace(classes, exact=positions(names), keyed=best)
+        return replace(classes, truth={key(label): ways[1][str(j)] for j, label in enumerate(ordered)})
+    return replace(classes, truth=best | positions(names))

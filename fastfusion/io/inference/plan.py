@@ -1,13 +1,11 @@
 """Open the files, and decide from their first rows how all the rest will be read."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from fastfusion.errors import warn
+from fastfusion.errors import printable, warn
 from fastfusion.io.cells import listed
 from fastfusion.io.checks import check_single_scores, with_keys, with_left_out
 from fastfusion.io.inference.classes import Classes, match_classes, with_positive_last
@@ -26,19 +24,17 @@ class Plan:
     members: list[str]
     names_members: bool  # False for an (n, L, c) array
     id_column: str | None
-
-    @property
-    def id_type(self) -> str:
-        types = {spec.table.id_type(spec.id) for spec in self.specs if spec.id is not None}
-        return types.pop() if len(types) == 1 else "string"
+    id_type: str
 
 
 def make_plan(paths: Sequence[str], flags: Flags, files: ExitStack) -> Plan:
     if [*paths, flags.truth].count("-") > 1:
         raise ValueError("The standard input, '-', can be read only once.")
+    if flags.truth and os.path.realpath(flags.truth) in map(os.path.realpath, paths):
+        raise ValueError(f"{printable(flags.truth)} is given both as a member and as --truth. Leave it out as one.")
     tables = [open_table(path, flags, files) for path in paths]
     settle_headers(tables, flags)
-    labels, truth_column = _open_truth(paths, tables, flags, files)
+    labels, truth_column = _open_truth(tables, flags, files)
     specs = _from_flags(tables, labels, truth_column, flags)
     if flags.votes or flags.confidence:
         specs = [find_votes(spec, flags) for spec in specs]
@@ -54,10 +50,8 @@ def make_plan(paths: Sequence[str], flags: Flags, files: ExitStack) -> Plan:
             warn(f"There is no id column in {listed(without)}: rows are matched by position.")
     truth = next((spec for spec in specs if spec.truth is not None), None)
     if labels is not None:
-        groups, own_id = labels.find(flags.groups), labels.find(flags.id or id_column)
-        truth = FileSpec(labels, labels.dialect, _ignored(labels, flags), id=own_id, groups=groups)
-        truth = replace(find_truth(truth, truth_column, flags), id=None)
-        truth = truth if first is None else find_truth_id(truth, first)
+        truth = find_truth(_from_names(labels, flags, flags.id or id_column, None), truth_column, flags)
+        truth = replace(truth, id=None) if first is None else find_truth_id(replace(truth, id=None), first)
         if first is None and "id" in map(labels.hint, range(labels.width)):
             flags.note(f"{labels.path} has ids but the members have none: the labels are matched by position.")
     classes = _find_classes(specs, truth, flags)
@@ -69,12 +63,12 @@ def make_plan(paths: Sequence[str], flags: Flags, files: ExitStack) -> Plan:
     else:
         members = _member_names(paths) if len(shape) == 1 else []
     names_members = bool(members) and not (flags.wide and tables[0].names is None)
-    return Plan(flags, specs, classes, members or list(map(str, range(shape[0]))), names_members, id_column)
+    types = {spec.table.whole_types.get(spec.id, "string") for spec in specs if spec.id is not None}
+    members, id_type = members or list(map(str, range(shape[0]))), types.pop() if len(types) == 1 else "string"
+    return Plan(flags, specs, classes, members, names_members, id_column, id_type)
 
 
-def _open_truth(
-    paths: Sequence[str], tables: list[Table], flags: Flags, files: ExitStack
-) -> tuple[Table | None, str | None]:
+def _open_truth(tables: list[Table], flags: Flags, files: ExitStack) -> tuple[Table | None, str | None]:
     """What `--truth` names, as a file and a column: COLUMN, FILE or FILE:COLUMN."""
     truth = flags.truth
     if truth is None or any(table.find(truth) is not None for table in tables):
@@ -84,14 +78,13 @@ def _open_truth(
         raise ValueError(f"--truth {truth!r} is neither a file nor a column. {tables[0].describe_columns()}.")
     own = replace(flags, skip_lines=0, delimiter=None, scores=[column] if column else ())
     labels = open_table(path, own, files)
-    if not column and path != "-" and any(other != "-" and os.path.samefile(path, other) for other in paths):
-        raise ValueError(f"{labels.path} is given both as a member and as --truth. Leave it out of the members.")
     settle_headers([labels], flags, known=tables)
     return labels, column or None
 
 
-def _ignored(table: Table, flags: Flags) -> frozenset[int]:
-    return frozenset(j for j in map(table.find, flags.ignore) if j is not None)
+def _from_names(table: Table, flags: Flags, id: str | None, truth: str | None) -> FileSpec:
+    ignored, find = frozenset(j for j in map(table.find, flags.ignore) if j is not None), table.find
+    return FileSpec(table, table.dialect, ignored, id=find(id), truth=find(truth), groups=find(flags.groups))
 
 
 def _from_flags(tables: list[Table], labels: Table | None, truth: str | None, flags: Flags) -> list[FileSpec]:
@@ -102,13 +95,11 @@ def _from_flags(tables: list[Table], labels: Table | None, truth: str | None, fl
         for name in filter(None, names):
             if all(table.find(name) is None for table in searched):
                 raise ValueError(f"{flag} {name!r} is not a column: {tables[0].describe_columns()}.")
-    specs = []
-    for table in tables:
-        own_id, own_truth, groups = map(table.find, (flags.id, None if labels else truth, flags.groups))
-        specs.append(FileSpec(table, table.dialect, _ignored(table, flags), id=own_id, truth=own_truth, groups=groups))
-        for name in (name for name in flags.scores if table.find(name) not in (None, *specs[-1].free)):
+    specs = [_from_names(table, flags, flags.id, None if labels else truth) for table in tables]
+    for spec in specs:
+        for name in (name for name in flags.scores if spec.table.find(name) not in (None, *spec.free)):
             raise ValueError(f"Column {name!r} is given to --scores and also to --id, --truth or --ignore. Choose one.")
-        if own_truth in table.head.vectors or (own_truth is not None and flags.multilabel):
+        if spec.truth in spec.table.head.vectors or (spec.truth is not None and flags.multilabel):
             raise ValueError("For several labels a sample, --truth takes a file with a column of 0 and 1 for each.")
     return specs
 
@@ -116,9 +107,7 @@ def _from_flags(tables: list[Table], labels: Table | None, truth: str | None, fl
 def _check_layout(spec: FileSpec, count: int, flags: Flags) -> None:
     path, shape = spec.table.path, spec.shape
     if count > 1 and (flags.wide or len(shape) > 1):
-        raise ValueError(
-            f"{path} {'is --wide' if flags.wide else 'has three axes'}, so it holds every member. Pass it by itself."
-        )
+        raise ValueError(f"{path} holds every member, by --wide or by its three axes. Pass it by itself.")
     if len(shape) > 1 and (flags.wide or spec.votes):
         raise ValueError(f"{path} has three axes, so it has scores for each class of each member. Drop the flag.")
     if flags.confidence and shape != (1,):

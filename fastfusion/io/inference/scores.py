@@ -1,17 +1,13 @@
 """Tell a file's scores from its ids, labels and other columns, by the table of `_RULES`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
-from fastfusion.io.cells import listed, number
+from fastfusion.io.cells import LABELS, listed, number
 from fastfusion.io.spec import FileSpec, Flags, Scale, misses_one
-
-_LABELS = ("truth", "predicted")
 
 
 def find_scores(specs: Sequence[FileSpec], flags: Flags) -> list[FileSpec]:
@@ -44,7 +40,7 @@ class _File:
         # Whole numbers here, but another file has fractions under the same name.
         whole = [j for j in spec.free if self.shown[j] and not self.fractional[j]]
         graded = self.fractional[spec.free].any()
-        self.proven = {j for j in whole if not graded or (self.zero[j] and self.hints[j] not in _LABELS)}
+        self.proven = {j for j in whole if not graded or (self.zero[j] and self.hints[j] not in LABELS)}
         self.unbounded = flags.logits or flags.ranks
 
     def decide(self) -> FileSpec:
@@ -53,11 +49,8 @@ class _File:
             if isinstance(columns := rule(self, columns), _Settled):
                 break
         if not columns:
-            raise ValueError(
-                f"{self.table.path} has no column of scores. Scores are numbers from 0 to 1, or logits with --logits, "
-                f"or percentages with --percent; --scores names their columns. For hard labels, pass --votes. "
-                f"{self.table.describe_columns()}."
-            )
+            mend = "See --logits, --percent and, for hard labels, --votes; --scores names the columns"
+            raise ValueError(f"{self.table.path} has no column of scores. {mend}. {self.table.describe_columns()}.")
         if len(columns) > 1 and self.head.vectors.keys() & set(columns):
             raise ValueError(f"{self.table.path}: a column of lists holds all the scores. Name only one with --scores.")
         spec = replace(self.spec, scores=tuple(columns))
@@ -91,10 +84,8 @@ class _File:
 
     def in_doubt(self, column: int, what: str) -> ValueError:
         name = self.table.flag(column)
-        return ValueError(
-            f"{self.table.path}: column {name} holds {what}, so it may be a class or something else. Pass "
-            f"--ignore {name}, --truth {name} or --id {name}, or name each class with --scores."
-        )
+        mend = f"Pass --ignore {name}, --truth {name} or --id {name}, or name each class with --scores."
+        return ValueError(f"{self.table.path}: column {name} holds {what}, so it may be no class. {mend}")
 
 
 def _given_by_flag(file: _File, columns: list[int]) -> list[int]:
@@ -102,18 +93,20 @@ def _given_by_flag(file: _File, columns: list[int]) -> list[int]:
     return _Settled(named or columns) if named or file.table.members else columns
 
 
+def _not_words(file: _File, columns: list[int]) -> list[int]:
+    return [j for j in columns if j in file.head.vectors or not file.head.is_text[j]]
+
+
 def _in_a_column_of_lists(file: _File, columns: list[int]) -> list[int]:
     vectors = [j for j in columns if j in file.head.vectors]
     scalars = [j for j in columns if j not in vectors]
-    fractions = [j for j in scalars if file.fractional[j] and not file.head.is_text[j] and j not in file.named]
+    fractions = [j for j in scalars if file.fractional[j] and j not in file.named]
     if not vectors or (len(fractions) > 1 and file.misses(fractions) == 0):
         return scalars
     graded = [j for j in vectors if file.fractional[j]]
     summing = [j for j in graded or vectors if replace(file.spec, scores=(j,)).sums_to_one]
     called = [j for j in vectors if file.hints[j] in ("score", "predicted")]
-    has_others = any(
-        file.fractional[j] and not file.head.is_text[j] and file.hints[j] != "bookkeeping" for j in scalars
-    )
+    has_others = any(file.fractional[j] and file.hints[j] != "bookkeeping" for j in scalars)
     found = summing or called or ([] if has_others else graded)
     if len(found) > 1:
         names = listed([file.table.name(j) for j in found])
@@ -121,12 +114,9 @@ def _in_a_column_of_lists(file: _File, columns: list[int]) -> list[int]:
     return _Settled(found) if found else scalars
 
 
-def _not_words_or_an_index(file: _File, columns: list[int]) -> list[int]:
-    def is_index(j: int) -> bool:
-        is_id = file.hints[j] == "id" and len(np.unique(file.values[:, j])) == len(file.values)
-        return (file.hints[j] == "index" or is_id) and not file.fractional[j] and not file.empty.all()
-
-    return [j for j in columns if not file.head.is_text[j] and not is_index(j)]
+def _not_an_index(file: _File, columns: list[int]) -> list[int]:
+    ids = {j for j in columns if file.hints[j] == "id" and len(np.unique(file.values[:, j])) == len(file.values)}
+    return [j for j in columns if file.fractional[j] or file.empty.all() or not (j in ids or file.hints[j] == "index")]
 
 
 def _not_empty(file: _File, columns: list[int]) -> list[int]:
@@ -155,13 +145,10 @@ def _summing_to_one(file: _File, columns: list[int]) -> list[int]:
     named = file.named - file.proven
     # Among percentages, a label of 1 would pass for rounding.
     most, pairs = len(file.values) // 50, [one + other for one, other in combinations(labels, 2)]
-    tiers: list[Sequence[tuple[int, ...]]] = (
-        [labels, [()]]
-        if file.flags.percent and file.fractional[full].any()
-        else [[()] if file.misses(full) == 0 else [], [()], labels]
-    )
+    whole: list[tuple[int, ...]] = [()]
+    tiers = [labels, whole] if file.flags.percent and file.fractional[full].any() else [whole, labels]
     for tier in (*tiers, pairs, others, [one + other for one in labels for other in others]):
-        for base in ([], [j for j in named if not file.fractional[j]], named):
+        for base in (set(), {j for j in named if not file.fractional[j]}, named):
             ways = {way: [j for j in full if j not in base and j not in way] for way in tier}
             allowed = min(most, file.misses(full) - 1) if file.misses(full) else 0
             found = [way for way, rest in ways.items() if len(rest) > 1 and file.misses(rest) <= allowed]
@@ -181,7 +168,7 @@ def _not_named_as_something_else(file: _File, columns: list[int]) -> list[int]:
     plain = [j for j in columns if j not in file.named or j in file.proven]
     fractions = [j for j in columns if file.fractional[j] and j not in plain]
     labelled = [j for j in fractions if file.hints[j] not in ("id", "bookkeeping")]  # as in Kaggle's id,target
-    hard = [j for j in columns if file.in_range[j] and file.hints[j] in _LABELS]
+    hard = [j for j in columns if file.in_range[j] and file.hints[j] in LABELS]
     predicted = [j for j in hard if file.hints[j] == "predicted"]
     numbers = [j for j in plain if file.fractional[j] or file.in_range[j] or file.unbounded]
     if not numbers:
@@ -240,8 +227,9 @@ def _not_a_constant(file: _File, columns: list[int]) -> list[int]:
 # The scores are the columns that are... Each rule narrows them down, settles them, or asks for a flag.
 _RULES: tuple[Callable[[_File, list[int]], list[int]], ...] = (
     _given_by_flag,
+    _not_words,
     _in_a_column_of_lists,
-    _not_words_or_an_index,
+    _not_an_index,
     _not_empty,
     _not_shown_to_be_labels,
     _summing_to_one,

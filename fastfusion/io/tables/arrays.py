@@ -1,7 +1,5 @@
 """NumPy's .npy and .npz files, which need no extra and are never unpickled."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
@@ -31,6 +29,7 @@ class _Array:
         self.is_plain = self.dtype.kind in "fiubUS"
         self.is_table = 1 <= len(self.shape) <= 3 and min(self.shape[1:], default=1) >= 1 and self.shape[0] >= 0
         self.score_bytes = 4 if self.dtype.kind == "f" and self.dtype.itemsize <= 4 else 8
+        self.shape = self.shape[:1] if self.shape[1:] == (1,) else self.shape
         self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
 
     def _read_header(self) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -44,16 +43,15 @@ class _Array:
         size, stream = rows * self._row_bytes, self._stream
         if self._row_bytes > _LARGEST_ROW:
             raise ValueError(f"{stream.path} has shape {self.shape}. The limit for one sample is 128 MB.")
-        if (stream.plain and self.shape[0] * self._row_bytes > (stream.size or 0)) or len(
-            data := stream.read(size)
-        ) < size:
+        is_too_small = stream.plain and self.shape[0] * self._row_bytes > (stream.size or 0)
+        if is_too_small or len(data := stream.read(size)) < size:
             raise ValueError(f"{stream.path} is cut short: it does not hold the {self.shape} array that it declares.")
         return data
 
     def head(self, rows: int) -> np.ndarray:
         rows = min(rows, self.shape[0])
         if self._fortran and self._stream.plain and self._read(rows):
-            self._whole = np.load(self._stream.origin.location, mmap_mode="r")
+            self._whole = np.load(self._stream.origin.location, mmap_mode="r").reshape(self.shape)
         elif self._fortran:  # Its rows are not stored one after another.
             self._whole = np.frombuffer(self._read(self.shape[0]), self.dtype).reshape(self.shape, order="F")
         else:
@@ -63,8 +61,7 @@ class _Array:
 
     def chunks(self, step: int) -> Iterator[np.ndarray]:
         if self._used and not self._fortran:
-            self.close()
-            self._stream = ByteStream(self._stream.origin)
+            self._stream.rewind()
             self._read_header()
         self._used = True
         for start in range(0, self.shape[0], step):
@@ -74,16 +71,11 @@ class _Array:
             else:
                 yield np.frombuffer(self._read(rows), self.dtype).reshape(rows, *self.shape[1:])
 
-    def close(self) -> None:
-        self._stream.close()
-
 
 def _warn_if_members_come_first(path: str, shape: tuple[int, ...]) -> None:
     if len(shape) == 3 and shape[1] > max(MANY_MEMBERS, shape[0]):
-        warn(
-            f"{path} reads as {shape[0]} samples from {shape[1]} members. If the members are on its first axis, "
-            "save array.swapaxes(0, 1) in its place."
-        )
+        mend = "If the members are on its first axis, save array.swapaxes(0, 1) in its place."
+        warn(f"{path} reads as {shape[0]} samples from {shape[1]} members. {mend}")
 
 
 class NpyTable(Table):
@@ -93,25 +85,16 @@ class NpyTable(Table):
         self.path, self.regular = stream.path, stream.regular
         self._array = array = _Array(stream)
         if not array.is_plain:
-            raise ValueError(
-                f"{self.path} holds values of type {array.dtype}, not plain numbers or text. "
-                "Convert the array with .astype(float) or .astype(str), and save it again."
-            )
+            raise ValueError(f"{self.path} holds {array.dtype}, not plain numbers or text. See .astype(float).")
         if not array.is_table:
             raise ValueError(f"{self.path} has shape {array.shape}. Expected (n,), (n, c) or (n, L, c).")
         _warn_if_members_come_first(self.path, array.shape)
-        self.score_bytes, self.members = array.score_bytes, array.shape[1:-1]
+        self.score_bytes, self.members, self.length = array.score_bytes, array.shape[1:-1], array.shape[0]
         head = array.head(head_rows(math.prod(array.shape[1:])))
         table = head[:, None] if head.ndim == 1 else head[:, 0] if self.members else head
         is_text = np.full(table.shape[1], array.dtype.kind in "US")
         values = np.full(table.shape, np.nan) if is_text.any() else table.astype(float)
         self.head = Head(values, is_text, lambda column: cells_of(table[:, column]))
-
-    def count_rows(self) -> int:
-        return self._array.shape[0]
-
-    def close(self) -> None:
-        self._array.close()
 
     def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
         for chunk in self._array.chunks(pace.rows):
@@ -128,8 +111,10 @@ class NpzTable(Table):
     def __init__(self, origin: Origin, entries: Sequence[str], flags: Flags, files: ExitStack) -> None:
         self.path, arrays = origin.path, {}
         for entry in entries:
-            name, array = entry.removesuffix(".npy"), _Array(ByteStream(replace(origin, entry=entry)))
-            files.callback(array.close)
+            name, array = (
+                entry.removesuffix(".npy"),
+                _Array(files.enter_context(ByteStream(replace(origin, entry=entry)))),
+            )
             if array.is_plain and array.is_table:
                 arrays[name] = array
             elif array.shape and not flags.scores:
@@ -141,31 +126,21 @@ class NpzTable(Table):
         candidates = wanted or [name for name in kept if arrays[name].dtype.kind == "f"] or kept
         if len({arrays[name].shape[0] for name in candidates}) != 1:
             raise ValueError(f"Which array of {self.path} holds the scores? Pass --scores. It has {listed([*arrays])}.")
-        self._rows = arrays[candidates[0]].shape[0]
-        self.names = [name for name in arrays if arrays[name].shape[0] == self._rows or name not in kept]
+        self.length = length = arrays[candidates[0]].shape[0]
+        self.names = [name for name in arrays if arrays[name].shape[0] == length or name not in kept]
         self._arrays = [arrays[name] for name in self.names]
         self.score_bytes = arrays[candidates[0]].score_bytes
-        rows = min(self._rows, head_rows(max(math.prod(array.shape[1:]) for array in self._arrays)))
-        heads = [_squeezed(own.head(rows)) if own.shape[0] == self._rows else np.full(rows, "") for own in self._arrays]
+        rows = min(length, head_rows(max(math.prod(array.shape[1:]) for array in self._arrays)))
+        heads = [own.head(rows) if own.shape[0] == length else np.full(rows, "") for own in self._arrays]
         firsts = [head.reshape(rows, math.prod(head.shape[1:]))[:, 0] for head in heads]
         is_text = np.array([head.dtype.kind in "US" for head in heads])
         vectors = {j: head.astype(float) for j, head in enumerate(heads) if head.ndim > 1 and not is_text[j]}
         self.head = Head(np.column_stack([*map(numbers_in, firsts)]), is_text, lambda j: cells_of(firsts[j]), vectors)
 
-    def count_rows(self) -> int:
-        return self._rows
-
     def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
-        used, kind = (
-            [*spec.scores, *spec.others],
-            f"f{max((self._arrays[j].score_bytes for j in spec.scores), default=8)}",
-        )
-        _warn_if_members_come_first(self.path, (self._rows, *spec.shape))
+        used, size = [*spec.scores, *spec.others], max((self._arrays[j].score_bytes for j in spec.scores), default=8)
+        _warn_if_members_come_first(self.path, (self.length or 0, *spec.shape))
         for chunks in zip(*(self._arrays[j].chunks(pace.rows) for j in used), strict=True):
-            found = dict(zip(used, map(_squeezed, chunks), strict=True))
+            found = dict(zip(used, chunks, strict=True))
             scores = np.column_stack([found[j] for j in spec.scores]) if spec.scores else np.empty((len(chunks[0]), 0))
-            yield Rows(np.ascontiguousarray(scores, kind), {j: found[j] for j in spec.others})
-
-
-def _squeezed(array: np.ndarray) -> np.ndarray:
-    return array[:, 0] if array.shape[1:] == (1,) else array
+            yield Rows(np.ascontiguousarray(scores, f"f{size}"), {j: found[j] for j in spec.others})

@@ -1,13 +1,10 @@
 """CSV, TSV and other delimited text."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -21,10 +18,8 @@ from fastfusion.io.tables.layout import find_layout, header_names
 from fastfusion.io.tables.parsing import BadLine, BlockParser, Parsed
 from fastfusion.io.tables.streams import FORMATS, ByteStream, TextBlocks
 
-_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _HEAD_LINES = 560
-_FEWEST_HEAD_LINES = 20  # where they are long
-_HEAD_BYTES = 1 << 20
+_HEAD_BYTES, _FEWEST_HEAD_LINES = 1 << 20, 20  # where the lines are long
 _MOST_COLUMNS = 100_000
 _MOST_EMPTY_LINES = 2_000_000  # about twice the rows of a spreadsheet
 _MOST_REMEMBERED = 10_000
@@ -43,30 +38,25 @@ class LineTable(Table):
     def __init__(self, stream: ByteStream, flags: Flags) -> None:
         self.path, self.regular, self._stream, self._flags = stream.path, stream.regular, stream, flags
         text = TextBlocks(stream, flags.encoding, flags)
-        blocks, first, lines = iter(text), [], -flags.skip_lines
+        blocks, first, lines, skip = iter(text), [], list[bytes](), flags.skip_lines
         for block in blocks:
             first.append(block)
-            lines += _count_lines(block)
-            if lines > (_HEAD_LINES if sum(map(len, first)) < _HEAD_BYTES else _FEWEST_HEAD_LINES):
+            lines += block.splitlines(keepends=True)
+            if len(lines) - skip > (_HEAD_LINES if sum(map(len, first)) < _HEAD_BYTES else _FEWEST_HEAD_LINES):
                 break
         self._unread: Iterable[bytes] | None = chain(first, blocks)
-        self.first_lines = _first_lines(b"".join(first), flags.skip_lines)
-        self._line_bytes = sum(map(len, first)) / max(lines, 1) * (1 + (b"\0" in stream.head))
+        kept = b"".join(_without_footer(b"".join(lines[skip : skip + _HEAD_LINES]))).splitlines(keepends=True)
+        self.first_lines = ["\n"] * len(lines[:skip]) + [line.decode(errors="replace") for line in kept]
         self.dialect = Dialect("text", text.encoding)
 
     def _text(self, dialect: Dialect) -> Iterable[bytes]:
         blocks, self._unread = self._unread, None
         if blocks is None:
-            self._stream.close()
-            self._stream = ByteStream(self._stream.origin)
+            self._stream.rewind()
         return blocks or TextBlocks(self._stream, dialect.encoding, self._flags)
 
-    def estimate_rows(self) -> int | None:
-        size = self._stream.estimate_size()
-        return None if size is None else round(size / self._line_bytes)
-
-    def close(self) -> None:
-        self._stream.close()
+    def _estimate_length(self, rows: int) -> None:
+        self.length = round(rows / share) if (share := self._stream.share_read()) else None
 
 
 class _LastLine(bytes):
@@ -84,15 +74,14 @@ class TextTable(LineTable):
         layout = find_layout(lines, flags.delimiter)
         if layout is None:
             raise ValueError(f"{self.path} is empty{skipped}, or starts with over {_HEAD_LINES} blank lines.")
-        if misfit := layout.misfit_header():
-            raise ValueError(
-                f"{self.path}, line {misfit.end}: the names {listed(misfit.cells)} do not fit the {layout.width} "
-                f"cells of the rows below. Correct them, or pass --skip-lines {misfit.end} if they are no header."
-            )
-        self.layout = layout
-        *above, last = [row for row in layout.rows if not row.blank]
-        self._may_have_total = _could_have_total([row.cells[0] for row in above[1:]])
-        if self._may_have_total and len(above) > 1 and _TOTAL.match(f"{last.cells[0]},".encode()):
+        if misfit := layout.misfit:
+            fault = f"the names {listed(misfit.cells)} do not fit the {layout.width} cells of the rows below"
+            raise ValueError(f"{self.path}, line {misfit.end}: {fault}. See --skip-lines {misfit.end}.")
+        self.layout, (*above, last) = layout, [row for row in layout.rows if not row.blank]
+        # Among ids or labels that are words, one such as "Total" would not stand out.
+        words = [row.cells[0] for row in above[1:] if row.cells[0].replace(" ", "").isalpha()]
+        self._may_have_total = 2 * len(words) < max(len(above) - 1, 1) and not any(map(_is_total, words))
+        if self._may_have_total and len(above) > 1 and _is_total(last.cells[0]):
             layout.rows.remove(last)
         if layout.titles:
             title = lines[layout.titles[0].line].strip()[:40]
@@ -103,8 +92,7 @@ class TextTable(LineTable):
 
     def set_header(self, present: bool) -> None:
         first, width = self.layout.rows[0], self.layout.width
-        body = [row for row in self.layout.rows[present:] if not row.blank and len(row.cells) == width]
-        body = body[: head_rows(width)]
+        body = [x for x in self.layout.rows[present:] if not x.blank and len(x.cells) == width][: head_rows(width)]
         self.names = (header_names(first, width, body) or [""] * width) if present else None
         above = first.end if present else first.line
         self.dialect = replace(self.dialect, delimiter=self.layout.delimiter, header=present, lines_above=above)
@@ -118,7 +106,7 @@ class TextTable(LineTable):
         if not self.regular:
             return None
         lines = blank = 0
-        with closing(ByteStream(self._stream.origin)) as stream:
+        with ByteStream(self._stream.origin) as stream:
             for block in self._body(TextBlocks(stream, self.dialect.encoding, self._flags), self.dialect):
                 if filled := block.rstrip():
                     lines, blank = lines + blank + _count_lines(filled) + 1, -1
@@ -135,14 +123,14 @@ class TextTable(LineTable):
         to_skip, held = dialect.lines_above, b""
         for block in blocks:
             if to_skip:
-                ends = [match.end() for match in islice(_LINE.finditer(block), to_skip)]
-                block, to_skip = block[ends[-1] :], to_skip - len(ends)
+                lines = block.splitlines(keepends=True)
+                block, to_skip = b"".join(lines[to_skip:]), max(to_skip - len(lines), 0)
             if held:
                 yield held
             held = block
-        start = _last_line_start(held := _without_footer(held))
-        is_total = self._may_have_total and _TOTAL.match(held, start)
-        yield from filter(None, [held[:start], _LastLine(held[start:])] if is_total else [held])
+        above, last = _without_footer(held)
+        is_total = self._may_have_total and _TOTAL.match(last)
+        yield from filter(None, [above, _LastLine(last)] if is_total else [above + last])
 
     def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
         self._line_shifts, self.gaps, self.trailing_gaps = [], [], 0
@@ -155,9 +143,7 @@ class TextTable(LineTable):
                 return
             if isinstance(block, BadLine):
                 raise ValueError(self._describe(block, rows, line))
-            if (
-                len(block.rows) or not text.isspace()
-            ) and line - 4 * rows > _MOST_EMPTY_LINES + spec.dialect.lines_above:
+            if line - 4 * rows - spec.dialect.lines_above > _MOST_EMPTY_LINES and not text.isspace():
                 raise ValueError(f"{self.path} has over {_MOST_EMPTY_LINES:,} empty lines, the limit. Delete them.")
             # Those that end a block are held back, since they may end the file.
             held, final = self.trailing_gaps, np.logical_and.accumulate(block.is_gap[::-1])[::-1]
@@ -172,38 +158,35 @@ class TextTable(LineTable):
                 rows += held
             self._remember_lines(rows, line + block.lines)
             self._check_header_is_alone(spec, text, block, rows)
-            own = np.einsum("ij->j", block.rows.scores)
+            own = block.rows.scores.sum(axis=0)
             sums += np.nansum(block.rows.scores, axis=0) if np.isnan(own).any() else own
             rows, line = rows + len(block.rows), line + block.line_count + block.blank_lines
-            if len(block.rows):
-                yield block.rows
+            self._estimate_length(rows)
+            yield block.rows
 
     def _is_summary(self, text: bytes, block: Parsed | BadLine, sums: np.ndarray, rows: int) -> bool:
         """Whether a last row such as "Total" sums up the rows above, or else could be no sample."""
-        if isinstance(block, BadLine):
-            agrees, could_be_sample = False, False
-        elif len(sums):
+        agrees = could_be_sample = False
+        if isinstance(block, Parsed) and len(sums):
             values, match = block.rows.scores[0], _TOTAL.match(text)
             digits = max(map(len, re.findall(rb"(?<=\d[.,])\d+(?![.\d])", text)), default=0)
             expected = sums / rows if match and match[1] else sums
             agrees = rows > 1 and np.allclose(values, expected, rtol=1e-7, atol=0.51 / 10 ** min(max(digits, 2), 9))
             unbounded = self._flags.logits or self._flags.ranks or self._flags.clip
             could_be_sample = bool(np.all(values <= (np.inf if unbounded else 100 if self._flags.percent else 1)))
-        else:  # labels
-            *_, (position, cells) = block.rows.columns.items()
-            agrees, could_be_sample = False, cells_of(cells)[0] in self.head.cells(int(position))
-        if agrees or not could_be_sample:
+        elif isinstance(block, Parsed):  # labels
+            could_be_sample = any(cells_of(x)[0] in self.head.cells(int(j)) for j, x in block.rows.columns.items())
+        if is_summary := agrees or not could_be_sample:
             say = self._flags.note if agrees and not could_be_sample else warn
             say(f"{self.path}: the last row, {text.decode().strip()[:40]!r}, is skipped as a summary of the others.")
-        return agrees or not could_be_sample
+        return is_summary
 
     def _check_header_is_alone(self, spec: FileSpec, text: bytes, block: Parsed, first_row: int) -> None:
         """A header such as `id,0,1` reads as a sample where two files were joined."""
         if not spec.scores or not self.names or not is_number(self.names[spec.scores[0]]):
             return
         header = self.first_lines[self.layout.rows[0].line].strip().encode()
-        found = header in text and re.search(rb"(?<![^\r\n])" + re.escape(header) + rb"(?![^\r\n])", text)
-        if not found:
+        if not (found := header in text and re.search(rb"(?<![^\r\n])%b(?![^\r\n])" % re.escape(header), text)):
             return
         place = self.where(first_row + int(block.lines.searchsorted(_count_lines(text[: found.start()]))))
         if not set(self.names) <= {"0", "1"}:
@@ -244,32 +227,15 @@ def _count_lines(text: bytes) -> int:
     return text.count(b"\n") or text.count(b"\r")
 
 
-def _first_lines(text: bytes, skip: int) -> list[str]:
-    """The lines from which the layout is told. Those that the caller skips are blanked."""
-    lines: list[bytes] = []
-    for match in _LINE.finditer(text):
-        lines.append(b"\n" if len(lines) < skip else match[0])
-        if len(lines) - skip >= (_HEAD_LINES if match.end() < _HEAD_BYTES else _FEWEST_HEAD_LINES):
-            break
-    else:
-        lines = _without_footer(b"".join(lines)).splitlines(keepends=True)
-    return [line.decode(errors="replace") for line in lines]
+def _is_total(cell: str) -> bool:
+    return bool(_TOTAL.match(f"{cell},".encode()))
 
 
-def _could_have_total(first_cells: list[str]) -> bool:
-    """Whether a word such as "Total" would stand out from the ids or labels above it."""
-    words = sum(cell.replace(" ", "").isalpha() for cell in first_cells)
-    return 2 * words < max(len(first_cells), 1) and not any(_TOTAL.match(f"{x},".encode()) for x in first_cells)
-
-
-def _last_line_start(text: bytes) -> int:
+def _without_footer(text: bytes) -> tuple[bytes, bytes]:
+    """The text above its last row, and that row."""
     end = len(text.rstrip())
-    return max(text.rfind(b"\n", 0, end), text.rfind(b"\r", max(end - 4096, 0), end)) + 1
-
-
-def _without_footer(text: bytes) -> bytes:
-    start = _last_line_start(text)
-    return text[:start] if _FOOTER.fullmatch(text[start:].strip()) else text
+    start = max(text.rfind(b"\n", 0, end), text.rfind(b"\r", max(end - 4096, 0), end)) + 1
+    return (text[:start], b"" if _FOOTER.fullmatch(text[start:].strip()) else text[start:])
 
 
 def _is_text(cells: list[str], values: np.ndarray) -> bool:

@@ -1,7 +1,5 @@
 """Find the table in the first lines of a text file: its separator, its header and its first row."""
 
-from __future__ import annotations
-
 import csv
 import math
 import re
@@ -14,14 +12,11 @@ from typing import Literal
 from fastfusion.io.cells import is_fraction, is_number, key, name_suggests, number
 from fastfusion.io.tables.streams import LONGEST_ROW
 
-_DELIMITERS = ("\t", ";", ",", "|")
-_MOST_TITLE_ROWS = 40
-_ROWS_TO_SNIFF = 60
+_MOST_TITLE_ROWS, _ROWS_TO_SNIFF = 40, 60
 _DECIMAL_COMMA = re.compile(r"\s*([-+]?\d+)(?:,(\d+(?:[eE][-+]?\d+)?))?\s*%?\s*")
 _INTEGER = re.compile(r"[-+]?\d+")
 
-# Whether the table's first row names the columns. "words" is a yes that no flag overrides;
-# "likely" and "unsure" are for rows such as 0,1.
+# Whether the first row names the columns. No flag overrides "words"; "likely" and "unsure" are for rows such as 0,1.
 Verdict = Literal["words", "yes", "likely", "unsure", "no"]
 
 
@@ -43,14 +38,7 @@ class Layout:
     titles: list[Row]  # the rows above the table
     rows: list[Row]  # the table's first row, which may be a header, and those below
     header: Verdict
-
-    def misfit_header(self) -> Row | None:
-        """A row of names just above a table that seems to have none, since their number is wrong."""
-        if self.header != "no" or self.delimiter == " " or not self.titles:
-            return None
-        row = self.titles[-1]
-        names = [cell for cell in row.cells if cell]
-        return row if row.end == self.rows[0].line and len(names) > 1 and names[0][0] != "#" else None
+    misfit: Row | None  # names just above a table that seems to have none, since their number is wrong
 
 
 def split_rows(lines: Sequence[str], delimiter: str, width: int | None = None) -> Iterator[Row]:
@@ -58,15 +46,17 @@ def split_rows(lines: Sequence[str], delimiter: str, width: int | None = None) -
     if delimiter == " ":
         lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
     elif delimiter == "\t":
-        lines = _quoting_stray_quotes(lines, width - 1 if width else max(line.count("\t") for line in lines))
+        # Tab-separated text is often written without quoting. Then a quote opens nothing, and each line is a row.
+        tabs = width - 1 if width else max((line.count("\t") for line in lines), default=0)
+        whole = [0 < tabs == line.count("\t") or line.isspace() for line in lines] + [True]
+        lines = [_quoted(x) if x.count('"') % 2 and whole[k] and whole[k + 1] else x for k, x in enumerate(lines)]
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     # Python 3.10's csv module refuses NUL, which fixed-width exports use as padding.
     reader = csv.reader((line.replace("\0", "") for line in lines), delimiter=delimiter, skipinitialspace=True)
     above = 0
     try:
         for cells in reader:
-            spanned = lines[above : reader.line_num]
-            if width and len(spanned) > 1 and sum(line.count('"') for line in spanned) % 2:
+            if width and reader.line_num - above > 1 and "".join(lines[above : reader.line_num]).count('"') % 2:
                 raise csv.Error
             yield Row([cell.strip() for cell in cells], above, reader.line_num)
             above = reader.line_num
@@ -75,74 +65,58 @@ def split_rows(lines: Sequence[str], delimiter: str, width: int | None = None) -
             raise csv.Error(above) from None
 
 
-def _quoting_stray_quotes(lines: Sequence[str], tabs: int) -> list[str]:
-    """Tab-separated text is often written without quoting. Then a quote opens nothing, and each line is a whole row."""
-    is_whole = [0 < tabs == line.count("\t") for line in lines] + [True]
-    return [
-        "\t".join('"' + cell.replace('"', '""') + '"' for cell in line.rstrip("\r\n").split("\t")) + "\n"
-        if line.count('"') % 2 and is_whole[k] and (is_whole[k + 1] or lines[k + 1].isspace())
-        else line
-        for k, line in enumerate(lines)
-    ]
+def _quoted(line: str) -> str:
+    return "\t".join('"' + cell.replace('"', '""') + '"' for cell in line.rstrip("\r\n").split("\t")) + "\n"
 
 
 def find_layout(lines: list[str], delimiter: str | None) -> Layout | None:
     """The table in these lines, or None if they are blank."""
-    declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None
-    if declared:
+    if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None:
         lines = ["\n", *lines[1:]]
     delimiter = delimiter or (declared[1] if declared else _find_delimiter(lines))
     rows = list(split_rows(lines, delimiter))
-    filled = [row for row in rows if not row.blank]
-    if not filled:
+    if not (filled := [row for row in rows if not row.blank]):
         return None
     width = _usual_width(filled[:_ROWS_TO_SNIFF])[0]
     first, verdict = _find_first_row(filled, width, lines)
-    start = rows.index(first)
-    if verdict == "no":
-        # Above a table without a header, rows of empty cells are members that gave no answer.
-        while start and rows[start - 1].blank and len(rows[start - 1].cells) == width and first is filled[0]:
-            start -= 1
-    return Layout(delimiter, width, [row for row in rows[:start] if not row.blank], rows[start:], verdict)
+    start, titles = rows.index(first), filled[: filled.index(first)]
+    # Above a table without a header, rows of empty cells are members that gave no answer.
+    while verdict == "no" and not titles and start and len(rows[start - 1].cells) == width:
+        start -= 1
+    names = [cell for row in titles[-1:] for cell in row.cells if cell and row.end == first.line]
+    is_misfit = verdict == "no" and delimiter != " " and len(names) > 1 and names[0][0] != "#"
+    return Layout(delimiter, width, titles, rows[start:], verdict, titles[-1] if is_misfit else None)
 
 
 def _usual_width(rows: list[Row]) -> tuple[int, int]:
     """The width of the rows that hold the numbers, and how many characters those numbers take."""
-    weights: Counter[int] = Counter()
-    counts: Counter[int] = Counter()
+    weights, counts = Counter[int](), Counter[int]()
     for row in rows:
-        digits = sum(len(cell) for cell in row.cells[:50] if is_number(cell))
-        weights[len(row.cells)] += digits
+        weights[len(row.cells)] += (digits := sum(len(cell) for cell in row.cells[:50] if is_number(cell)))
         counts[len(row.cells)] += 1000 if digits else 1
-    width = max(counts, key=lambda width: (counts[width], width == len(rows[0].cells), weights[width]))
+    width = max(counts, key=lambda width: (counts[width], width == len(rows[0].cells), weights[width]), default=1)
     return width, weights[width]
 
 
 def _find_delimiter(lines: list[str]) -> str:
     """The separator that leaves the most numbers. csv.Sniffer gives up at titles, comments and aligned columns."""
     lines = [line for line in lines[: 2 * _ROWS_TO_SNIFF] if line.strip()][:_ROWS_TO_SNIFF]
-    if not lines:
-        return ","
     if _is_one_column_of_decimal_commas(lines):
         return ";"
     best, best_score = ",", (-1, 0.0)
-    for delimiter in _DELIMITERS:
-        rows = list(split_rows(lines, delimiter)) if any(delimiter in line for line in lines) else []
-        width, digits = _usual_width(rows) if rows else (1, 0)
+    for delimiter in (mark for mark in "\t;,|" if any(mark in line for line in lines)):
+        width, digits = _usual_width(rows := list(split_rows(lines, delimiter)))
         share = sum(len(row.cells) == width for row in rows) / max(len(rows), 1)
         if width > 1 and (digits or share > 0.5) and (digits, share) > best_score:
             best, best_score = delimiter, (digits, share)
-    rows = [row for row in split_rows(lines, " ") if any(map(is_number, row.cells[:50]))]
-    width, digits = _usual_width(rows) if rows else (1, 0)
+    width, digits = _usual_width(rows := [row for row in split_rows(lines, " ") if any(map(is_number, row.cells[:50]))])
     rows = [row for row in rows if len(row.cells) == width]
     if width == 1 or digits <= best_score[0] or 2 * len(rows) < len(lines) - _MOST_TITLE_ROWS // 4:
         return best
     # Spaces also occur inside ids and labels, so they separate only where nothing else explains the rows.
-    last = rows[-1].cells
-    is_one_label = width == 2 and not is_number(last[0]) and not is_fraction(last[1])  # such as "class 1"
-    if is_one_label and 2 * len({row.cells[0] for row in rows}) <= len(rows):
-        return best
-    return best if any(best in cell and (cell[-1] == best or not is_number(cell)) for cell in last) else " "
+    last, repeats = rows[-1].cells, 2 * len({row.cells[0] for row in rows}) <= len(rows)
+    is_one_label = width == 2 and repeats and not is_number(last[0]) and not is_fraction(last[1])  # such as "class 1"
+    return best if is_one_label or any(best in x and (x[-1] == best or not is_number(x)) for x in last) else " "
 
 
 def _is_one_column_of_decimal_commas(lines: list[str]) -> bool:
@@ -150,16 +124,12 @@ def _is_one_column_of_decimal_commas(lines: list[str]) -> bool:
     matches = [_DECIMAL_COMMA.fullmatch(line) for line in lines]
     found = [match for match in matches if match]
     others = [line for line, match in zip(lines, matches, strict=True) if not match]
-    if not found or any(any(map(is_number, line.split(","))) for line in others[-1:]):
+    if not found or any(map(is_number, "".join(others[-1:]).split(","))):
         return False
-    first = matches.index(found[0])
-    if first and "," in lines[first - 1]:
-        return False
-    wholes = [match[1] for match in found]
+    first, wholes, decimals = matches.index(found[0]), [x[1] for x in found], {x[2] for x in found} - {None}
     repeats = 2 * len(set(wholes)) <= len(wholes) or set(wholes) <= {"0", "1"} or "-" in "".join(wholes)
-    decimals = {match[2] for match in found} - {None}
-    under_one_name = first > 0 or found[0][2] is None
-    return repeats and bool(decimals - {"0", "1"} or (decimals == {"0"} and under_one_name))
+    are_decimals = decimals - {"0", "1"} or (decimals == {"0"} and (first > 0 or found[0][2] is None))
+    return repeats and bool(are_decimals) and not (first and "," in lines[first - 1])
 
 
 def header_names(row: Row, width: int, body: list[Row]) -> list[str] | None:
@@ -174,8 +144,7 @@ def header_names(row: Row, width: int, body: list[Row]) -> list[str] | None:
     if not any(any(row.cells[len(names) :]) for row in body):
         return names + [""] * (width - len(names))
     # R's write.table gives its row names no cell in the header.
-    leading = [row.cells[0] for row in body]
-    row_names = len(set(leading)) == len(leading) and not any(map(is_fraction, leading))
+    row_names = len({row.cells[0] for row in body}) == len(body) and not any(is_fraction(row.cells[0]) for row in body)
     return ["", *names] if len(names) == width - 1 and row_names else None
 
 
@@ -186,17 +155,17 @@ def _find_first_row(rows: list[Row], width: int, lines: list[str]) -> tuple[Row,
         return _find_first_row_of_words(rows[:_MOST_TITLE_ROWS], full)
     body = numeric[len(numeric) // 2 :]
     columns = [j for j in range(width) if 2 * sum(is_number(row.cells[j]) for row in body) >= len(body)]
-    header = _find_text_header(rows[:_MOST_TITLE_ROWS], width, columns, body, lines)
-    if header is not None:
+    if header := _find_text_header(rows[:_MOST_TITLE_ROWS], width, columns, body, lines):
         return header, "words"
     for row in rows[:_MOST_TITLE_ROWS]:
         names = header_names(row, width, body)
-        holds_values = names is not None and any(is_number(names[j]) for j in columns)
-        if names is not None and (holds_values or _marks_missing(row, width, columns)):
+        marks = [row.cells[j] for j in columns] if len(row.cells) == width else ["title"]
+        # Every score is missing, and yet it is no title that is padded with separators.
+        is_absent = None not in map(number, marks) and (any(marks) or " " not in row.cells[0])
+        if names is not None and (is_absent or any(is_number(names[j]) for j in columns)):
             below = [other for other in rows if other.line > row.line and len(other.cells) == width]
-            if len(row.cells) != width and not any(map(is_fraction, row.cells)):
-                return row, "yes"
-            return row, _judge_numeric_row(names, lines[row.line], below, lines)
+            is_short = len(row.cells) != width and not any(map(is_fraction, row.cells))
+            return row, "yes" if is_short else _judge_numeric_row(names, lines[row.line], below, lines)
         if not row.cells[0].startswith("#") and is_fraction(row.cells[0]):
             return row, "no"  # A broken first row, which must be reported and not skipped.
     return numeric[0], "no"
@@ -218,20 +187,11 @@ def _find_first_row_of_words(rows: list[Row], full: list[Row]) -> tuple[Row, Ver
     return full[0], "unsure"
 
 
-def _marks_missing(row: Row, width: int, columns: list[int]) -> bool:
-    """Whether a row is a sample with every score missing, and not a title padded with separators."""
-    if len(row.cells) != width or any(number(row.cells[j]) is None for j in columns):
-        return False
-    return any(row.cells[j] for j in columns) or " " not in row.cells[0]
-
-
 def _find_text_header(rows: list[Row], width: int, columns: list[int], body: list[Row], lines: list[str]) -> Row | None:
     """The row with words above the columns of numbers."""
-    best, best_rank = None, (False, False)
-    seen_values = False
+    best, best_rank, seen_values = None, (False, False), False
     for position, row in enumerate(rows):
-        names = header_names(row, width, body)
-        if names is None:
+        if (names := header_names(row, width, body)) is None:
             continue
         above = [names[j] for j in columns]
         if " " in (text := lines[row.line].strip()) and text == " ".join(row.cells) and _stands_alone(rows, position):
@@ -245,9 +205,8 @@ def _find_text_header(rows: list[Row], width: int, columns: list[int], body: lis
             repeats = len(set(above)) < len(above) and len(set(words)) <= 1 and len(words) != 1
             rank = (not repeats and not row.cells[0].startswith("#"), known)
             set_apart = position > 0 and row.line > rows[position - 1].end
-            if seen_values and not (known or set_apart):
-                continue
-            if best is None or rank > best_rank or (rank == best_rank and set_apart and not known):
+            is_better = best is None or rank > best_rank or (rank == best_rank and set_apart and not known)
+            if is_better and (known or set_apart or not seen_values):
                 best, best_rank = row, rank
     return best
 
@@ -260,40 +219,30 @@ def _stands_alone(rows: list[Row], position: int) -> bool:
 
 def _names_the_ids(names: list[str], columns: list[int], body: list[Row]) -> bool:
     """Whether a row such as id,0,1 is a header, and not a sample whose id is a word like that."""
-    return ("id" in map(key, names) or not any(is_fraction(names[j]) for j in columns)) and any(
-        name_suggests(name) in ("id", "name", "truth", "predicted")
-        and all(row.cells[j] != name or row.cells == names for row in body)
-        for j, name in enumerate(names)
-    )
+    is_plain = "id" in map(key, names) or not any(is_fraction(names[j]) for j in columns)
+    hinted = [j for j, name in enumerate(names) if name_suggests(name) in ("id", "name", "truth", "predicted")]
+    return is_plain and any(all(row.cells[j] != names[j] or row.cells == names for row in body) for j in hinted)
 
 
 def _judge_numeric_row(cells: list[str], line: str, below: list[Row], lines: list[str]) -> Verdict:
     """Whether a first row of numbers names the classes."""
-    if any(map(is_fraction, cells)):
-        return "no"
-    if not below:
-        return "unsure"
-    if not cells[0] and all(cells[1:]) and len(cells) > 1 and all(row.cells[0] for row in below):
-        return "yes"  # Only an index column has no name.
     values = {j: [number(row.cells[j]) for row in below[:_ROWS_TO_SNIFF]] for j in range(min(len(cells), 50))}
     numeric = {j: [v for v in column if v is not None and math.isfinite(v)] for j, column in values.items()}
     fractions = [j for j, column in numeric.items() if any(not v.is_integer() for v in column)]
     bounded = [j for j, column in numeric.items() if column and min(column) >= 0 and max(column) <= 1]
-    columns = sorted({*fractions, *bounded})
-    if fractions:
-        columns = [j for j in columns if fractions[0] <= j <= fractions[-1] or len(set(cells)) == len(cells)]
-    names = [key(cells[j]) for j in columns]
-    if not columns:  # labels, under what may be pandas' default names
-        return "unsure" if cells == [str(j) for j in range(len(cells))] else "no"
-    if len(set(names)) < len(names) or not all(_INTEGER.fullmatch(name) for name in names) or "%" in line:
-        return "no"
-    if line.count('"') >= 2 * len(columns) and lines[below[0].line].count('"') < line.count('"'):
-        return "yes"
-    if len(fractions) > 2 or any(key(cells[j]) not in ("0", "1") for j in bounded if j in columns):
-        return "yes"
-    if any(is_number(cells[j]) for j in numeric if j not in columns):
-        return "no"  # It has an id or a label, like the rows below.
-    if not all(_INTEGER.fullmatch(cells[j]) for j in columns):
-        return "unsure" if names == ["0", "1"] else "no"
-    plain_below = any(_INTEGER.fullmatch(row.cells[j]) for row in below for j in columns)
-    return "unsure" if plain_below else "likely"
+    takes_all = not fractions or len(set(cells)) == len(cells)
+    columns = [j for j in sorted({*fractions, *bounded}) if takes_all or fractions[0] <= j <= fractions[-1]]
+    names, quotes = [key(cells[j]) for j in columns], line.count('"')
+    verdicts: list[tuple[bool, Verdict]] = [  # The first that holds counts.
+        (any(map(is_fraction, cells)), "no"),
+        (not below, "unsure"),
+        (not cells[0] and all(cells[1:]) and len(cells) > 1 and all(row.cells[0] for row in below), "yes"),  # an index
+        (not columns, "unsure" if cells == list(map(str, range(len(cells)))) else "no"),  # labels, under pandas' names
+        (len(set(names)) < len(names) or not all(map(_INTEGER.fullmatch, names)) or "%" in line, "no"),
+        (quotes >= 2 * len(columns) and any(lines[row.line].count('"') < quotes for row in below[:1]), "yes"),
+        (len(fractions) > 2 or any(key(cells[j]) not in ("0", "1") for j in bounded if j in columns), "yes"),
+        (any(is_number(cells[j]) for j in numeric if j not in columns), "no"),  # an id or a label, as below
+        (not all(_INTEGER.fullmatch(cells[j]) for j in columns), "unsure" if names == ["0", "1"] else "no"),
+        (any(_INTEGER.fullmatch(row.cells[j]) for row in below for j in columns), "unsure"),
+    ]
+    return next((verdict for holds, verdict in verdicts if holds), "likely")

@@ -1,7 +1,5 @@
 """Open files by what they hold, and folders as the parts of one file."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
@@ -37,7 +35,7 @@ def open_table(path: str, flags: Flags, files: ExitStack) -> Table:
 
 
 def _open(origin: Origin, flags: Flags, files: ExitStack, is_part: bool = False) -> Table:
-    stream = files.enter_context(closing(ByteStream(origin)))
+    stream = files.enter_context(ByteStream(origin))
     head, path = stream.head, origin.path
     if kind := next((kind for magic, kind in _FOREIGN.items() if head.startswith(magic)), None):
         raise ValueError(f"{path} is {kind}. {FORMATS}")
@@ -51,15 +49,13 @@ def _open(origin: Origin, flags: Flags, files: ExitStack, is_part: bool = False)
     if is_zip:
         return _open_zip(origin, flags, files)
     if head.startswith(b"\x93NUMPY"):
-        return files.enter_context(closing(NpyTable(stream)))
+        return NpyTable(stream)
     require_arrow(f"Reading {path}")
-    from fastfusion.io.tables.delimited import TextTable
+    from fastfusion.io.tables import delimited, typed
 
-    if not is_parquet and not _JSON_OBJECT.match(head):
-        return files.enter_context(closing(TextTable(stream, flags)))
-    from fastfusion.io.tables.typed import JsonTable, ParquetTable
-
-    return files.enter_context(closing(ParquetTable(origin, not is_part) if is_parquet else JsonTable(stream, flags)))
+    if is_parquet:
+        return typed.ParquetTable(origin, files, keeps_row_numbers=not is_part)
+    return typed.JsonTable(stream, flags) if _JSON_OBJECT.match(head) else delimited.TextTable(stream, flags)
 
 
 def _open_zip(origin: Origin, flags: Flags, files: ExitStack) -> Table:
@@ -98,7 +94,9 @@ def settle_headers(tables: Sequence[Table], flags: Flags, known: Sequence[Table]
             table.set_header(True)
         elif first in votes and not is_number(first):
             table.set_header(False)
-        elif not _settle_by_length(table, settled) and table.header_verdict == "unsure":
+        elif (spare := _spare_rows(table, settled)) in (0, 1):
+            table.set_header(spare == 1)
+        elif table.header_verdict == "unsure":
             if flags.header is None and (known or any(map(is_number, first_row))):
                 row = table.dialect.delimiter.join(table.first_rows[0])
                 mend = "which could be a header or the first sample. Pass --header or --no-header."
@@ -107,14 +105,10 @@ def settle_headers(tables: Sequence[Table], flags: Flags, known: Sequence[Table]
         settled.append(table)
 
 
-def _settle_by_length(table: Table, settled: Sequence[Table]) -> bool:
-    """Choose the reading that makes the file as long as the others, if one does."""
+def _spare_rows(table: Table, settled: Sequence[Table]) -> int | None:
+    """How many more rows than the others a file has, if its first is counted."""
     expected = next((rows for other in settled if (rows := other.count_rows()) is not None), None)
-    rows = None if expected is None else table.count_rows()
-    spare = None if expected is None or rows is None else rows + table.dialect.header - expected
-    if spare in (0, 1):
-        table.set_header(spare == 1)
-    return spare in (0, 1)
+    return None if expected is None or (rows := table.count_rows()) is None else rows + table.dialect.header - expected
 
 
 class Folder(Table):
@@ -132,28 +126,22 @@ class Folder(Table):
         self._starts: list[tuple[int, Table]] = []
         self._first = first = self._open_part(self._parts[0], files, None)
         self.dialect, self.names, self.members = first.dialect, first.names, first.members
-        self.vector_names, self.score_bytes = first.vector_names, first.score_bytes
+        self.vector_names, self.score_bytes, self.whole_types = first.vector_names, first.score_bytes, first.whole_types
         heads = [first.head]
         for part in self._parts[1:100]:
             if sum(len(head.numbers) for head in heads) < head_rows(first.width):
                 with ExitStack() as stack:
                     heads.append(self._open_part(part, stack, first).head)
         heads = [head for head in heads if len(head.numbers)] or heads[:1]
-        self.head = Head(
-            np.concatenate([head.numbers for head in heads]),
-            np.any([head.is_text for head in heads], axis=0),
-            lambda column: [cell for head in heads for cell in head.cells(column)],
-            heads[0].vectors,
-            heads[0].decimals,
-        )
+        numbers, is_text = np.concatenate([x.numbers for x in heads]), np.any([x.is_text for x in heads], axis=0)
+        vectors, decimals = heads[0].vectors, heads[0].decimals
+        self.head = Head(numbers, is_text, lambda j: [cell for x in heads for cell in x.cells(j)], vectors, decimals)
 
     def _open_part(self, path: str, files: ExitStack, first: Table | None) -> Table:
         part = _open(Origin(printable(path), path), self._flags, files, is_part=True)
         settle_headers([part], replace(self._flags, header=first.dialect.header) if first else self._flags)
         if first and (part.names, part.width, part.members) != (first.names, first.width, first.members):
-            raise ValueError(
-                f"The parts of a folder need the same columns. {part.describe_columns()}, unlike {first.path}."
-            )
+            raise ValueError(f"Parts need the same columns, but {part.describe_columns()}, unlike {first.path}.")
         return part
 
     def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
@@ -171,6 +159,3 @@ class Folder(Table):
     def where(self, row: int) -> str:
         found = bisect_right(self._starts, row, key=lambda entry: entry[0])
         return self._starts[found - 1][1].where(row - self._starts[found - 1][0]) if found else super().where(row)
-
-    def id_type(self, column: int) -> str:
-        return self._first.id_type(column)

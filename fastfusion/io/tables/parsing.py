@@ -4,18 +4,17 @@ PyArrow takes a clean block straight to numbers. A block that it refuses is read
 whose rows are irregular is split by Python's csv module first.
 """
 
-from __future__ import annotations
-
 import csv
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from fastfusion.io.cells import MISSING, is_number
-from fastfusion.io.columns import BadCell, as_labels, as_scores, as_vectors
+from fastfusion.io.columns import BadCell, as_labels, as_scores
 from fastfusion.io.spec import FileSpec, Rows
 from fastfusion.io.tables.layout import Row, split_rows
 
@@ -39,8 +38,7 @@ class Parsed:
             self.lines, self.is_gap = self.lines[kept], self.is_gap[kept]
 
 
-@dataclass
-class BadLine:
+class BadLine(NamedTuple):
     """A fault in a block. Only the file knows how many lines and rows came before."""
 
     row: int
@@ -54,30 +52,25 @@ class BlockParser:
         table, cells = spec.table, spec.table.head.cells
         self._spec, self._width, self._delimiter, self._others = spec, table.width, spec.dialect.delimiter, spec.others
         self._least_width = next((j for j in reversed(range(table.width)) if table.name(j) or any(cells(j))), 0) + 1
+        self._size = None if spec.vector is None else spec.shape[0]
         self._spaces = b"\r\n " + b"\t" * (self._delimiter != "\t")
         self._names = list(map(str, range(table.width)))
         # In a file of one column, an empty line is how an empty cell is written.
         self._parsing = {"delimiter": self._delimiter, "ignore_empty_lines": table.width > 1}
         mark = "," if any("," in cell for j in spec.scores[:20] for cell in cells(j)) else "."
-        self._conversions = [
-            pyarrow.csv.ConvertOptions(
-                column_types=types,
-                include_columns=list(types),
-                null_values=_NULLS,
-                decimal_point=mark,
-                check_utf8=False,
-            )
-            for kind in (pa.float64(), pa.string())[spec.vector is not None :]
-            for types in [{str(j): kind for j in spec.scores} | {str(j): pa.string() for j in self._others}]
-        ]
+        as_text, self._conversions = {str(j): pa.string() for j in self._others}, []
+        for kind in (pa.float64(), pa.string())[spec.vector is not None :]:
+            types = {str(j): kind for j in spec.scores} | as_text
+            own = {"null_values": _NULLS, "decimal_point": mark, "check_utf8": False}
+            self._conversions.append(pyarrow.csv.ConvertOptions(**own, column_types=types, include_columns=[*types]))
 
     def __call__(self, text: bytes) -> Parsed | BadLine:
         if text and not text[-3:].strip(self._spaces):  # Blank lines at the end may be many, and are only counted.
             body = text.rstrip(self._spaces)
-            parsed, tail = self(body), text[len(body) :]
-            if isinstance(parsed, Parsed):
-                parsed.blank_lines = max((tail.count(b"\n") or tail.count(b"\r")) - bool(body), 0)
-            return parsed
+            above, tail = self(body), text[len(body) :]
+            if isinstance(above, Parsed):
+                above.blank_lines = max((tail.count(b"\n") or tail.count(b"\r")) - bool(body), 0)
+            return above
         parsed = self._split_with_arrow(text)
         if parsed is None and self._delimiter == " " and b'"' not in text:
             parsed = self._split_with_arrow(b"".join(b" ".join(x.split()) + b"\n" for x in text.splitlines()))
@@ -95,14 +88,9 @@ class BlockParser:
                 table = pyarrow.csv.read_csv(pa.BufferReader(text), reading, parsing, conversion)
                 columns = [own.chunk(0) if own.num_chunks == 1 else own.combine_chunks() for own in table.columns]
                 count = len(self._spec.scores)
-                scores = (
-                    as_scores(columns[:count], len(table)) if self._spec.vector is None else self._vectors(columns[0])
-                )
+                scores = as_scores(columns[:count], len(table), self._size)
                 return self._with_lines(Rows(scores, dict(zip(self._others, columns[count:], strict=True))), text)
         return None
-
-    def _vectors(self, column: pa.Array) -> np.ndarray:
-        return as_vectors(column, self._spec.shape[0])
 
     def _with_lines(self, rows: Rows, text: bytes) -> Parsed | None:
         """Find each row's line, and tell rows of empty cells from rows of NA. None if only Python can."""
@@ -137,7 +125,7 @@ class BlockParser:
                 row.cells += [""] * (width - len(row.cells))
                 rows.append(row)
             cells = pa.array([row.cells[j] for row in rows for j in spec.scores], "string")
-            scores = as_scores([cells], len(cells)) if spec.vector is None else self._vectors(cells)
+            scores = as_scores([cells], len(cells), self._size)
         except csv.Error as error:
             return BadLine(len(rows), error.args[0], "a quote opens here and is never closed.")
         except BadCell as bad:

@@ -1,7 +1,5 @@
 """A file's bytes: unpacked, decoded to UTF-8, and cut into blocks of whole rows."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import os
@@ -34,47 +32,43 @@ class Origin:
     entry: str | None = None  # in a zip archive
 
 
-class ByteStream:
+class ByteStream(ExitStack):
     """The unpacked bytes of a file or pipe. `head` shows the first of them without using them up."""
 
     def __init__(self, origin: Origin) -> None:
+        super().__init__()
         self.origin, self.path = origin, origin.path
+        self.rewind()
+
+    def rewind(self) -> None:
+        self.close()
         with ExitStack() as stack:
-            stack.enter_context(raw := _open(origin.location))
-            self._raw = raw
-            status = None if origin.location == "-" else os.fstat(self._raw.fileno())
+            stack.enter_context(raw := _open(self.origin.location))
+            status = None if self.origin.location == "-" else os.fstat(raw.fileno())
             self.size = status.st_size if status and stat.S_ISREG(status.st_mode) else None
-            self.regular = self.size is not None
-            # The buffer is never closed, since that would wait for a thread that is blocked on a pipe.
-            buffer = io.BufferedReader(self._raw)
-            self._file: IO[bytes] = xopen(buffer, "rb", threads=0)
-            if origin.entry is not None:
-                self._file = stack.enter_context(stack.enter_context(zipfile.ZipFile(buffer)).open(origin.entry))
-            self.plain = self.regular and self._file is buffer
-            self._unread, self._unpacked_bytes = b"", 0
+            self._file: IO[bytes] = xopen(buffer := io.BufferedReader(raw), "rb", threads=0)
+            if self.origin.entry is not None:
+                self._file = stack.enter_context(stack.enter_context(zipfile.ZipFile(buffer)).open(self.origin.entry))
+            self.regular, self.plain = self.size is not None, self.size is not None and self._file is buffer
+            self._unread, self._raw = b"", raw
             self.head = self._unread = self.read(4096)
-            self.close = stack.pop_all().close
+            self.push(stack.pop_all())
 
     def read(self, size: int = 1 << 20, /) -> bytes:
         """The next `size` bytes, or fewer at the end."""
         first, self._unread = self._unread[:size], self._unread[size:]
         try:
             more = self._file.read(size - len(first))
-        except MemoryError:
-            raise
         except Exception as error:  # Each decompressor has errors of its own.
             raise ValueError(f"{self.path} is damaged or cut short: {error}.") from None
-        self._unpacked_bytes += len(more)
         return first + more
 
     def put_back(self, data: bytes) -> None:
         self._unread = data + self._unread
 
-    def estimate_size(self) -> float | None:
-        """About how many bytes there are once unpacked. None for a pipe."""
-        if self.plain or not self.size or self._raw.closed:
-            return self.size
-        return self.size * self._unpacked_bytes / max(self._raw.tell(), 1)
+    def share_read(self) -> float:
+        """How much of the file has been read. 0 for a pipe."""
+        return self._raw.tell() / self.size if self.size else 0
 
 
 def _open(location: str) -> io.FileIO | io.BytesIO:
@@ -127,10 +121,8 @@ class TextBlocks:
                 yield decoder.decode(chunk).encode() if decoder else chunk
             yield decoder.decode(b"", final=True).encode() if decoder else b""
         except UnicodeError:
-            raise ValueError(
-                f"{stream.path} is not valid {self._flags.encoding or 'UTF-8, UTF-16 or Windows-1252'} text to its "
-                "end. Repair it, or name its encoding with --encoding."
-            ) from None
+            kind = self._flags.encoding or "UTF-8, UTF-16 or Windows-1252"
+            raise ValueError(f"{stream.path} is not {kind} text throughout. Repair it, or pass --encoding.") from None
 
     def _tell_encoding(self, chunk: bytes, is_wide: bool) -> str:
         from charset_normalizer import from_bytes

@@ -1,10 +1,9 @@
 """Parquet and JSON lines, whose columns have types and may hold lists."""
 
-from __future__ import annotations
-
 import json
+import re
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -19,8 +18,6 @@ from fastfusion.io.spec import Dialect, FileSpec, Flags, Head, Pace, Rows, Table
 from fastfusion.io.tables.delimited import LineTable
 from fastfusion.io.tables.streams import FORMATS, ByteStream, Origin
 
-Columns = list[tuple[str, pa.Array]]
-
 
 def _flat(names: Iterable[str], columns: Iterable[pa.Array | pa.ChunkedArray]) -> Iterator[tuple[str, pa.Array]]:
     """The columns by name, with one such as `probs.cat` for each field of a record."""
@@ -33,51 +30,41 @@ def _flat(names: Iterable[str], columns: Iterable[pa.Array | pa.ChunkedArray]) -
 
 
 class _TypedTable(Table):
-    def _describe(self, columns: Columns) -> None:
+    def _describe(self, columns: list[tuple[str, pa.Array]]) -> None:
         self._stored_names, arrays = [name for name, _ in columns], [array for _, array in columns]
         self.names, self._types = [name.strip() for name in self._stored_names], [array.type for array in arrays]
         values = np.array([numbers_in(array) for array in arrays], float).T
+        self.whole_types = {j: str(kind) for j, kind in enumerate(self._types) if pa.types.is_integer(kind)}
         vectors, decimals = {}, []
         for j, kind in enumerate(self._types):
             item = kind.value_type if "list" in str(kind).partition("<")[0] else pa.null()
-            if is_spark(arrays[j]) or pa.types.is_floating(item) or pa.types.is_integer(item) or _is_decimal(item):
+            if is_spark(arrays[j]) or str(item).startswith(("float", "double", "half", "int", "uint", "decimal")):
                 vectors[j] = as_vectors(arrays[j][: head_rows(as_vectors(arrays[j][:1]).size)])
-            elif _is_decimal(kind) or (pa.types.is_nested(kind) and ("float" in str(kind) or "double" in str(kind))):
+            elif getattr(kind, "scale", 0) > 0 or (pa.types.is_nested(kind) and re.search("float|double", str(kind))):
                 decimals.append(j)
         numeric = [is_numeric(array) or pa.types.is_decimal(array.type) for array in arrays]
         self.head = Head(values, ~(numeric | holds_fractions(values)), lambda j: cells_of(arrays[j]), vectors, decimals)
 
-    def id_type(self, column: int) -> str:
-        return str(self._types[column]) if pa.types.is_integer(self._types[column]) else "string"
-
     def _rows(self, spec: FileSpec, found: Mapping[str, pa.Array], count: int, first_row: int) -> Rows:
-        def column(j: int) -> pa.Array:
-            return found[name] if (name := self._stored_names[j]) in found else pa.nulls(count)
-
+        nulls = pa.nulls(count)  # for a field that these records lack
+        column = {j: found.get(self._stored_names[j], nulls) for j in (*spec.scores, *spec.others)}.__getitem__
         try:
-            scores = list(map(column, spec.scores))
-            values = as_scores(scores, count) if spec.vector is None else as_vectors(scores[0], spec.shape[0])
+            values = as_scores(list(map(column, spec.scores)), count, None if spec.vector is None else spec.shape[0])
         except BadCell as bad:
             place = f"{self.where(first_row + bad.row)}, column {self.flag(spec.scores[bad.column])}"
             raise ValueError(f"{place}: {bad.problem}") from None
         return Rows(values, {j: column(j) for j in spec.others})
 
 
-def _is_decimal(kind: pa.DataType) -> bool:
-    return pa.types.is_decimal(kind) and kind.scale > 0
-
-
 class ParquetTable(_TypedTable):
     dialect = Dialect("Parquet")
 
-    def __init__(self, origin: Origin, keeps_row_numbers: bool = True) -> None:
-        self.path, self._handle = origin.path, pa.OSFile(origin.location)
+    def __init__(self, origin: Origin, files: ExitStack, keeps_row_numbers: bool) -> None:
+        self.path, handle = origin.path, files.enter_context(pa.OSFile(origin.location))
         with self._naming_damage():
             # Buffered, so that a file saved as one huge row group is still read a page at a time.
-            self._file = pq.ParquetFile(
-                self._handle, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
-            )
-            schema = self._file.schema_arrow
+            self._file = pq.ParquetFile(handle, pre_buffer=False, buffer_size=1 << 12, page_checksum_verification=True)
+            schema, self.length = self._file.schema_arrow, self._file.metadata.num_rows
             head = next(self._file.iter_batches(head_rows(len(schema)), use_threads=False), schema.empty_table())
         self.score_bytes = 8 if pa.float64() in schema.types else 4
         # pandas keeps a range index in the metadata alone.
@@ -85,7 +72,7 @@ class ParquetTable(_TypedTable):
             "__index_level_0__" if index["name"] is None else str(index["name"]): ids
             for index in (schema.pandas_metadata or {}).get("index_columns", ())
             if isinstance(index, dict) and index["name"] not in schema.names
-            if len(ids := range(index["start"], index["stop"], index["step"])) == self.count_rows()
+            if len(ids := range(index["start"], index["stop"], index["step"])) == self.length
             if keeps_row_numbers or index["name"] is not None
         }
         self._describe(self._columns(head, 0))
@@ -97,16 +84,10 @@ class ParquetTable(_TypedTable):
         except (pa.ArrowException, OSError) as error:
             raise ValueError(f"{self.path} is a damaged or unfinished Parquet file: {error}") from None
 
-    def _columns(self, batch: pa.RecordBatch, first_row: int) -> Columns:
+    def _columns(self, batch: pa.RecordBatch, first_row: int) -> list[tuple[str, pa.Array]]:
         ranges = {name: ids[first_row : first_row + len(batch)] for name, ids in self._ranges.items()}
         indices = [(name, pa.array(np.arange(ids.start, ids.stop, ids.step))) for name, ids in ranges.items()]
         return [*_flat(batch.schema.names, batch.columns), *indices]
-
-    def count_rows(self) -> int:
-        return self._file.metadata.num_rows
-
-    def close(self) -> None:
-        self._handle.close()
 
     def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
         names = [name for j in (*spec.scores, *spec.others) if (name := self._stored_names[j]) not in self._ranges]
@@ -130,6 +111,9 @@ class JsonTable(LineTable, _TypedTable):
         table = self._checked(self._parse(text), text, 0).select(head.column_names)
         self._describe(list(_flat(table.column_names, table.columns)))
 
+    def count_rows(self) -> None:
+        return None
+
     def _parse(self, text: bytes) -> pa.Table | pa.ArrowInvalid:
         reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
         try:
@@ -145,9 +129,7 @@ class JsonTable(LineTable, _TypedTable):
                 json.loads(line)
             except (ValueError, RecursionError):
                 shown = line.decode().strip()[:60]
-                raise ValueError(
-                    f"{self.where(row)} is not a table's row: {shown!r} is no whole JSON object."
-                ) from None
+                raise ValueError(f"{self.where(row)} is no whole JSON object: {shown!r}.") from None
         raise ValueError(f"{self.path}, counting from row {first_row + 1} as 0: {table}. Give each field one type.")
 
     def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
@@ -165,4 +147,4 @@ class JsonTable(LineTable, _TypedTable):
             if ids is not None and ids.type == pa.float64() and np.any(np.abs(numbers_in(ids)) > 2**53):
                 raise ValueError(f"{self.path} has ids that are too long for JSON's numbers. Put them in quotes.")
             yield block
-            rows += len(table)
+            self._estimate_length(rows := rows + len(table))
