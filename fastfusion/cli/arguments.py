@@ -82,6 +82,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_reading(fit, needs_truth=True)
 
     compare = command("compare", "rank the rules and combiners by cross-validation")
+    compare.add_argument("--all", action="store_true", help="print every row, and not only the main ones")
     compare.add_argument("--json", action="store_true", help="print JSON in place of the table")
     compare.add_argument("--plot", metavar="OUT.png", help="also draw the comparison (needs the plot extra)")
     compare.add_argument("--cv", type=_at_least(2), default=5, metavar="K", help="folds (default: %(default)s)")

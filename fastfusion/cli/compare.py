@@ -8,7 +8,7 @@ from argparse import Namespace
 from importlib.util import find_spec
 
 import fastfusion as ff
-from fastfusion.cli.console import Console
+from fastfusion.cli.console import Console, headline
 from fastfusion.cli.reading import check_output, class_labels, open_reader
 from fastfusion.cli.sampling import draw_sample, sample_size, watch_agreement
 from fastfusion.destination import Destination
@@ -38,7 +38,7 @@ def run(arguments: Namespace, console: Console) -> None:
         max_samples=None,
         progress=False if arguments.quiet else None,
     )
-    print(json.dumps(result.to_dict(), indent=2) if arguments.json else result.table())
+    print(json.dumps(result.to_dict(), indent=2) if arguments.json else result.table() if arguments.all else headline(result))
     if arguments.plot is not None:
         import matplotlib.figure
 

@@ -13,11 +13,17 @@ from fastfusion.io import Batch, Reader
 if TYPE_CHECKING:
     from tqdm import tqdm
 
+    from fastfusion.selection.table import Comparison
+
 # The library's messages name Python's keywords. Here they are flags.
 _AS_FLAGS = (
     (re.compile(r"""nan_policy=["']omit["']"""), "--nan-policy omit"),
     (re.compile(r"\b([Pp]ass|or|out|with) (normalize=\w+)"), r"\1 --param \2"),
 )
+
+
+def headline(comparison: Comparison) -> str:
+    return str(comparison).replace("in table()", "with `fastfusion compare --all`")
 
 
 class Console:

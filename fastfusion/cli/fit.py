@@ -9,7 +9,7 @@ import numpy as np
 
 import fastfusion as ff
 from fastfusion.cli.catalogue import build_combiner, combiners, known_name, parse_parameters
-from fastfusion.cli.console import Console
+from fastfusion.cli.console import Console, headline
 from fastfusion.cli.reading import by_name, check_output, class_labels, open_reader
 from fastfusion.cli.sampling import draw_sample, sample_size, watch_agreement
 from fastfusion.combiners.base import Combiner
@@ -65,5 +65,5 @@ def _fit_on_a_sample(model: Combiner, reader: Reader, arguments: Namespace, cons
     fit = model.set_params(threads=arguments.threads).fit
     (partial(fit, groups=groups) if groups is not None else fit)(by_name(profiles, reader), y, classes=classes)
     if isinstance(model, ff.AutoFusion):
-        console.report(f"{model.set_params(progress=None).comparison_}\n\nChosen: {model.choice_}.")
+        console.report(f"{headline(model.set_params(progress=None).comparison_)}\n\nChosen: {model.choice_}.")
     return len(labels)

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastfusion.cli.console import Console
 from fastfusion.cli.reading import by_name
+from fastfusion.convert import softmax
 from fastfusion.io import Batch, Reader
 from fastfusion.io.cells import listed
 
@@ -38,7 +39,9 @@ def watch_agreement(
         yield batch
     if not kept:
         console.warn("The files have no rows.")
-    elif opposed := _opposed(np.concatenate(kept)):
+        return
+    profiles = softmax(np.concatenate(kept)) if reader._plan.flags.as_logits else np.concatenate(kept)
+    if opposed := _opposed(profiles):
         console.warn(
             f"The scores of {listed([reader.members[k] for k in opposed])} fall as those of {reader.members[0]!r} "
             "rise, so they may be for opposite classes. Name each after its class, as in p_cat, and pass --positive."
@@ -46,7 +49,7 @@ def watch_agreement(
     elif len(reader.members) > 1 and by_chance:
         from fastfusion.selection.agreement import chance_level_warning
 
-        if sentence := chance_level_warning(by_name(np.concatenate(kept), reader)):
+        if sentence := chance_level_warning(by_name(profiles, reader)):
             console.warn(sentence)
 
 

@@ -176,6 +176,7 @@ def test_compare_prints_a_table_or_json_and_draws(command, ensemble):
         json.loads(command("compare", *files, "--truth", "label", "--json").out)["best"] == expected.to_dict()["best"]
     )
     outcome = command("compare", *files, "--truth", "label", "--cv", 2, "--plot", "rules.png")
+    assert command("compare", *files, "--truth", "label", "--cv", 2, "--all").out.count("\n") > outcome.out.count("\n")
     assert "svm" in outcome.out and Path("rules.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -145,12 +145,12 @@ def _summing_to_one(file: _File, columns: list[int]) -> list[int]:
     named = file.named - file.proven
     # Among percentages, a label of 1 would pass for rounding.
     most, pairs = len(file.values) // 50, [one + other for one, other in combinations(labels, 2)]
+    allowed = min(most, max(file.misses(full) - 1, 0))
     whole: list[tuple[int, ...]] = [()]
     tiers = [labels, whole] if file.flags.percent and file.fractional[full].any() else [whole, labels]
     for tier in (*tiers, pairs, others, [one + other for one in labels for other in others]):
         for base in (set(), {j for j in named if not file.fractional[j]}, named):
             ways = {way: [j for j in full if j not in base and j not in way] for way in tier}
-            allowed = min(most, file.misses(full) - 1) if file.misses(full) else 0
             found = [way for way, rest in ways.items() if len(rest) > 1 and file.misses(rest) <= allowed]
             # Rounding can make a column of tiny scores look needless too; an outer one is the likelier extra.
             found = [way for way in found if set(way) <= {full[0], full[-1]}] or found
@@ -159,8 +159,7 @@ def _summing_to_one(file: _File, columns: list[int]) -> list[int]:
             if found and file.misses(rest := ways[found[0]]):  # The few other rows may show one more label.
                 return _Settled(_summing_to_one(file, rest))
             if found:
-                unused = named.intersection(j for j in file.edges(ways[found[0]]) if file.zero[j])
-                return _Settled(j for j in ways[found[0]] if j not in unused)
+                return _Settled(j for j in rest if not (j in named and file.zero[j] and j in file.edges(rest)))
     return _Settled(full) if file.misses(full) <= most and not named.intersection(full) else columns
 
 

@@ -111,10 +111,7 @@ class NpzTable(Table):
     def __init__(self, origin: Origin, entries: Sequence[str], flags: Flags, files: ExitStack) -> None:
         self.path, arrays = origin.path, {}
         for entry in entries:
-            name, array = (
-                entry.removesuffix(".npy"),
-                _Array(files.enter_context(ByteStream(replace(origin, entry=entry)))),
-            )
+            name, array = entry[:-4], _Array(files.enter_context(ByteStream(replace(origin, entry=entry))))
             if array.is_plain and array.is_table:
                 arrays[name] = array
             elif array.shape and not flags.scores:
