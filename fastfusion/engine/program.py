@@ -280,7 +280,5 @@ class Program:
         """Whether every value was good."""
         plan, address, _ = self.lay_out(layout)
         arguments = address, address_of(route), 0, 0
-        return (
-            run_task(plan.driver, arguments, samples, self.cost, plan.scratch_bytes, threads, 0, layout.across_classes)
-            is None
-        )
+        block = 1 if layout.across_classes else plan.depth * lane_count(self.setup.setting.dtype)
+        return run_task(plan.driver, arguments, samples, self.cost, plan.scratch_bytes, threads, block=block) is None

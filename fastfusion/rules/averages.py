@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.simd.lanes import fma, narrow, widen
-from fastfusion.engine.simd.memory import advance, as_wide, zeros_at
+from fastfusion.engine.simd.memory import advance, zeros_at
 from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.plan import FILL_MEAN
 from fastfusion.engine.stages.tile import Tile, kernel
 from fastfusion.inputs.checks import finite_array
 from fastfusion.rules.columns import folding
 from fastfusion.rules.declaration import PER_MEMBER, declare
+from fastfusion.rules.linear import linear_recipe, map_supports, scores_of
 from fastfusion.rules.parameters import check_fits, check_template_size, relative_weights
 
 _mean = folding("mean", 0, lambda total, weight, support: fma(weight, support, total), divides=True)
@@ -31,18 +32,13 @@ def _sum_by_class(tile: Tile) -> int:
     return 0
 
 
-dot_products = blocks.summing(lambda total, value, weight, _: fma(value, weight, total))
-
-
-@kernel
-def _sum_over_profile(tile: Tile) -> int:
-    # In float64, since least-squares weights can be large and cancel.
-    size, wide = tile.members * tile.classes, as_wide(tile.spare, tile.spare)
-    for k in range(size):
-        wide[k] = widen(tile.supports[k])
-    dot_products(wide, size, tile.doubles, tile.classes, 0.0, advance(wide, size))
-    for j in range(tile.classes):
-        tile.fused[j] = narrow(wide[size + j], zeros_at(tile.fused))
+@blocks.deep_kernel
+def _sum_over_profile(first: Tile, tiles: int) -> int:
+    map_supports(first, tiles)
+    for t in range(tiles):
+        tile = blocks.tile_at(first, t)
+        for j in range(tile.classes):
+            tile.fused[j] = narrow(scores_of(tile)[j], zeros_at(tile.fused))
     return 0
 
 
@@ -99,9 +95,7 @@ def weighted_average(setting: Setting, weights: ArrayLike) -> Recipe:
         return Recipe(_sum_by_class, cost=3, by_class=weights, fill=FILL_MEAN)
     if weights.shape == (members, classes, classes):
         check_template_size(members, classes)
-        packed = blocks.pack(weights.reshape(-1, classes).T)
-        spare = 2 * (members * classes + blocks.padded(classes))
-        return Recipe(_sum_over_profile, classes, "profile", doubles=packed, spare=spare, fill=FILL_MEAN)
+        return linear_recipe(_sum_over_profile, setting, weights)
     raise ValueError(
         f"for {members} members and {classes} classes, weights need the shape ({members},), "
         f"({members}, {classes}) or ({members}, {classes}, {classes}); got {weights.shape}"

@@ -6,30 +6,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.recipe import Recipe, Setting
+from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd.lanes import fma, vmax, widen
 from fastfusion.engine.simd.maths import LN2, wide_log2
-from fastfusion.engine.simd.memory import advance, as_wide, zeros_at
+from fastfusion.engine.simd.memory import as_wide, zeros_at
 from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
 from fastfusion.inputs.checks import finite_array, one_each
-from fastfusion.rules.averages import dot_products
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
-from fastfusion.rules.logistic import fill_absent
+from fastfusion.rules.linear import linear_map, linear_recipe, scores_of
 from fastfusion.rules.parameters import check_fits, check_template_size
 
 OFFSET = 0.001  # added before the logarithm, so that no support is a veto
 
 
-@kernel
-def _log_stacker(tile: Tile) -> int:
-    size, logs = tile.members * tile.classes, as_wide(tile.spare, tile.spare)
-    for k in range(size):
-        logs[k] = wide_log2(tile.supports[k] + OFFSET)
-    if tile.indices[0]:
-        fill_absent(tile, logs)
-    dot_products(logs, size, tile.doubles, tile.classes, 0.0, advance(logs, size))
-    for j in range(tile.columns):
-        tile.logs[j], tile.vetoes[j] = logs[size + j] + tile.by_class[j], 0
+_map_logs = linear_map(inlined(lambda support: wide_log2(support + OFFSET)))
+
+
+@blocks.deep_kernel
+def _log_stacker(first: Tile, tiles: int) -> int:
+    _map_logs(first, tiles)
+    for t in range(tiles):
+        tile = blocks.tile_at(first, t)
+        for j in range(tile.columns):
+            tile.logs[j], tile.vetoes[j] = scores_of(tile)[j] + tile.by_class[j], 0
     return 0
 
 
@@ -89,13 +89,4 @@ def log_stacker(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None 
         )
     check_template_size(members, classes)
     weights -= weights.mean(axis=1, keepdims=True)  # the same as centring z
-    return Recipe(
-        _log_stacker,
-        classes + 14,
-        "profile",
-        doubles=blocks.pack(weights.reshape(-1, classes).T),
-        indices=np.array([setting.omit]),
-        by_class=by_class,
-        spare=2 * (members * classes + blocks.padded(classes)),
-        gives_logs=True,
-    )
+    return linear_recipe(_log_stacker, setting, weights, 14)._replace(by_class=by_class, gives_logs=True)

@@ -9,39 +9,24 @@ from numpy.typing import ArrayLike
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
-from fastfusion.engine.simd.lanes import narrow, vmax, where, widen
+from fastfusion.engine.simd.lanes import Lanes, any_lane, fma, narrow, vmax, where, widen
 from fastfusion.engine.simd.maths import exp2
-from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, zeros_at
+from fastfusion.engine.simd.memory import LanesPointer, advance, zeros_at
 from fastfusion.engine.stages import blocks
-from fastfusion.engine.stages.tile import Tile, count_present, kernel
+from fastfusion.engine.stages.plan import FILL_MEAN, MANY_CLASSES
+from fastfusion.engine.stages.tile import Tile
 from fastfusion.inputs.checks import finite_array, one_each
-from fastfusion.rules.averages import dot_products
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
+from fastfusion.rules.linear import linear_recipe, map_supports, scores_of
 from fastfusion.rules.parameters import check_fits, check_template_size
+
+# An absolute error in a score is a relative one in its probability. This many float32 roundings of a base-2 score
+# are 7e-6 of it.
+_MOST_ROUNDINGS = 170.0
 
 
 @inlined
-def fill_absent(tile: Tile, wide: LanesPointer) -> None:
-    """Absent rows arrive as zeros. The driver could fill them, but large weights would magnify its rounding."""
-    for k in range(tile.classes):
-        total = zeros_at(wide)
-        for i in range(tile.members):
-            total += wide[i * tile.classes + k]
-        mean = total / widen(vmax(count_present(tile), 1))
-        for i in range(tile.members):
-            wide[i * tile.classes + k] = where(widen(tile.weights[i]) > 0, wide[i * tile.classes + k], mean)
-
-
-@kernel
-def _logistic(tile: Tile) -> int:
-    # In float64, since an absolute error in a score is a relative one in its probability.
-    size, wide = tile.members * tile.classes, as_wide(tile.spare, tile.spare)
-    for k in range(size):
-        wide[k] = widen(tile.supports[k])
-    if tile.indices[0]:
-        fill_absent(tile, wide)
-    scores = advance(wide, size)
-    dot_products(wide, size, tile.doubles, tile.classes, 0.0, scores)
+def _give(tile: Tile, scores: LanesPointer) -> None:
     top = scores[0] + tile.by_class[0]
     for j in range(tile.classes):
         scores[j] += tile.by_class[j]
@@ -51,7 +36,67 @@ def _logistic(tile: Tile) -> int:
             tile.logs[j], tile.vetoes[j] = scores[j], 0
         else:
             tile.fused[j] = narrow(exp2(scores[j] - top), zeros_at(tile.fused))
+
+
+@blocks.deep_kernel
+def _logistic(first: Tile, tiles: int) -> int:
+    map_supports(first, tiles)
+    for t in range(tiles):
+        tile = blocks.tile_at(first, t)
+        _give(tile, scores_of(tile))
     return 0
+
+
+@inlined
+def _squared_roundings(tile: Tile) -> Lanes:
+    """How much float32 sums could be off for each sample, by the `_risks` that start `numbers`."""
+    squares = zeros_at(tile.supports)
+    for i in range(tile.members):
+        risk = zeros_at(tile.supports)
+        for k in range(i * tile.classes, (i + 1) * tile.classes):
+            risk = fma(tile.supports[k], tile.numbers[k], risk)
+        squares = fma(risk, risk, squares)
+    return squares
+
+
+@inlined
+def _rough_scores(tile: Tile) -> LanesPointer:
+    return advance(scores_of(tile), tile.classes + 1)
+
+
+@blocks.deep_kernel
+def _logistic_in_float32(first: Tile, tiles: int) -> int:
+    """Twice as quick. A sample for which that is too rough takes the float64 scores, whatever its neighbours do."""
+    size, any_rough, any_fine = first.members * first.classes, False, False
+    for t in range(tiles):
+        tile = blocks.tile_at(first, t)
+        tile.fused[0] = squares = _squared_roundings(tile)
+        any_rough |= any_lane(squares <= _MOST_ROUNDINGS**2)
+        any_fine |= any_lane(squares > _MOST_ROUNDINGS**2)
+    if any_rough:
+        weights = advance(first.numbers, size)
+        blocks.dot_products(first, tiles, first.supports, size, weights, first.classes, 0.0, _rough_scores(first))
+    if any_fine:
+        map_supports(first, tiles)
+    for t in range(tiles):
+        tile = blocks.tile_at(first, t)
+        scores, is_fine = scores_of(tile), widen(tile.fused[0]) > _MOST_ROUNDINGS**2
+        for j in range(tile.classes):
+            scores[j] = where(is_fine, scores[j], _rough_scores(tile)[j])
+        _give(tile, scores)
+    return 0
+
+
+def _risks(weights: np.ndarray) -> np.ndarray:
+    """For each support, the roundings that it may add to a score, for each unit of its value.
+
+    Those of a run of additions grow as the root of its length; but in proportion to it where the weights pull
+    one way, since equal terms round alike.
+    """
+    flat = weights.reshape(-1, weights.shape[-1])
+    pulls = [np.abs(flat[k : k + blocks.RUN].sum(axis=0)).max() for k in range(0, len(flat), blocks.RUN)]
+    largest = np.maximum(flat.max(axis=1), -flat.min(axis=1))
+    return np.maximum(largest * math.sqrt(blocks.RUN), np.repeat(pulls, blocks.RUN)[: len(flat)])
 
 
 @declare(
@@ -84,14 +129,19 @@ def logistic(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = N
             f"got {weights.shape}"
         )
     bias = np.zeros(classes) if bias is None else one_each(bias, "bias", classes, "class")
-    check_fits(4 * np.append(weights, bias), setting, "the weights and bias")
-    return Recipe(
-        _logistic,
-        classes + 4,
-        "profile",
-        doubles=blocks.pack(weights.reshape(-1, classes).T / math.log(2)),
-        by_class=(bias - bias.max())[None] / math.log(2),
-        spare=2 * (members * classes + blocks.padded(classes)),
-        indices=np.array([setting.omit, setting.wants_logs]),
-        gives_logs=setting.wants_logs,
+    check_fits(4 * (np.abs(weights).sum() + np.abs(bias).sum()), setting, "the weights and bias")
+    weights /= math.log(2)
+    recipe = linear_recipe(_logistic, setting, weights, 4)._replace(
+        by_class=(bias - bias.max())[None] / math.log(2), gives_logs=setting.wants_logs
+    )
+    if setting.dtype.itemsize == 8 or classes < MANY_CLASSES:
+        return recipe
+    risks = _risks(weights)
+    if np.linalg.norm(risks.reshape(members, classes).mean(axis=1)) > _MOST_ROUNDINGS:  # for most samples
+        return recipe
+    with np.errstate(under="ignore"):
+        numbers = np.concatenate([risks, recipe.doubles], dtype=setting.dtype)
+    spare = recipe.spare + 2 * (classes + 2)
+    return recipe._replace(
+        kernel=_logistic_in_float32, cost=4 + classes / 2, numbers=numbers, spare=spare, fill=FILL_MEAN
     )

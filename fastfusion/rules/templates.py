@@ -7,16 +7,15 @@ from numpy.typing import ArrayLike
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import Kernel, inlined
-from fastfusion.engine.simd.lanes import Inline, fma, narrow, vabs, vmax, vmin, where, widen
+from fastfusion.engine.simd.lanes import Inline, any_lane, fma, narrow, vabs, vmax, vmin, where, widen
 from fastfusion.engine.simd.maths import exp2, frexp, log2
-from fastfusion.engine.simd.memory import LanesPointer, Scalars, advance, as_wide, zeros_at
+from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, zeros_at
 from fastfusion.engine.simd.vector import Vector
 from fastfusion.engine.stages import blocks
-from fastfusion.engine.stages.plan import FILL_MEAN, SLACK
-from fastfusion.engine.stages.tile import Tile, kernel, total_weight
+from fastfusion.engine.stages.plan import FILL_MEAN, MANY_CLASSES, SLACK
+from fastfusion.engine.stages.tile import Tile, count_present, total_weight
 from fastfusion.execution.formula import Kind, Parameters
 from fastfusion.inputs.checks import check_limit, choice, finite_array, positive_number
-from fastfusion.rules.averages import dot_products
 from fastfusion.rules.declaration import declare
 from fastfusion.rules.parameters import check_members, check_template_size
 
@@ -50,58 +49,88 @@ _squared_distances = blocks.summing(_add_square)
 
 def _similarity_kernel(name: str, distances: Inline) -> Kernel:
     # indices[0] is the size of one member's packed templates, and doubles[0] is p.
-    def similarity(tile: Tile) -> int:
-        classes = tile.classes
-        for j in range(classes):
-            tile.fused[j] = 0
-        for i in range(tile.members):
-            row, templates = advance(tile.supports, i * classes), advance(tile.numbers, i * tile.indices[0])
-            distances(row, classes, templates, classes, tile.doubles[0], tile.spare)
-            for j in range(classes):
-                tile.fused[j] = fma(tile.weights[i], tile.spare[j], tile.fused[j])
-        values = total_weight(tile) * classes
-        for j in range(classes):
-            tile.fused[j] = vmax(1 - tile.fused[j] / values, 0)
+    def similarity(first: Tile, tiles: int) -> int:
+        classes, last = first.classes, first.members - 1
+        for i in range(first.members):
+            row, templates = advance(first.supports, i * classes), advance(first.numbers, i * first.indices[0])
+            distances(first, tiles, row, classes, templates, classes, first.doubles[0], first.spare)
+            for t in range(tiles):
+                tile = blocks.tile_at(first, t)
+                weight, values = tile.weights[i], total_weight(tile) * classes
+                for j in range(classes):
+                    total = fma(weight, tile.spare[j], tile.fused[j] if i else zeros_at(row))
+                    tile.fused[j] = vmax(1 - total / values, 0) if i == last else total
         return 0
 
-    return kernel(similarity, name)
+    return blocks.deep_kernel(similarity, name)
 
 
 _EUCLIDEAN = _similarity_kernel("euclidean", _squared_distances)
 _MANHATTAN = _similarity_kernel("manhattan", blocks.summing(_add_gap))
-_MINKOWSKI = _similarity_kernel("minkowski", blocks.summing(_add_power))
-_SYMMETRIC = _similarity_kernel("symmetric", blocks.summing(_add_symmetric))
+_MINKOWSKI = _similarity_kernel("minkowski", blocks.summing(_add_power, is_paired=False))
+_SYMMETRIC = _similarity_kernel("symmetric", blocks.summing(_add_symmetric, is_paired=False))
 
 
-@kernel
-def _mahalanobis(tile: Tile) -> int:
-    # In float64, since whitening magnifies rounding. indices: the rank, and where the templates start.
-    size, rank, wide = tile.members * tile.classes, tile.indices[0], as_wide(tile.spare, tile.spare)
-    whitened = advance(wide, size + 1)
-    for k in range(size):
-        wide[k] = widen(tile.supports[k])
-    dot_products(wide, size, tile.doubles, rank, 0.0, whitened)
-    _squared_distances(whitened, rank, advance(tile.doubles, tile.indices[1]), tile.classes, 0.0, wide)
-    for j in range(tile.classes):
-        tile.fused[j] = narrow(size / (wide[j] + size), zeros_at(tile.fused))
+@blocks.deep_kernel
+def _euclidean_by_products(first: Tile, tiles: int) -> int:
+    """‖d‖² - 2 d·T + ‖T‖², in half the steps. It cancels, but so does 1 - distance: the error is as small.
+
+    doubles: ‖T‖² for each class, then each member's part of those. Absent rows are zeros.
+    """
+    size, classes = first.members * first.classes, first.classes
+    blocks.dot_products(
+        first, tiles, first.supports, size, first.numbers, classes, 0.0, as_wide(first.spare, first.spare)
+    )
+    for t in range(tiles):
+        tile = blocks.tile_at(first, t)
+        distances = as_wide(tile.spare, tile.spare)
+        own = zeros_at(distances)
+        for i in range(tile.members):
+            squares = zeros_at(distances)
+            for k in range(i * classes, (i + 1) * classes):
+                squares = fma(widen(tile.supports[k]), widen(tile.supports[k]), squares)
+            own += squares
+        for j in range(classes):
+            distances[j] = fma(distances[j], -2, own + tile.doubles[j])
+        for i in range(tile.members if any_lane(count_present(tile) < tile.members) else 0):
+            for j in range(classes):
+                distances[j] = fma(widen(tile.weights[i] - 1), tile.doubles[(i + 1) * classes + j], distances[j])
+        scale = 1 / (widen(total_weight(tile)) * classes)
+        for j in range(classes):
+            tile.fused[j] = narrow(vmin(vmax(1 - distances[j] * scale, 0), 1), zeros_at(tile.fused))
     return 0
 
 
 @inlined
-def _multiply_beliefs(
-    tile: Tile,
-    classes: int,
-    member: int,
-    row: LanesPointer,
-    templates: Scalars,
-    proximity: LanesPointer,
-    products: LanesPointer,
-) -> None:
-    zero = zeros_at(row)
+def _widen_supports(first: Tile, tiles: int, start: int, count: int) -> None:
+    for t in range(tiles):
+        tile = blocks.tile_at(first, t)
+        for k in range(count):
+            as_wide(tile.spare, tile.spare)[k] = widen(tile.supports[start + k])
+
+
+@blocks.deep_kernel
+def _mahalanobis(first: Tile, tiles: int) -> int:
+    # In float64, since whitening magnifies rounding. indices: the rank, and where the templates start.
+    size, rank, wide = first.members * first.classes, first.indices[0], as_wide(first.spare, first.spare)
+    whitened, templates = advance(wide, size + 1), advance(first.doubles, first.indices[1])
+    _widen_supports(first, tiles, 0, size)
+    blocks.dot_products(first, tiles, wide, size, first.doubles, rank, 0.0, whitened)
+    _squared_distances(first, tiles, whitened, rank, templates, first.classes, 0.0, wide)
+    for t in range(tiles):
+        tile = blocks.tile_at(first, t)
+        for j in range(tile.classes):
+            tile.fused[j] = narrow(size / (as_wide(tile.spare, tile.spare)[j] + size), zeros_at(tile.fused))
+    return 0
+
+
+@inlined
+def _multiply_beliefs(tile: Tile, classes: int, member: int, proximity: LanesPointer, products: LanesPointer) -> None:
+    """`proximity` arrives holding the squared distances."""
+    zero = zeros_at(proximity)
     if member == 0:
         for j in range(classes):
             products[j], tile.exponents[j], tile.vetoes[j] = 1, 0, 0
-    _squared_distances(row, classes, advance(templates, member * tile.indices[0]), classes, 0.0, proximity)
     total = zero
     for j in range(classes):
         proximity[j] = 1 / (proximity[j] + 1)
@@ -121,27 +150,38 @@ def _multiply_beliefs(
             tile.exponents[j] += narrow(whole, tile.exponents[j])
 
 
-@kernel
-def _dempster_shafer(tile: Tile) -> int:
-    for i in range(tile.members):
-        row = advance(tile.supports, i * tile.classes)
-        if tile.classes == 2:  # as a constant, it unrolls the short loops, which otherwise take most of the time
-            _multiply_beliefs(tile, 2, i, row, tile.numbers, tile.spare, tile.fused)
+@inlined
+def _add_member(first: Tile, tiles: int, classes: int, member: int) -> None:
+    row, templates = advance(first.supports, member * classes), advance(first.numbers, member * first.indices[0])
+    _squared_distances(first, tiles, row, classes, templates, classes, 0.0, first.spare)
+    for t in range(tiles):
+        tile = blocks.tile_at(first, t)
+        _multiply_beliefs(tile, classes, member, tile.spare, tile.fused)
+
+
+@blocks.deep_kernel
+def _dempster_shafer(first: Tile, tiles: int) -> int:
+    for i in range(first.members):
+        if first.classes == 2:  # as a constant, it unrolls the short loops, which otherwise take most of the time
+            _add_member(first, tiles, 2, i)
         else:
-            _multiply_beliefs(tile, tile.classes, i, row, tile.numbers, tile.spare, tile.fused)
+            _add_member(first, tiles, first.classes, i)
     return 0
 
 
-@kernel
-def _dempster_shafer_in_float64(tile: Tile) -> int:
-    classes, row = tile.classes, as_wide(tile.spare, tile.spare)
-    products, proximity = advance(row, classes), advance(row, 2 * classes)
-    for i in range(tile.members):
-        for j in range(classes):
-            row[j] = widen(tile.supports[i * classes + j])
-        _multiply_beliefs(tile, classes, i, row, tile.doubles, proximity, products)
-    for j in range(classes):
-        tile.fused[j] = narrow(products[j], tile.fused[j])
+@blocks.deep_kernel
+def _dempster_shafer_in_float64(first: Tile, tiles: int) -> int:
+    classes, row = first.classes, as_wide(first.spare, first.spare)
+    for i in range(first.members):
+        _widen_supports(first, tiles, i * classes, classes)
+        templates = advance(first.doubles, i * first.indices[0])
+        _squared_distances(first, tiles, row, classes, templates, classes, 0.0, advance(row, 2 * classes))
+        for t in range(tiles):
+            tile = blocks.tile_at(first, t)
+            products = advance(as_wide(tile.spare, tile.spare), classes)
+            _multiply_beliefs(tile, classes, i, advance(products, classes), products)
+            for j in range(classes if i == tile.members - 1 else 0):
+                tile.fused[j] = narrow(products[j], tile.fused[j])
     return 0
 
 
@@ -162,10 +202,23 @@ def _check_templates(setting: Setting, templates: ArrayLike) -> np.ndarray:
 
 
 def _by_member(chosen: Kernel, cost: float, templates: np.ndarray, setting: Setting) -> Recipe:
+    packed, spare = blocks.pack(templates.swapaxes(0, 1), setting.dtype), blocks.padded(setting.classes)
+    indices, depth = np.array([packed.shape[1]]), blocks.depth_for(setting)
+    return Recipe(chosen, cost, "profile", numbers=packed, indices=indices, spare=spare, depth=depth)
+
+
+def _by_products(templates: np.ndarray, setting: Setting) -> Recipe:
     with np.errstate(under="ignore"):
-        packed = blocks.pack(templates.astype(setting.dtype).swapaxes(0, 1))
-    spare = blocks.padded(setting.classes)
-    return Recipe(chosen, cost, "profile", numbers=packed, indices=np.array([packed.shape[1]]), spare=spare)
+        squares = np.einsum("jik,jik->ij", templates, templates)
+    return Recipe(
+        _euclidean_by_products,
+        setting.classes / 2,
+        "profile",
+        numbers=blocks.pack(templates.reshape(setting.classes, -1), setting.dtype),
+        doubles=np.append(squares.sum(axis=0), squares),
+        spare=2 * blocks.padded(setting.classes),
+        depth=blocks.depth_for(setting),
+    )
 
 
 def check_mahalanobis_size(members: int, classes: int) -> None:
@@ -200,7 +253,8 @@ def _prepare_mahalanobis(setting: Setting, templates: ArrayLike, covariance: Arr
     packed = blocks.pack(whitening)
     doubles = np.concatenate([packed, blocks.pack(flattened @ whitening.T)])
     indices = np.array([len(whitening), len(packed)])
-    return Recipe(_mahalanobis, size, "profile", doubles=doubles, indices=indices, spare=4 * size + 4, fill=FILL_MEAN)
+    recipe = Recipe(_mahalanobis, size, "profile", doubles=doubles, indices=indices, spare=4 * size + 4)
+    return recipe._replace(fill=FILL_MEAN, depth=blocks.depth_for(setting))
 
 
 def _example(members: int, classes: int, rng: np.random.Generator) -> Parameters:
@@ -259,6 +313,8 @@ def decision_templates(
     if metric == "symmetric":
         chosen, cost = _SYMMETRIC, 2.0
     elif metric == "euclidean" or p == 2:
+        if setting.classes >= MANY_CLASSES:
+            return _by_products(_check_templates(setting, templates), setting)
         chosen, cost = _EUCLIDEAN, 0.7
     else:
         chosen, cost = (_MANHATTAN, 1.0) if p == 1 else (_MINKOWSKI, 20.0)

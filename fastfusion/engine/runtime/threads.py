@@ -181,21 +181,22 @@ def run_task(
     scratch_bytes: int,
     threads: int | None,
     slots: int = 0,
-    one_by_one: bool = False,
+    block: int = _ITEMS_ALIKE,
 ) -> int | None:
     """Run a task on `count` items of `cost` each. Returns None, or an item at or shortly before a failure.
 
     With `slots`, chunks have the size `fixed_chunk`, and two whose numbers are equal modulo `slots` never run at
-    once, so each may add to its slot's sums. Chunks are whole vectors of items, unless the task takes them `one_by_one`.
+    once, so each may add to its slot's sums. Otherwise they hold whole blocks, if there is one for each thread.
     """
     threads = 1 if threads == 1 or count * cost < WORTH_THREADS else _allowed(threads)
     if slots:
         chunk = fixed_chunk(count, cost, slots)
         per_slice = chunk * slots
     else:  # long chunks keep the prefetchers ahead, and many of them even out the threads
-        alike = 1 if one_by_one else _ITEMS_ALIKE
-        per_slice = max(_round_up(_SLICE / cost, alike), alike * threads)
-        chunk = _round_up(max(_CHUNK / cost, min(count, per_slice) / (_CHUNKS_PER_THREAD * threads)) - 1, alike)
+        block = _round_up(min(block, count / threads) - 1, min(block, _ITEMS_ALIKE))
+        chunk = max(_CHUNK / cost, min(count, _SLICE / cost) / (_CHUNKS_PER_THREAD * threads))
+        chunk = -(-int(chunk + 1) // block) * block
+        per_slice = int(_SLICE / cost / (chunk * threads) + 1) * chunk * threads
     for start in range(0, count, per_slice):
         stop = min(start + per_slice, count)
         job = np.array(tasks.Job(start, tasks.NO_FAILURE, stop, chunk, task, scratch_bytes, *arguments), np.int64)
