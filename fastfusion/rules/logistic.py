@@ -90,13 +90,14 @@ def _logistic_in_float32(first: Tile, tiles: int) -> int:
 def _risks(weights: np.ndarray) -> np.ndarray:
     """For each support, the roundings that it may add to a score, for each unit of its value.
 
-    Those of a run of additions grow as the root of its length; but in proportion to it where the weights pull
-    one way, since equal terms round alike.
+    A term is rounded again by each later addition of its run. Those errors grow as the root of their number; but
+    in proportion to it where the weights pull one way, since equal terms round alike.
     """
     flat = weights.reshape(-1, weights.shape[-1])
     pulls = [np.abs(flat[k : k + blocks.RUN].sum(axis=0)).max() for k in range(0, len(flat), blocks.RUN)]
     largest = np.maximum(flat.max(axis=1), -flat.min(axis=1))
-    return np.maximum(largest * math.sqrt(blocks.RUN), np.repeat(pulls, blocks.RUN)[: len(flat)])
+    later = np.resize(np.arange(blocks.RUN, 0, -1) + 1, len(flat))
+    return np.sqrt(later) * np.maximum(largest, np.repeat(pulls, blocks.RUN)[: len(flat)] / math.sqrt(blocks.RUN))
 
 
 @declare(
@@ -137,11 +138,9 @@ def logistic(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = N
     if setting.dtype.itemsize == 8 or classes < MANY_CLASSES:
         return recipe
     risks = _risks(weights)
-    if np.linalg.norm(risks.reshape(members, classes).mean(axis=1)) > _MOST_ROUNDINGS:  # for most samples
+    if np.linalg.norm(risks.reshape(members, classes).mean(axis=1)) > 0.75 * _MOST_ROUNDINGS:  # many would need both
         return recipe
     with np.errstate(under="ignore"):
         numbers = np.concatenate([risks, recipe.doubles], dtype=setting.dtype)
-    spare = recipe.spare + 2 * (classes + 2)
-    return recipe._replace(
-        kernel=_logistic_in_float32, cost=4 + classes / 2, numbers=numbers, spare=spare, fill=FILL_MEAN
-    )
+    recipe = recipe._replace(numbers=numbers, spare=recipe.spare + 2 * (classes + 2), fill=FILL_MEAN)
+    return recipe._replace(kernel=_logistic_in_float32, cost=4 + classes / 2)

@@ -10,15 +10,27 @@ from numpy.typing import ArrayLike
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd.lanes import Lanes, fma, narrow, single_precision, vmax, vmin, where, widen
-from fastfusion.engine.simd.maths import exp2, exp2_at_most_1, exp2_m1, exp2_parts, log2, log2_1p, wide_log2
+from fastfusion.engine.simd.maths import (
+    exp2,
+    exp2_at_most_1,
+    exp2_m1,
+    exp2_parts,
+    ldexp,
+    log2,
+    log2_1p,
+    nearest,
+    wide_log2,
+)
 from fastfusion.engine.simd.memory import zeros_at
-from fastfusion.engine.stages.tile import Tile, kernel, total_weight
+from fastfusion.engine.stages.plan import FILL_ONE
+from fastfusion.engine.stages.tile import Tile, count_present, kernel, total_weight
 from fastfusion.inputs.checks import number
 from fastfusion.rules.averages import prepare_mean
 from fastfusion.rules.declaration import PER_MEMBER, declare
 from fastfusion.rules.log_domain import pool_of_logits
 from fastfusion.rules.order import greatest_weighted, least_weighted, prepare_maximum, prepare_minimum
 from fastfusion.rules.parameters import relative_weights
+from fastfusion.rules.products import MOST_MEMBERS, multiply_supports
 
 # Below this |α|, taking the root would magnify the rounding of a plain sum of powers too much.
 _SMALL_ALPHA = 0.25
@@ -103,13 +115,31 @@ def _geometric_mean(tile: Tile) -> int:
 
 
 @kernel
-def _harmonic_mean(tile: Tile) -> int:
+def _root_of_product(tile: Tile) -> int:
+    """The geometric mean under equal weights, with one logarithm for a column, not one for each support."""
+    count = vmax(count_present(tile), 1)
+    share = 1 / count
     for j in range(tile.columns):
-        least, total = least_weighted(tile, j), zeros_at(tile.supports)
+        multiply_supports(tile, j)
+    for j in range(tile.columns):
+        whole = nearest(tile.exponents[j] * share)
+        tile.fused[j], tile.exponents[j] = ((tile.exponents[j] - whole * count) + log2(tile.fused[j])) * share, whole
+    for j in range(tile.columns):
+        mantissa, more = exp2_parts(tile.fused[j])
+        tile.fused[j] = where(tile.vetoes[j] > 0, 0, vmin(ldexp(mantissa, tile.exponents[j] + more), 1))
+    return 0
+
+
+@kernel
+def _harmonic_mean(tile: Tile) -> int:
+    shrunk = tile.spare  # the weights, so small that they can be divided by a denormal support
+    for i in range(tile.members):
+        shrunk[i] = tile.weights[i] * 2.0**-80
+    for j in range(tile.columns):
+        total = zeros_at(tile.supports)
         for i in range(tile.members):
-            value = tile.supports[i * tile.stride + j]
-            total = fma(tile.weights[i], where(value > least, least / value, 1), total)
-        tile.fused[j] = vmin(least * (total_weight(tile) / total), 1)
+            total = where(shrunk[i] > 0, total + shrunk[i] / tile.supports[i * tile.stride + j], total)
+        tile.fused[j] = vmin(total_weight(tile) * 2.0**-80 / total, 1)
     return 0
 
 
@@ -124,12 +154,14 @@ def _prepare(setting: Setting, alpha: float, weights: ArrayLike | None) -> Recip
         return (prepare_maximum if alpha > 0 else prepare_minimum)(setting, weights)
     if abs(alpha) < _AS_ZERO and setting.from_logits:
         return pool_of_logits(setting, weights / weights.sum(), rescale=True, is_mean=True)
+    if abs(alpha) < _AS_ZERO and weights.min() == 1 and setting.members <= MOST_MEMBERS:
+        return Recipe(_root_of_product, cost=4, fill=FILL_ONE)
     if abs(alpha) < _AS_ZERO:
         return Recipe(_geometric_mean, cost=12, weights=weights)
     if abs(alpha) < _SMALL_ALPHA or weights[weights > 0].min() < _SMALL_WEIGHT:
         return Recipe(_careful_power_mean, cost=80, weights=weights, doubles=np.array([alpha]), scaled=True)
     if alpha == -1:
-        return Recipe(_harmonic_mean, cost=6, weights=weights)
+        return Recipe(_harmonic_mean, cost=4, weights=weights, spare=setting.members)
     return Recipe(_power_mean, cost=20, weights=weights, numbers=np.array([alpha, abs(alpha), 1 / alpha]))
 
 

@@ -13,9 +13,20 @@ from numpy.typing import ArrayLike
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
-from fastfusion.engine.simd.lanes import Lanes, fma, full_like, narrow, single_precision, where, widen
+from fastfusion.engine.simd.lanes import (
+    Lanes,
+    any_lane,
+    fma,
+    full_like,
+    narrow,
+    single_precision,
+    vmax,
+    vmin,
+    where,
+    widen,
+)
 from fastfusion.engine.simd.maths import exp2_parts, frexp, log2_parts, nearest
-from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, zeros_at
+from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, is_single, zeros_at
 from fastfusion.engine.stages.plan import FILL_ONE
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
 from fastfusion.inputs.checks import check_limit, number, one_each
@@ -23,9 +34,10 @@ from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
 from fastfusion.rules.log_domain import groups_of_logits, pool_of_logits, share_out
 from fastfusion.rules.parameters import check_members, non_negative_weights
 
-_MOST_MEMBERS = 100_000  # exponents are whole numbers held in float32
+MOST_MEMBERS = 100_000  # exponents are whole numbers held in float32
 _LIFT = 60  # a group's mean is taken times 2 to this power, so that denormal supports keep their digits
-_MOST_WEIGHT = 100_000  # likewise, for the exponents
+_HEADROOM, _AT_ONCE = 98, 8  # a product starts from 2 to this power, and is rescaled after so many factors
+_MOST_WEIGHT = 100_000  # exponents again
 
 
 @inlined
@@ -50,6 +62,24 @@ def _multiply(tile: Tile, column: int, factors: LanesPointer, stride: int, count
 
 
 @inlined
+def multiply_supports(tile: Tile, column: int) -> None:
+    """`_multiply`, with the same bits: powers of 2 change no rounding, so long as nothing underflows."""
+    factors, exponent = advance(tile.supports, column), zeros_at(tile.supports)
+    floored, mantissa, lowest, start = exponent, full_like(exponent, 1), full_like(exponent, 1), 0
+    while start < tile.members:
+        product = mantissa * 2.0**_HEADROOM
+        for i in range(start, start + _AT_ONCE if start + _AT_ONCE < tile.members else tile.members):
+            factor = factors[i * tile.stride]
+            is_floored = factor <= tile.numbers[0]
+            product, floored = product * where(is_floored, 1, factor), where(is_floored, floored + 1, floored)
+        mantissa, whole = frexp(product)
+        lowest, exponent, start = vmin(lowest, product), exponent + (whole - _HEADROOM), start + _AT_ONCE
+    tile.fused[column], tile.exponents[column], tile.vetoes[column] = mantissa, exponent, floored
+    if any_lane(lowest < (2.0**-125 if is_single(factors) else 2.0**-1021)):
+        _multiply(tile, column, factors, tile.stride, tile.members)
+
+
+@inlined
 def _apply_floor(tile: Tile, column: int, logarithm: Lanes) -> None:
     """Multiply by 2^logarithm, and by a positive floor once for each veto. `doubles[0]` is its logarithm."""
     like = tile.fused[column]
@@ -64,7 +94,7 @@ def _apply_floor(tile: Tile, column: int, logarithm: Lanes) -> None:
 @kernel
 def _product(tile: Tile) -> int:
     for j in range(tile.columns):
-        _multiply(tile, j, advance(tile.supports, j), tile.stride, tile.members)
+        multiply_supports(tile, j)
         if tile.indices[0]:
             _apply_floor(tile, j, widen(1 - count_present(tile)) * tile.by_class[j])
     return 0
@@ -94,6 +124,7 @@ def _log_pool(tile: Tile) -> int:
     # doubles: the floor's exponent and the rest of its logarithm; whether zeros are vetoes; then the weights. Each is
     # split into a coarse and a fine part. Coarse parts times exponents add up exactly, however large the sum.
     like, zero, powers = zeros_at(tile.fused), zeros_at(tile.by_class), as_wide(tile.spare, tile.spare)
+    floor, floor_rest = like + tile.doubles[0], like + tile.doubles[1]
     share_out(tile, advance(tile.doubles, 3), tile.indices[0], powers)
     for i in range(tile.members):
         powers[tile.members + i] = nearest(powers[i] * 2.0**20) * 2.0**-20
@@ -102,19 +133,28 @@ def _log_pool(tile: Tile) -> int:
         for i in range(tile.members):
             value, power, coarse = tile.supports[i * tile.stride + j], powers[i], powers[tile.members + i]
             is_floored, (whole, rest) = value <= tile.numbers[0], log2_parts(value)
-            exponent = where(is_floored, tile.doubles[0], widen(whole))
-            exact = fma(exponent, coarse, exact)
-            small = fma(where(is_floored, tile.doubles[1], widen(rest)), power, fma(exponent, power - coarse, small))
-            floored = where(is_floored, floored + power, floored)
-        mantissa, more = exp2_parts(small + (exact - nearest(exact)))
-        tile.fused[j], tile.exponents[j] = narrow(mantissa, like), narrow(nearest(exact) + more, like)
-        tile.vetoes[j] = narrow(single_precision(floored * tile.doubles[2]), like)
+            exponent, fraction = widen(where(is_floored, floor, whole)), widen(where(is_floored, floor_rest, rest))
+            if is_single(tile.supports):  # float64 then has digits to spare
+                small = fma(exponent + fraction, power, small)
+            else:
+                exact, small = fma(exponent, coarse, exact), fma(fraction, power, fma(exponent, power - coarse, small))
+        for i in range(tile.members if tile.doubles[2] else 0):
+            floored = where(tile.supports[i * tile.stride + j] > 0, floored, floored + powers[i])
+        tile.vetoes[j] = narrow(single_precision(floored), like)
+        if is_single(tile.supports):
+            exact = vmax(small, -(2.0**50))
+            small = zero
+        tile.fused[j] = narrow(small + (exact - nearest(exact)), like)
+        tile.exponents[j] = narrow(nearest(exact), like)
+    for j in range(tile.columns):  # on its own, since the processor overlaps the steps of short loops only
+        tile.fused[j], more = exp2_parts(tile.fused[j])
+        tile.exponents[j] += more
     return 0
 
 
 def _floor(setting: Setting, floor: float, lift: int = 0) -> tuple[np.ndarray, float]:
     """The largest support that is floored, and the floor's logarithm."""
-    check_members(setting, _MOST_MEMBERS)
+    check_members(setting, MOST_MEMBERS)
     floor = number(floor, "floor", 0, 1)
     with np.errstate(under="ignore"):
         threshold = np.array([floor * 2**lift]).astype(setting.dtype)

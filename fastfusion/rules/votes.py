@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from math import inf
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.recipe import Recipe, Setting
-from fastfusion.engine.simd.lanes import fma, max_across, sum_across, vmax, where
-from fastfusion.engine.simd.memory import advance, zeros_at
+from fastfusion.engine.runtime.compiler import inlined
+from fastfusion.engine.simd import networks
+from fastfusion.engine.simd.lanes import fma, max_across, sum_across, vmax, vmin, where
+from fastfusion.engine.simd.memory import LanesPointer, advance, as_scalars, width_of, zeros_at
+from fastfusion.engine.simd.networks import RUN, sort_run_with_weights
 from fastfusion.engine.stages.plan import TAKES_ORDER, TAKES_SUPPORTS
 from fastfusion.engine.stages.tile import Tile, holds_a_class, kernel, total_weight
 from fastfusion.inputs.checks import check_limit
 from fastfusion.rules.declaration import PER_MEMBER, declare
 from fastfusion.rules.parameters import relative_weights
 
-_MOST_BORDA_CLASSES = 4096  # ranks come from comparing every pair
+_MOST_COMPARED = 28  # classes whose ranks come quicker from comparing every pair than from sorting
 
 
 @kernel
@@ -58,6 +62,45 @@ def _borda(tile: Tile) -> int:
     return 0
 
 
+@inlined
+def _sort_row(tile: Tile, row: LanesPointer, numbers: LanesPointer, owners: LanesPointer) -> None:
+    """Largest first, leaving in `owners` the class that each value came from. `indices` holds the merges."""
+    for first in range(0, tile.classes, RUN):
+        length = RUN if tile.classes - first > RUN else tile.classes - first
+        sort_run_with_weights(advance(row, first), 1, length, 1, advance(numbers, first), advance(owners, first))
+    for k in range(tile.indices[0]):
+        upper, lower = tile.indices[2 * k + 1], tile.indices[2 * k + 2]
+        a, b, of_a, of_b = row[upper], row[lower], owners[upper], owners[lower]
+        row[upper], row[lower] = vmax(a, b), vmin(a, b)
+        owners[upper], owners[lower] = where(a < b, of_b, of_a), where(a < b, of_a, of_b)
+
+
+@kernel
+def _borda_by_sorting(tile: Tile) -> int:
+    """Adds up the same whole numbers as `_borda` does."""
+    zero, last, lanes = zeros_at(tile.supports), tile.classes - 1, width_of(tile.supports)
+    numbers, owners, points = tile.spare, advance(tile.spare, tile.classes), advance(tile.spare, 2 * tile.classes)
+    for j in range(tile.classes):
+        tile.fused[j], numbers[j] = 0, j
+    for i in range(tile.members):
+        row = advance(tile.supports, i * tile.stride)
+        _sort_row(tile, row, numbers, owners)
+        # Twice a tie's mean rank is the sum of its best rank and its worst.
+        points[0] = best = zero + last
+        for k in range(1, tile.classes):
+            points[k] = best = where(row[k] == row[k - 1], best, last - k)
+        worst, following = zero, row[last]
+        for k in range(last, -1, -1):
+            worst, following = where(row[k] == following, worst, last - k), row[k]
+            points[k] = (points[k] + worst) * tile.weights[i]
+        totals = as_scalars(tile.fused, row)
+        for k in range(tile.classes * lanes):
+            totals[np.int64(as_scalars(owners, row)[k]) * lanes + (k & (lanes - 1))] += as_scalars(points, row)[k]
+    for j in range(tile.classes):
+        tile.fused[j] /= total_weight(tile) * (2 * last)
+    return 0
+
+
 def _ranked_by(setting: Setting) -> int:
     """Logits themselves, since their softmax can round to a tie."""
     return TAKES_ORDER if setting.from_logits else TAKES_SUPPORTS
@@ -84,12 +127,17 @@ def majority_vote(setting: Setting, *, weights: ArrayLike | None = None) -> Reci
 def borda(setting: Setting) -> Recipe:
     """The members' mean rank of each class, scaled to [0, 1]. Ties share their mean rank.
 
-    It costs L·c² per sample, and needs c ≤ 4,096.
+    It costs L·c·log²c per sample, and needs c ≤ 16,384.
 
     Examples
     --------
     >>> ff.borda([[0.1, 0.3, 0.6], [0.2, 0.5, 0.3]])
     array([0.  , 0.75, 0.75])
     """
-    check_limit("the number of classes under borda", setting.classes, _MOST_BORDA_CLASSES, "use majority_vote")
-    return Recipe(_borda, 2 * setting.classes, "profile", takes=_ranked_by(setting))
+    classes, takes = setting.classes, _ranked_by(setting)
+    check_limit("the number of classes under borda", classes, networks.MOST_MEMBERS, "use majority_vote")
+    if classes <= _MOST_COMPARED:
+        return Recipe(_borda, 2 * classes, "profile", takes=takes)
+    pairs = networks.merges(classes)
+    cost = 40 + 4 * networks.sorting_cost(classes, pairs)
+    return Recipe(_borda_by_sorting, cost, "profile", indices=pairs, spare=3 * classes, takes=takes)

@@ -31,10 +31,11 @@ from fastfusion.engine.simd.memory import (
     width_of,
     zeros_at,
 )
+from fastfusion.engine.stages.blocks import GROUP, add_group_of_products
 from fastfusion.inputs.source import Source
 
 _AT_ONCE = 16  # samples whose errors are multiplied in registers before a sum in memory is updated
-_GRAM_AT_ONCE = 24
+_GRAM_AT_ONCE = 48
 _MOST_SLOTS, _SLOTS_BYTES = 16, 2**26
 _AHEAD = 1024
 
@@ -141,37 +142,33 @@ def _error_moments(scratch: LanesPointer, start: int, stop: int, address: int, s
 
 @task
 def _gram(scratch: LanesPointer, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
-    """Fills the lower triangle, and some places above it."""
+    """Fills the lower triangle, and some places above it, as sums[group of rows, vector of columns, row]."""
     data, lanes, worst = read_record(_Data, address), width_of(scratch), zeros_at(scratch)
     size, rows, zero = data.members * data.classes, as_wide(scratch, scratch), widen(worst)
-    vectors = (size + lanes - 1) // lanes
+    vectors, sums = (size + lanes - 1) // lanes, as_wide(_slot(data, start, slots), scratch)
+    for k in range((_GRAM_AT_ONCE + 2) * vectors):  # the last group of rows may reach into the next sample
+        rows[k] = 0
     for group in range(start, stop, _GRAM_AT_ONCE):
         count = _GRAM_AT_ONCE if group + _GRAM_AT_ONCE <= stop else stop - group
         for s in range(count):
             root, flat = math.sqrt(_weight(data, group + s, 0)), as_doubles(advance(rows, s * vectors))
-            rows[(s + 1) * vectors - 1] = 0
             for i in range(data.members):  # each store's tail of zeros is overwritten by the next
                 row = _row(data, group + s, i, scratch)
                 for first in range(0, data.classes, lanes):
                     value = load_some(advance(row, first), data.classes - first, scratch)
                     worst = worse(worst, value)
                     store(advance(flat, i * data.classes + first), widen(value) * root)
-        for i in range(0, size, 4):
-            for v in range(i // lanes + 1):
-                a = b = c = d = zero
-                for s in range(count):
-                    run, four = rows[s * vectors + v], advance(as_doubles(advance(rows, s * vectors)), i)
-                    a, b, c, d = fma(run, four[0], a), fma(run, four[1], b), fma(run, four[2], c), fma(run, four[3], d)
-                sums = advance(as_wide(_slot(data, start, slots), scratch), i * vectors + v)
-                sums[0] += a
-                sums[vectors] += b
-                sums[2 * vectors] += c
-                sums[3 * vectors] += d
+        for i in range(0, size, GROUP):
+            factors, steps = advance(as_doubles(rows), i), (vectors, vectors * lanes)
+            for v in range(min(i + GROUP - 1, size - 1) // lanes + 1):
+                own = advance(sums, i * vectors + v * GROUP)
+                add_group_of_products(advance(rows, v), count, steps, factors, 0.0, own, 0, False)
     return start + 1 if any_suspect(worst) else 0
 
 
 def _unpack_gram(packed: np.ndarray, members: int, classes: int) -> np.ndarray:
-    lower = np.tril(packed[: members * classes, : members * classes])
+    square = packed.swapaxes(1, 2).reshape(len(packed) * GROUP, -1)
+    lower = np.tril(square[: members * classes, : members * classes])
     return lower + np.tril(lower, -1).T
 
 
@@ -207,9 +204,9 @@ _MOMENTS = _Pass(
 _GRAM = _Pass(
     _gram,
     "gram",
-    lambda members, classes, lanes: (-(-members * classes // lanes) * lanes,) * 2,
+    lambda members, classes, lanes: (-(-members * classes // GROUP), -(-members * classes // lanes), GROUP, lanes),
     _unpack_gram,
-    lambda members, classes: members * classes / 4,
+    lambda members, classes: members * classes / 6,
 )
 KERNELS = _class_sums, _hits, _error_moments, _gram
 
@@ -237,7 +234,7 @@ def _accumulate(which: _Pass, training: Training, fill: bool) -> np.ndarray:
     slot_bytes = 8 * math.prod(shape)
     slots = int(np.clip(min(_SLOTS_BYTES / slot_bytes, source.count * cost / 100_000), 1, _MOST_SLOTS))
     packed = np.zeros((slots, math.prod(shape) + 16))  # the gap keeps threads off each other's cache lines
-    scratch = 8 * max((members + 2) * _AT_ONCE * lanes, (which is _GRAM) * (_GRAM_AT_ONCE + 1) * shape[0])
+    scratch = 8 * max((members + 2) * _AT_ONCE * lanes, (which is _GRAM) * (_GRAM_AT_ONCE + 2) * shape[1] * lanes)
 
     def add(sources: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> bool:
         fields = address_of(sources), len(sources), members, classes, address_of(columns), address_of(weights)

@@ -151,6 +151,12 @@ def size_of(_: Typing, pointer: types.Type) -> Lowering:
 
 
 @intrinsic
+def is_single(_: Typing, pointer: types.Type) -> Lowering:
+    """Whether it points at float32 lanes. A constant, so the other branch leaves no code."""
+    return types.boolean(pointer), lambda *_: ir.IntType(1)(int(pointer.lanes.dtype == types.float32))
+
+
+@intrinsic
 def zeros_at(_: Typing, pointer: types.Type) -> Lowering:
     """Zero lanes of the type that `pointer` points at."""
     return pointer.lanes(pointer), lambda context, *_: context.get_constant_null(pointer.lanes)

@@ -20,7 +20,7 @@ from fastfusion.engine.numba_internals import Lowering, Signature, Target, Typin
 from fastfusion.engine.recipe import Setting
 from fastfusion.engine.runtime.compiler import Kernel, inlined, vector_bytes
 from fastfusion.engine.simd.lanes import Inline, fma, widen
-from fastfusion.engine.simd.memory import BYTES, WORD, LanesPointer, Scalars, advance, read_record
+from fastfusion.engine.simd.memory import BYTES, WORD, LanesPointer, Scalars, advance, is_single, read_record, width_of
 from fastfusion.engine.simd.vector import I32, Vector, call
 from fastfusion.engine.stages.plan import Plan
 from fastfusion.engine.stages.tile import Tile, block_kernel, shifted, tile_in
@@ -165,17 +165,8 @@ def _in_tile(_: Typing, pointer: types.Type, vectors: types.Type) -> Lowering:
     return pointer(pointer, types.int64), emit
 
 
-@intrinsic
-def _run_and_pairs(_: Typing, row: types.Type) -> Lowering:
-    """How many terms go at once, and whether two tiles do. Constants, so that unused code is dropped early."""
-    is_single = row.lanes.dtype == types.float32
-    answers = RUN if is_single else _PANEL, int(row.lanes.width * (4 if is_single else 8) == vector_bytes())
-    kind = types.UniTuple(types.int64, 2)
-    return kind(row), lambda context, builder, *_: context.make_tuple(builder, kind, list(map(WORD, answers)))
-
-
 def _for_a_group(term: Term, size: int, is_paired: bool) -> Inline:
-    two, one = _fold(term, size, 1 + is_paired), _fold(term, size, 1)
+    two, one, register = _fold(term, size, 1 + is_paired), _fold(term, size, 1), vector_bytes()
 
     @inlined
     def for_a_group(
@@ -188,9 +179,10 @@ def _for_a_group(term: Term, size: int, is_paired: bool) -> Inline:
         sums: LanesPointer,
         is_fresh: bool,
     ) -> None:
-        (run, in_pairs), t = _run_and_pairs(row), 0
+        run, t = RUN if is_single(row) else _PANEL, 0
+        in_pairs = is_paired and width_of(row) * (4 if is_single(row) else 8) == register
         while t < tiles:
-            is_pair, own, k = is_paired and in_pairs and t + 1 < tiles, _in_tile(sums, t * pitch), 0
+            is_pair, own, k = in_pairs and t + 1 < tiles, _in_tile(sums, t * pitch), 0
             while k < length:
                 values, given = advance(_in_tile(row, t * pitch), k), advance(packed, k * size)
                 span, is_first = run if k + run < length else length - k, is_fresh & (k == 0)
