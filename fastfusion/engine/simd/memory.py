@@ -249,21 +249,21 @@ def look_up(_: Typing, table: types.Type, positions: types.Type) -> Lowering:
     return positions(table, positions), emit
 
 
-def _emit_prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
+def emit_prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), [builder.bitcast(address, BYTES), I32(0), I32(3), I32(1)])
 
 
 @intrinsic
 def prefetch(_: Typing, pointer: types.Type) -> Lowering:
     """Ask for a cache line. The address need not be valid."""
-    return types.none(pointer), lambda context, builder, _, values: _emit_prefetch(builder, values[0])
+    return types.none(pointer), lambda context, builder, _, values: emit_prefetch(builder, values[0])
 
 
 @intrinsic(prefer_literal=True)
 def prefetch_lines(_: Typing, pointer: types.Type, step: types.Type, count: types.IntegerLiteral) -> Lowering:
     def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> None:
         for line in range(count.literal_value):
-            _emit_prefetch(builder, builder.gep(values[0], [builder.mul(values[1], WORD(line))]))
+            emit_prefetch(builder, builder.gep(values[0], [builder.mul(values[1], WORD(line))]))
 
     return types.none(pointer, types.int64, count), emit
 

@@ -18,10 +18,21 @@ from numba.extending import intrinsic
 
 from fastfusion.engine.numba_internals import Lowering, Signature, Target, Typing, Values, alloca_once_value, for_range
 from fastfusion.engine.recipe import Setting
-from fastfusion.engine.runtime.compiler import Kernel, inlined, vector_bytes
+from fastfusion.engine.runtime.compiler import Kernel, inlined, pasted, vector_bytes
 from fastfusion.engine.simd.lanes import Inline, fma, widen
-from fastfusion.engine.simd.memory import BYTES, WORD, LanesPointer, Scalars, advance, is_single, read_record, width_of
-from fastfusion.engine.simd.vector import I32, Vector, call
+from fastfusion.engine.simd.memory import (
+    BYTES,
+    WORD,
+    LanesPointer,
+    Scalars,
+    advance,
+    emit_prefetch,
+    is_single,
+    keep_loops_rolled,
+    read_record,
+    width_of,
+)
+from fastfusion.engine.simd.vector import Vector
 from fastfusion.engine.stages.plan import Plan
 from fastfusion.engine.stages.tile import Tile, block_kernel, shifted, tile_in
 
@@ -64,10 +75,11 @@ def depth_for(setting: Setting) -> int:
 
 def deep_kernel(function: Callable[[Tile, int], int], name: str | None = None) -> Kernel:
     """Declare a rule's kernel that takes a block's first tile, and the count of its tiles."""
-    body = inlined(function)
+    body = pasted(function)
 
     @functools.wraps(function)
     def on_the_block(block: LanesPointer, plan: int, tiles: int, first: int, columns: int) -> int:
+        keep_loops_rolled()
         return body(tile_in(block, plan, first, columns), tiles)
 
     return block_kernel(on_the_block, name)
@@ -127,8 +139,7 @@ def _fold(term: Term, size: int, together: int) -> Inline:
                     own = {t: Vector(builder, builder.load(at(rows, t, index), align=4)) for t in tiles}
                     first = builder.gep(parameters, [builder.mul(loop.index, parameter_step)])
                     if size == GROUP and not places[0]:
-                        coming = builder.bitcast(builder.gep(first, [WORD(_AHEAD)]), BYTES)
-                        call(builder, "llvm.prefetch.p0", ir.VoidType(), [coming, I32(0), I32(3), I32(1)])
+                        emit_prefetch(builder, builder.gep(first, [WORD(_AHEAD)]))
                     for (t, k), total in totals.items():
                         parameter = Vector.splat(builder, builder.load(builder.gep(first, [WORD(k)])), width)
                         added = term(Vector(builder, builder.load(total)), own[t], parameter, options)
