@@ -18,6 +18,7 @@ from fastfusion.combiners.log_stacker import LogStacker
 from fastfusion.combiners.logistic import MOST_VALUES, LogisticStacker
 from fastfusion.combiners.power_pool import PowerPool
 from fastfusion.combiners.wrapper import Inner, Learned, Wrapper, fit_inner, folds_of
+from fastfusion.errors import BadParameter
 from fastfusion.execution.formula import Formula
 from fastfusion.rules.composites import checked_shares
 from fastfusion.rules.declaration import PRIVATE_RULES
@@ -72,7 +73,7 @@ class Blend(Wrapper):
 
     def _fit_around(self, training: Training, folds: list[Fold] | None) -> Learned:
         if self.combiners is not None and not self._given():
-            raise ValueError(
+            raise BadParameter(
                 f"combiners must be a list of at least one, such as ['mean', 'product']; got {self.combiners!r}"
             )
         given = self._given().values() or default_parts(training.source.members, training.source.classes)
@@ -88,8 +89,6 @@ class Blend(Wrapper):
         return {"combiners_": list(models), "shares_": shares}, blended
 
     def _compose(self, *inner: Formula) -> Formula:
-        return (
-            PRIVATE_RULES["blend"]
-            .formula(shares=self.shares_)
-            ._replace(parts=tuple(map(self._probabilities_only, inner)))
-        )
+        checked_shares(self.shares_, len(inner))
+        parts = tuple(map(self._probabilities_only, inner))
+        return PRIVATE_RULES["blend"].formula(shares=self.shares_)._replace(parts=parts)

@@ -37,6 +37,18 @@ def _with_fused_temperature(formula: Formula, temperature: float) -> Formula:
     return formula._replace(normalize=True, temperature=formula.temperature * temperature, costs=costs)
 
 
+def _fused_temperature(logs: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> float:
+    if (logs[np.arange(len(logs)), columns] == logs.max(axis=1)).all():
+        # With no mistake the loss falls for ever as T does. Allow for one, spread over every sample's runner-up.
+        seconds = np.argsort(logs, axis=1)[:, -2]
+        logs, columns, weights = (
+            np.vstack([logs, logs]),
+            np.append(columns, seconds),
+            np.append(weights, weights / len(logs)),
+        )
+    return fit_temperatures(lambda: [(0, logs[:, None])], columns, weights).item()
+
+
 @estimator
 class Calibrated(Wrapper):
     """A combiner with fitted temperatures, which make its probabilities honest.
@@ -83,8 +95,7 @@ class Calibrated(Wrapper):
             blank, training, folds if where == "members" else folds_of(training, folds)
         )
         if where != "members":
-            held_out, columns, weights = scored(logs, training)
-            state["temperature_"] = fit_temperatures(lambda: [(0, held_out[:, None])], columns, weights).item()
+            state["temperature_"] = _fused_temperature(*scored(logs, training))
             with np.errstate(invalid="ignore"):
                 logs = logs / state["temperature_"]
                 logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True) if folds else 0

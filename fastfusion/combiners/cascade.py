@@ -182,6 +182,11 @@ class Cascade(Wrapper):
         )
         return formula._replace(parts=inner, costs=costs)
 
+    def _check_state(self) -> None:
+        if self._state():
+            number(self.cost_, "cost", 0)
+        super()._check_state()
+
     def _form(self) -> Form:
         return super()._form()._replace(in_memory=True)
 

@@ -14,6 +14,7 @@ from fastfusion.combiners.fitting.folds import Fold
 from fastfusion.combiners.fitting.multipliers import fit_multipliers, label_metric
 from fastfusion.combiners.fitting.training import Training
 from fastfusion.combiners.wrapper import Inner, Learned, Wrapper, fit_inner, folds_of, scored
+from fastfusion.errors import BadParameter
 from fastfusion.execution.formula import Formula, Kind, in_order
 from fastfusion.inputs.checks import finite_array, one_each
 from fastfusion.inputs.types import Name
@@ -75,7 +76,7 @@ class Decision(Wrapper):
 
     def _fit_around(self, training: Training, folds: list[Fold] | None) -> Learned:
         if (self.costs is None) == (self.metric is None):
-            raise ValueError('a Decision needs either costs or a metric, as in costs=[[0, 1], [5, 0]] or metric="f1"')
+            raise BadParameter('a Decision needs either costs or a metric, as in costs=[[0, 1], [5, 0]] or metric="f1"')
         blank = self._blank(self.combiner)
         if self.costs is not None:
             costs = _cost_matrix(self.costs, training.classes)

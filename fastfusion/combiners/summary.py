@@ -8,8 +8,8 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from fastfusion.errors import printable
 from fastfusion.execution.formula import Parameters
-from fastfusion.inputs.types import Name
 from fastfusion.rules.measure import FuzzyMeasure
 
 _MOST_COLUMNS, _MOST_LISTED = 12, 20
@@ -19,11 +19,6 @@ Columns = dict[str, np.ndarray]  # each has a value for each member
 @runtime_checkable
 class Fitted(Protocol):
     def _state(self) -> Parameters: ...
-
-
-def printable(name: Name) -> str:
-    """Line breaks, escape codes and the like are shown, not obeyed."""
-    return "".join(own if own.isprintable() else repr(own)[1:-1] for own in str(name))
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -97,7 +92,10 @@ def _tag(path: tuple[int, ...]) -> str:
 def summarise(outermost: Fitted) -> str:
     state = outermost._state()
     members, classes = state["n_members_"], list(map(printable, state["classes_"]))
-    lines = [printable(repr(outermost)), f"{members} members; {len(classes)} classes: {_listed(classes)}"]
+    lines = [
+        printable(repr(outermost)),
+        f"{members} member{'s' * (members != 1)}; {len(classes)} classes: {_listed(classes)}",
+    ]
     columns: list[list[str]] = []
     for model, path, depth in _walk(outermost):
         own = model._state()

@@ -230,7 +230,8 @@ class Wrapper(Combiner):
             for model in self._fitted():
                 if not isinstance(model, Combiner) or getattr(model, "_OUTERMOST", None):
                     raise ValueError(f"{type(self).__name__} cannot wrap {model!r}")
-                if (model.n_members_, model.classes_.tolist()) != (self.n_members_, self._inner_classes().tolist()):
+                mine = self.n_members_, self.member_names_, self._inner_classes().tolist()
+                if (model.n_members_, model.member_names_, model.classes_.tolist()) != mine:
                     raise ValueError("an inner model is not for the same members and classes")
                 model._check_state()
         super()._check_state()

@@ -81,7 +81,7 @@ def _check_depth(depth: int) -> None:
 
 
 def _is_default(value: object, default: object) -> bool:
-    return type(value) is type(default) and value == default
+    return isinstance(value, str | int | float | None) and value == default
 
 
 @dataclass

@@ -36,7 +36,8 @@ def zipped(entries, compression=zipfile.ZIP_STORED):
 
 
 def entries_of(fixture):
-    with zipfile.ZipFile(FIXTURES / f"{fixture}.ffm") as archive:
+    (path,) = FIXTURES.parent.glob(f"v*/{fixture}.ffm")
+    with zipfile.ZipFile(path) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
@@ -178,6 +179,24 @@ INCONSISTENT = [
     ("temperature_scaling", "model/fitted/temperatures", npy([1.0, 0, 1])),
     ("temperature_scaling", "model/parameters/input", "scores"),
     ("auto_fusion", "model/fitted/classes", npy(["a", "b", "c"])),
+    ("log_pool_of_logits", "model/parameters/class_axis", "last"),
+    ("blend", "model/fitted/shares", npy([0.5, 0.5])),
+    ("blend", "model/fitted/shares", npy([0.25] * 4)),
+    ("blend", "model/fitted/combiners/0/model/fitted/classes", npy(["dog", "cat", "emu"])),
+    ("blend", "model/fitted/combiners/0/model/fitted/member_names", ["knn", "net", "forest"]),
+    ("calibrated", "model/parameters/combiner", GONE),
+    ("calibrated", "model/fitted/temperature", 0),
+    ("calibrated", "model/fitted/temperatures", npy([1.0, 1.0])),
+    ("calibrated", "model/fitted/temperatures", npy([1.0, -1.0, 1.0])),
+    ("decision_by_costs", "model/fitted/costs", npy(np.ones(3))),
+    ("decision_by_metric", "model/fitted/combiner/model/fitted/multipliers", npy([1.0, 0, 1])),
+    ("multi_label", "model/fitted/thresholds", npy([0.5, 0.5])),
+    ("multi_label", "model/parameters/input", "logits"),
+    ("cascade", "model/fitted/order", npy([0, 1, 1])),
+    ("cascade", "model/fitted/order", npy([0, 1, 3])),
+    ("cascade", "model/fitted/thresholds", npy([0.5])),
+    ("cascade", "model/fitted/thresholds", npy([0.5, np.nan])),
+    ("cascade", "model/fitted/cost", GONE),
 ]
 
 
@@ -185,6 +204,21 @@ INCONSISTENT = [
 def test_inconsistent_files(edit, load):
     with pytest.raises(ValueError, match=DAMAGED):
         load(edited(*edit))
+
+
+def test_nesting_is_bounded_alike_in_writing_and_reading(load, tmp_path):
+    def nested(depth):
+        model = ff.FixedRule()
+        for _ in range(depth):
+            model = ff.Blend([model], [1])
+        return model.fit(np.full((2, 1, 2), 0.5), [0, 1])
+
+    nested(10).save(tmp_path / "deep")
+    assert ff.load(tmp_path / "deep").predict_proba([[0.25, 0.75]]).tolist() == [0.25, 0.75]
+    with pytest.raises(ValueError, match="depth to which a model file nests"):
+        nested(40).save(tmp_path / "deep")
+    with pytest.raises(ValueError, match="depth to which a model file nests"):
+        load(edited("log_pool", "model/parameters/threads", json.loads("[" * 64 + "]" * 64)))
 
 
 def test_broken_archives(load):

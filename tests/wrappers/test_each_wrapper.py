@@ -65,6 +65,12 @@ def test_a_product_of_far_logits_is_calibrated_in_logarithms():
     assert_allclose(model.predict_proba(logits), softmax(logits.sum(axis=1) / model.temperature_, axis=1), atol=1e-5)
 
 
+def test_a_result_without_mistakes_is_not_made_certain():
+    y = np.arange(100) % 2
+    profiles = (0.4 + 0.2 * np.eye(2)[y])[:, None]
+    assert ff.Calibrated("mean").fit(profiles, y).predict_proba(profiles[0])[0] == pytest.approx(100 / 101)
+
+
 def test_multi_label_logits_are_scaled_each_against_the_rest():
     logits, answers = logits_and_columns()[0], np.eye(3, dtype=int)[COLUMNS].ravel()
     model = ff.Calibrated("mean", "members", input="multilabel_logits").fit(logits, COLUMNS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastfusion.combiners.fitting.metrics import LABEL_METRICS, METRICS, Metric
+from fastfusion.errors import BadParameter
 from fastfusion.inputs.checks import choice
 
 # In logarithms. Within these, float32 holds every multiplier, and tells every threshold from 0 and from 1.
@@ -16,7 +17,7 @@ _MOST_SWEEPS = 10
 
 def label_metric(name: str) -> Metric:
     if isinstance(name, str) and name in METRICS.keys() - LABEL_METRICS.keys():
-        raise ValueError(f"{name} judges probabilities, which no threshold changes; use one of {list(LABEL_METRICS)}")
+        raise BadParameter(f"{name} judges probabilities, which no threshold changes; use one of {list(LABEL_METRICS)}")
     return LABEL_METRICS[choice(name, "metric", LABEL_METRICS)]
 
 
