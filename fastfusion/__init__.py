@@ -16,6 +16,7 @@ from fastfusion.rules.power_pool import power_pool
 from fastfusion.rules.powers import generalized_mean, geometric_mean, harmonic_mean
 from fastfusion.rules.products import grouped_product, log_pool, product
 from fastfusion.rules.templates import decision_templates, dempster_shafer
+from fastfusion.rules.uncertainty import uncertainty
 from fastfusion.rules.votes import borda, majority_vote
 
 if TYPE_CHECKING:
@@ -112,6 +113,7 @@ __all__ = [
     "reference",
     "sugeno",
     "trimmed_mean",
+    "uncertainty",
     "warmup",
     "weighted_average",
 ]

@@ -1,20 +1,24 @@
 """The examples in the README, the docs and the docstrings run."""
 
 import doctest
+import glob
 import importlib
 import pkgutil
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fastfusion as ff
+from fastfusion.cli import main
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"(<!-- not run -->\n)?```python\n(.*?)```", re.DOTALL)
-EXTRAS = ("dask", "matplotlib", "pandas", "polars", "pyarrow", "sklearn")
+# Python blocks run unless they say otherwise, and shell blocks only if they say so.
+BLOCK = re.compile(r"(?:(?<!<!-- not run -->\n)```python|(<!-- run -->)\n```sh)\n(.*?)```", re.DOTALL)
+EXTRAS = ("dask", "matplotlib", "onnxruntime", "pandas", "polars", "pyarrow", "sklearn", "spox")
 
 
 @pytest.fixture(autouse=True)
@@ -30,15 +34,24 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def blocks_of(page):
     text = page.read_text("utf-8")
     # Blank lines before each block give a traceback the page's own line numbers.
-    return ["\n" * text.count("\n", 0, block.start(2)) + block[2] for block in BLOCK.finditer(text) if not block[1]]
+    return [(bool(block[1]), "\n" * text.count("\n", 0, block.start(2)) + block[2]) for block in BLOCK.finditer(text)]
+
+
+def run_commands(block):
+    for program, *words in filter(None, (shlex.split(line, comments=True) for line in block.splitlines())):
+        assert program == "fastfusion"
+        assert main([name for word in words for name in sorted(glob.glob(word)) or [word]]) == 0
 
 
 @pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_page_runs_from_top_to_bottom(page):
     names = {"__name__": "__main__"}
-    for block in blocks_of(page):
-        exec(compile(block, page, "exec"), names)
+    for is_shell, block in blocks_of(page):
+        if is_shell:
+            run_commands(block)
+        else:
+            exec(compile(block, page, "exec"), names)
     assert "ff" in names
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
@@ -15,12 +16,14 @@ from fastfusion.combiners.fitting.training import Training, read_training
 from fastfusion.execution.call import Call, Output
 from fastfusion.execution.formula import Formula, fingerprint, is_mutable
 from fastfusion.execution.sinks import classes_of, labels_of, require_labels
+from fastfusion.formats.onnx import export
 from fastfusion.inputs.arrays import LABEL
 from fastfusion.inputs.lazy import is_lazy, read_lazy
 from fastfusion.inputs.types import Fused, Labels, Name, Profiles
-from fastfusion.serving.scorer import Scorer
+from fastfusion.serving.scorer import Scorer, profile_shape
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
     from sklearn.utils import Tags
 
 Self = TypeVar("Self", bound="Combiner")
@@ -202,3 +205,24 @@ class Combiner(Estimator):
         array([0.6, 0.4])
         """
         return Scorer(self, dtype, shape, output)
+
+    def to_onnx(
+        self,
+        path: str | os.PathLike | None = None,
+        dtype: DTypeLike = "float32",
+        *,
+        shape: tuple[int, int] | None = None,
+    ) -> ModelProto:
+        """The model as an ONNX graph, from `profiles` to `probabilities` and `label`. Needs the "onnx" extra.
+
+        Parameters
+        ----------
+        path : optional
+            Where to write it too.
+        dtype : float32 or float64
+            That of the graph's profiles and probabilities.
+        shape : (L, c), optional
+            Needed only by a `FixedRule` that has not been fitted. For binary input c is 2.
+        """
+        call = self._call("labels")
+        return export(call, profile_shape(call.form, shape, "an ONNX graph"), dtype, path)

@@ -22,7 +22,9 @@ def sink_axes(program: Program) -> tuple[tuple[int, ...], np.dtype, bool]:
     setup = program.setup
     is_label = setup.setting.output == LABELS
     is_bare = setup.positive_only or (is_label and setup.recipe.results is None)
-    is_per_class = not is_bare and not setup.top and program.results == setup.setting.classes
+    # A rule's own results are not classes, even where there happen to be as many.
+    has_classes = setup.recipe.results is None or bool(setup.parts)
+    is_per_class = has_classes and not is_bare and not setup.top and program.results == setup.setting.classes
     return () if is_bare else (program.results,), LABEL if is_label else setup.setting.dtype, is_per_class
 
 

@@ -17,6 +17,7 @@ from fastfusion.inputs.types import Input
 Glance = Callable[[np.ndarray], bool]
 
 PROBABILITIES = "probabilities"  # as a `normaliser`: the caller asked for them, whatever the rule
+ENTROPIES = "entropies"  # likewise: the rule behind `uncertainty`
 _SAMPLES, _SAMPLE_VALUES, _SHORT_ROW, _LONGEST_ROW = 32, 2**14, 64, 2**12
 _TIGHT_SUM, _LOOSE_SUM = 0.025, 0.1  # the first allows for bfloat16, and for two decimals
 _FEWEST_MARGINS = 16  # samples times classes; a few margins often lie in [0, 1] by chance
@@ -161,8 +162,15 @@ def _members_are_first(source: Source, form: Form) -> str | None:
 def _labels_are_normalised(source: Source, form: Form, normaliser: str | None) -> str | None:
     if normaliser is None or source.input not in ("probabilities", "multilabel_logits"):
         return None
+    if normaliser == ENTROPIES and source.input == "multilabel_logits":
+        return None
     if _loose_share(_present_rows(next(_sample(source).checked_blocks(form.omit))[1])) <= 0.5:
         return None
+    if normaliser == ENTROPIES:
+        return (
+            "uncertainty takes each row as a distribution, but most of these rows do not sum to 1; for multi-label "
+            'probabilities pass an array with input="binary" and its member_axis, which gives a value per label'
+        )
     if normaliser == PROBABILITIES:
         return (
             "probabilities are made to sum to 1 over the classes, but most of these rows do not sum to 1; for "

@@ -95,6 +95,8 @@ class FrameSource(Source):
     library: str
 
     def wrap(self, supports: np.ndarray) -> Fused:
+        if supports.ndim == 1 and self.library == "pandas":
+            return sys.modules["pandas"].Series(supports, index=self.index, copy=False)
         if supports.shape != (self.count, self.classes):
             return supports
         frame_type, names = sys.modules[self.library].DataFrame, self.class_names or []

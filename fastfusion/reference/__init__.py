@@ -13,6 +13,7 @@ from ._order import maximum, median, minimum, owa, trimmed_mean
 from ._pools import log_stacker, power_pool  # noqa: F401
 from ._products import grouped_product, log_pool, product
 from ._templates import decision_templates, dempster_shafer
+from ._uncertainty import uncertainty
 from ._votes import borda, majority_vote
 
 __all__ = [
@@ -40,5 +41,6 @@ __all__ = [
     "softmax",
     "sugeno",
     "trimmed_mean",
+    "uncertainty",
     "weighted_average",
 ]

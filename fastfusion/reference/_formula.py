@@ -13,6 +13,7 @@ from ._batch import Batch, Fused, softened
 from ._parameters import shares
 from ._reading import Array, Input, checked, stack
 from ._twin import RULES
+from ._uncertainty import entropies
 
 
 class Named(Protocol):
@@ -81,7 +82,14 @@ def _cascade(model: Model, batch: Batch) -> Fused:
     return Fused(*result)
 
 
-_COMPOSITES = {"blend": _blend, "per_label": _per_label, "cascade": _cascade}
+def _entropies(model: Model, batch: Batch) -> Fused:
+    temperatures = None if model.temperatures is None else np.asarray(model.temperatures, np.float64)
+    weights = None if model.parameters["weights"] is None else _parameter(model, "weights")
+    values = entropies(replace(batch, temperatures=temperatures), weights).reshape(len(batch.values), -1)
+    return Fused(values, np.log(values))
+
+
+_COMPOSITES = {"blend": _blend, "per_label": _per_label, "cascade": _cascade, "entropies": _entropies}
 
 
 def _fuse(model: Model, batch: Batch, normalize: bool) -> Fused:

@@ -13,6 +13,7 @@ from fastfusion.rules import (
     powers,
     products,
     templates,
+    uncertainty,
     votes,
 )
 from fastfusion.rules.declaration import RULES

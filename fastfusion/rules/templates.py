@@ -226,7 +226,7 @@ def check_mahalanobis_size(members: int, classes: int) -> None:
     check_limit(what, members * classes, _MOST_MAHALANOBIS_VALUES, 'use metric="euclidean"')
 
 
-def _whitening(covariance: ArrayLike | None, size: int) -> np.ndarray:
+def whitening_of(covariance: ArrayLike | None, size: int) -> np.ndarray:
     if covariance is None:
         raise ValueError(
             'metric="mahalanobis" needs covariance, that of the flattened profiles within a class; '
@@ -248,7 +248,7 @@ def _prepare_mahalanobis(setting: Setting, templates: ArrayLike, covariance: Arr
     check_mahalanobis_size(setting.members, setting.classes)
     flattened, whitening = (
         _check_templates(setting, templates).reshape(-1, size),
-        _whitening(covariance, size),
+        whitening_of(covariance, size),
     )
     packed = blocks.pack(whitening)
     doubles = np.concatenate([packed, blocks.pack(flattened @ whitening.T)])

@@ -37,12 +37,14 @@ def precisions(dtype: DTypeLike | None) -> tuple[np.dtype, ...]:
     return (np.dtype(dtype),)
 
 
-def _profile_shape(form: Form, shape: tuple[int, int] | None) -> tuple[int, int]:
+def profile_shape(form: Form, shape: tuple[int, int] | None, what: str = "a scorer") -> tuple[int, int]:
     shape = form.shape if shape is None else shape
     if shape is None:
-        raise ValueError("a scorer for an unfitted rule needs shape=(members, classes)")
+        raise ValueError(f"{what} for an unfitted rule needs shape=(members, classes), or a fit to learn that from")
     if np.shape(shape) != (2,) or np.asarray(shape).dtype.kind not in "iu" or min(shape) < 1:
         raise ValueError(f"shape must be (members, classes), two positive whole numbers; got {shape!r}")
+    if form.is_binary and shape[1] != 2:
+        raise ValueError(f"for input={form.input!r}, shape must be (members, 2); got {shape!r}")
     form.check_shape(*shape)
     return int(shape[0]), int(shape[1])
 
@@ -57,7 +59,7 @@ class _Requests(Call):
 
     def __init__(self, call: Call, dtype: DTypeLike | None, shape: tuple[int, int] | None) -> None:
         super().__init__(call.formula, call.form._replace(doubt_axes=False), call.output, 1)
-        self._cast, self._shape = None if dtype is None else precisions(dtype)[0], _profile_shape(self.form, shape)
+        self._cast, self._shape = None if dtype is None else precisions(dtype)[0], profile_shape(self.form, shape)
         self._row_shape = () if self.form.is_binary else self._shape[1:]
         self._are_rows_first = self.form.member_axis in (
             None,

@@ -143,6 +143,9 @@ def warmup(
             _compile_composites(dtype)
             for kernel in sums.KERNELS:
                 kernel.address(dtype)
+            for form in [Form(own) for own in get_args(Input) if own in inputs]:
+                call = Call(PRIVATE_RULES["entropies"].formula(), form)
+                Program(call.setup(2, 2, dtype)).compile(storages)
             convert.softmax(np.zeros((1, 2), dtype))
             convert.distance_weighted(np.ones(1, dtype), [0], 1)
     if rules is None:

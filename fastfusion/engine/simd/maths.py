@@ -23,7 +23,7 @@ _LOG_TERMS = {32: 5, 64: 11}
 _pair = returning(lambda lanes: types.UniTuple(lanes, 2))
 
 
-def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
@@ -82,7 +82,7 @@ def frexp(x: Vector) -> tuple[Vector, Vector]:
 
 def _log2_of_ratio(s: Vector) -> Vector:
     """log2((1 + s) / (1 - s)), for |s| up to 0.172."""
-    return s * _polynomial(s * s, [2 / LN2 / (2 * k + 1) for k in range(_LOG_TERMS[s.bits])])
+    return s * polynomial(s * s, [2 / LN2 / (2 * k + 1) for k in range(_LOG_TERMS[s.bits])])
 
 
 @_pair
@@ -113,7 +113,7 @@ def log2_1p(x: Vector) -> Vector:
 
 def exp2_minus_1(rest: Vector) -> Vector:
     terms = range(1, _EXP_TERMS[rest.bits] + 1)
-    return rest * _polynomial(rest, [LN2**k / math.factorial(k) for k in terms])
+    return rest * polynomial(rest, [LN2**k / math.factorial(k) for k in terms])
 
 
 @_pair
@@ -157,7 +157,7 @@ def exp2_or_0(x: Vector) -> Vector:
     biased = x + shifter
     power = (biased.as_integers() << _FRACTION_BITS[x.bits]).as_floats()
     rest = x - (biased - shifter)
-    return fma(exp2_minus_1(rest) if x.bits == 64 else rest * _polynomial(rest, _short_exp2()), power, power)
+    return fma(exp2_minus_1(rest) if x.bits == 64 else rest * polynomial(rest, _short_exp2()), power, power)
 
 
 @lanewise

@@ -76,6 +76,20 @@ def _sum_as_a_row(tile: Tile) -> Lanes:
     return fold_partial_sums(tile)
 
 
+@pasted
+def sum_of_result(tile: Tile, of_columns: Lanes) -> Lanes:
+    """Over the classes, in float64, from the sum `of_columns`. The lanes past the last class must hold zeros."""
+    total = of_columns
+    if read_record(Plan, tile.plan).sums_by_lanes:
+        total = sum_across(of_columns) if tile.across_classes else _sum_as_a_row(tile)
+    elif tile.across_classes:  # a batch of this shape adds class by class, and the bits must agree
+        running = 0.0
+        for j in range(tile.classes):
+            running += as_scalars(tile.fused, tile.fused)[j]
+        total = full_like(of_columns, running)
+    return total
+
+
 @kernel
 def normalise(tile: Tile) -> int:
     fused, last, wide_total = tile.fused, tile.columns - 1, zeros_at(tile.logs)
@@ -84,14 +98,7 @@ def normalise(tile: Tile) -> int:
     for j in range(tile.columns):
         value = fused[j] = vmax(fused[j], 0)
         wide_total += widen(value)
-    if read_record(Plan, tile.plan).sums_by_lanes:
-        wide_total = sum_across(wide_total) if tile.across_classes else _sum_as_a_row(tile)
-    elif tile.across_classes:  # a batch of this shape adds class by class, and the bits must agree
-        running = 0.0
-        for j in range(tile.classes):
-            running += as_scalars(fused, fused)[j]
-        wide_total = full_like(wide_total, running)
-    total = narrow(wide_total, fused[0])
+    total = narrow(sum_of_result(tile, wide_total), fused[0])
     for j in range(tile.columns):
         fused[j] = where(total > 0, fused[j] / total, 1 / tile.classes)
     return 0
