@@ -10,7 +10,18 @@ from numpy.typing import ArrayLike
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
-from fastfusion.engine.simd.lanes import Lanes, fma, lane_numbers, lanewise, max_across, narrow, vabs, vmax, where, widen
+from fastfusion.engine.simd.lanes import (
+    Lanes,
+    fma,
+    lane_numbers,
+    lanewise,
+    max_across,
+    narrow,
+    vabs,
+    vmax,
+    where,
+    widen,
+)
 from fastfusion.engine.simd.maths import LN2, exp2, exp2_m1, log2_parts, polynomial
 from fastfusion.engine.simd.memory import LanesPointer, advance, zeros_at
 from fastfusion.engine.simd.vector import Vector
