@@ -90,7 +90,7 @@ def test_what_the_first_release_wrote_is_written_as_it_wrote_it(name, tmp_path):
         (ff.AutoFusion("f1", 2, candidates=["mean"]), 2),
         (ff.AutoFusion("brier", 2, candidates=["mean", ff.Calibrated("mean")]), 2),
     ],
-    ids=repr,
+    ids=lambda value: type(value).__name__,
 )
 def test_only_what_is_new_takes_version_2(model, version, tmp_path):
     model.fit(np.array(INPUTS["more_profiles"]), INPUTS["more_y"]).save(tmp_path / "model")
