@@ -262,7 +262,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(text, message, options
         ("a,a\n0.5,0.5\n", "two columns named 'a'"),
         ("id,label\n1,cat\n2,dog\n", "no column of scores"),
         ('{"a": 0.5, "b": 0.5}\n', "not a table"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         (b"PAR1\x15" + bytes(40), "unfinished Parquet"),
         (b"\x93NUMPY\x01\x00\x10\x00nonsense", "damaged .npy"),
         (b"\x80\x04\x95 a pickle", "is a pickle"),

@@ -144,7 +144,7 @@ def _error_moments(scratch: LanesPointer, start: int, stop: int, address: int, s
 def _gram(scratch: LanesPointer, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
     """Fills the lower triangle, and some places above it, as sums[group of rows, vector of columns, row]."""
     data, lanes, worst = read_record(_Data, address), width_of(scratch), zeros_at(scratch)
-    size, rows, zero = data.members * data.classes, as_wide(scratch, scratch), widen(worst)
+    size, rows = data.members * data.classes, as_wide(scratch, scratch)
     vectors, sums = (size + lanes - 1) // lanes, as_wide(_slot(data, start, slots), scratch)
     for k in range((_GRAM_AT_ONCE + 2) * vectors):  # the last group of rows may reach into the next sample
         rows[k] = 0
