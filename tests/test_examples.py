@@ -5,6 +5,7 @@ import glob
 import importlib
 import pkgutil
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -53,6 +54,14 @@ def test_a_page_runs_from_top_to_bottom(page):
         else:
             exec(compile(block, page, "exec"), names)
     assert "ff" in names
+
+
+def test_the_deep_ensemble_s_figures_can_be_made_again(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["figures", "--plot", "picture.png"])
+    runpy.run_path(str(ROOT / "docs" / "examples" / "deep_ensemble_figures.py"), run_name="__main__")
+    alone, fused, calibrated = map(float, re.findall(r"([\d.]+) \|$", capsys.readouterr().out, re.MULTILINE))
+    assert alone > fused > calibrated  # in log loss
+    assert Path("picture.png").exists()
 
 
 def test_the_docstrings_give_what_they_show():
