@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import argparse
 import platform
 import re
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import numba
 
@@ -37,3 +40,46 @@ def replace_section(page: Path, name: str, text: str) -> None:
     before, _, rest = (page.read_text("utf-8") if page.exists() else "").partition(opening)
     page.parent.mkdir(parents=True, exist_ok=True)
     page.write_text(before + opening + text + closing + rest.partition(closing)[2], "utf-8")
+
+
+class Finding(NamedTuple):
+    what: str
+    ratios: list[float]
+    most: float | None = None
+    least: float | None = None
+    note: str = ""
+
+    def row(self) -> list[str]:
+        figures = ", ".join(f"{ratio:.2f}" if ratio < 10 else f"{ratio:.1f}" for ratio in self.ratios)
+        return [self.what, figures, self.note]
+
+    def verdict(self) -> str:
+        is_missed = max(self.ratios) > (self.most or float("inf")) or min(self.ratios) < (self.least or 0)
+        target = f"at most {self.most}" if self.most else f"at least {self.least}" if self.least else ""
+        return " | ".join(["MISS" if is_missed else "ok  ", *self.row(), target])
+
+
+def report_findings(
+    usage: str | None, section: str, groups: Sequence[Callable[[], Iterator[Finding]]], packages: Sequence[str] = ()
+) -> None:
+    """A script's main part. Targets are judged on the terminal, and the manual gets only the figures."""
+    by_name = {group.__name__: group for group in groups}
+    parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("groups", nargs="*", metavar="|".join(by_name))
+    parser.add_argument("--write", type=Path, metavar="FOLDER", help="the folder of performance.md")
+    options = parser.parse_args()
+    if set(options.groups) - set(by_name):
+        parser.error(f"the groups are {', '.join(by_name)}")
+    print(machine := describe_machine("fastfusion", "numba", *packages))
+    for name in options.groups or by_name:
+        print(f"\n{by_name[name].__doc__}")
+        rows = []
+        for finding in by_name[name]():
+            print(finding.verdict(), flush=True)
+            rows.append(finding.row())
+        if options.write:
+            page = options.write / "performance.md"
+            replace_section(page, f"{section}: machine", machine)
+            replace_section(
+                page, f"{section}: {name}", markdown_table([str(by_name[name].__doc__), "Measured", "Detail"], rows)
+            )

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,16 +23,19 @@ from fastfusion.rules import RULES
 
 # In reads, for the four shapes in float32. float64 is allowed half as much again.
 TARGETS = {
-    **dict.fromkeys(("mean", "minimum", "maximum", "weighted_average"), (3, 2, 2, 1.8)),
-    "product": (5, 3, 3, 3),
-    **dict.fromkeys(("median", "trimmed_mean", "owa"), (4, 2.5, 3, 5)),
-    "generalized_mean": (12, 9, 9, 9),
-    **dict.fromkeys(("sugeno", "choquet"), (5, 4, 7, 12)),
-    "decision_templates": (4, 4, 4, 18),
-    "dempster_shafer": (7, 6, 7, 35),
+    **dict.fromkeys(("mean", "minimum", "maximum", "weighted_average"), (1.8, 1.4, 1.4, 1.4)),
+    "product": (3.5, 2, 2, 2),
+    **dict.fromkeys(("median", "trimmed_mean", "owa"), (2.5, 1.6, 2, 2.3)),
+    **dict.fromkeys(("generalized_mean", "log_pool"), (7, 4.5, 4.5, 4.5)),
+    "power_pool": (10.5, 6.75, 6.75, 6.75),
+    **dict.fromkeys(("sugeno", "choquet"), (3.2, 1.9, 4, 5.5)),
+    "decision_templates": (3, 2.5, 2.5, 8),
+    "dempster_shafer": (6, 4.5, 4.5, 14),
 }
 _PAUSE = 0.05
-_SECONDS_PER_FORM = 0.5  # so a slow form is timed once
+_SECONDS_PER_FORM = 0.2  # so a slow form is timed once
+_BRIEF = 0.002  # seconds, in which a peer's fixed costs still show
+_SHARE, _FAR_BEHIND = 40, 5  # a peer that is so far behind on this share of the samples is not timed on all
 
 
 class Cell(NamedTuple):
@@ -50,8 +54,8 @@ def _agrees(theirs: Any, ours: np.ndarray) -> bool:
 
 def _time_peer(peer: str, rule: str, profiles: np.ndarray, right: np.ndarray, wrong: set[str]) -> float:
     best = np.inf
-    time.sleep(_PAUSE)
     for call in peers.calls(peer, rule, profiles, parameters_of(rule, profiles)):
+        time.sleep(_PAUSE)
         with np.errstate(all="ignore"):
             start = time.perf_counter()
             theirs = call()
@@ -76,7 +80,12 @@ def measure(shape: tuple[int, ...], dtype: str, rules: list[str], names: list[st
     read, cells = seconds["read"], {}
     for rule in tqdm(rules, f"{shape} {dtype}", leave=False, disable=None):
         right = calls[rule, None]()
-        theirs = {peer: _time_peer(peer, rule, profiles, right, wrong) / read for peer in names}
+        theirs, few = {}, max(len(profiles) // _SHARE, 1)
+        for peer in names:
+            taken = _time_peer(peer, rule, profiles[:few], right[:few], wrong) * len(profiles) / few
+            if taken < max(_FAR_BEHIND * seconds[rule, None], _BRIEF * _SHARE):
+                taken = _time_peer(peer, rule, profiles, right, wrong)
+            theirs[peer] = taken / read
         target = dict(zip(SHAPES.values(), TARGETS.get(rule, ()), strict=False)).get(shape)
         cells[rule] = Cell(
             seconds[rule, None] / read,
@@ -87,33 +96,33 @@ def measure(shape: tuple[int, ...], dtype: str, rules: list[str], names: list[st
     return read, cells
 
 
-def _row(rule: str, cell: Cell, names: list[str]) -> list[str]:
-    ours = figure(cell.ours)
-    if cell.target and cell.ours > cell.target:
-        ours += " (missed)"
-    lead = min(cell.peers.values()) / cell.ours if cell.peers else None
-    verdict = "" if lead is None else f"{figure(lead)}×" + (" (a loss)" if lead < 1 else "")
-    theirs = [figure(cell.peers.get(peer)) for peer in names]
-    return [
-        rule,
-        f"**{ours}**",
-        f"{cell.target:.3g}" if cell.target else "",
-        figure(cell.one_thread),
-        *theirs,
-        verdict,
-    ]
+def _entry(cell: Cell) -> str:
+    if not cell.peers:
+        return f"**{figure(cell.ours)}**"
+    fastest = min(cell.peers, key=cell.peers.__getitem__)
+    ours, theirs = figure(cell.ours), f"{figure(cell.peers[fastest])} {fastest}"
+    return f"**{ours}** / {theirs}" if cell.ours <= cell.peers[fastest] else f"{ours} / **{theirs}**"
 
 
 def report(results: dict[tuple, tuple], names: list[str], wrong: set[str]) -> str:
     parts = [describe_machine("fastfusion", "numba", *names)]
-    for (title, shape, dtype), (read, cells) in results.items():
-        header = ["Rule", "Ours", "Target", "Ours, 1 thread", *names, "Lead"]
-        parts.append(f"#### {title}: {' × '.join(f'{size:,}' for size in shape)}, {dtype}")
-        parts.append(f"One read takes {read * 1e3:.1f} ms.")
-        parts.append(markdown_table(header, [_row(rule, cell, names) for rule, cell in cells.items()]))
+    for dtype in dict.fromkeys(key[2] for key in results):
+        own = {key: value for key, value in results.items() if key[2] == dtype}
+        header = [dtype, *(f"{title}: {' × '.join(f'{size:,}' for size in shape)}" for title, shape, _ in own)]
+        reads, tables = zip(*own.values(), strict=True)
+        rows = [[rule, *(_entry(cells[rule]) for cells in tables)] for rule in tables[0]]
+        parts.append(markdown_table(header, [["*one read*", *(f"{read * 1e3:.1f} ms" for read in reads)], *rows]))
     if wrong:
         parts.append(f"Forms that gave other values, and so were not timed: one of {'; of '.join(sorted(wrong))}.")
     return "\n\n".join(parts)
+
+
+def misses(results: dict[tuple, tuple]) -> Iterator[str]:
+    for (title, _, dtype), (_, cells) in results.items():
+        for rule, cell in cells.items():
+            if cell.ours > (limit := min([cell.target or np.inf, *cell.peers.values()])):
+                against = "the target" if limit == cell.target else "a peer's"
+                yield f"MISS {rule}, {title}, {dtype}: {cell.ours:.2f}, against {against} {limit:.2f}"
 
 
 def plot(results: dict[tuple, tuple], path: Path) -> None:
@@ -166,7 +175,7 @@ def main() -> None:
         for title, shape in shapes.items()
     }
     text = report(results, options.peers, wrong)
-    print(text)
+    print(text, *misses(results), sep="\n")
     if options.write:
         replace_section(options.write / "performance.md", "speed table", text)
         plot(results, options.write / "speed.png")

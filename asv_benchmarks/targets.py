@@ -1,11 +1,10 @@
-"""Measure every speed target beyond the main table, each as a ratio within this run.
+"""Measure layouts, many classes, latency and start-up, each as a ratio within this run.
 
-python asv_benchmarks/targets.py [forms] [latency] [startup] [fits] [--write docs]
+python asv_benchmarks/targets.py [layouts] [many_classes] [latency] [startup] [--write docs]
 """
 
 from __future__ import annotations
 
-import argparse
 import os
 import subprocess
 import sys
@@ -14,14 +13,12 @@ import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import peers
 from benchmarks.workloads import (
     FIRST_RESULT,
-    FITS_BY_SOLVER,
-    FITS_FROM_SUMS,
     SHAPES,
     best_times,
     call_of,
@@ -30,25 +27,11 @@ from benchmarks.workloads import (
     one_read,
     parameters_of,
 )
-from reporting import describe_machine, markdown_table, replace_section
+from reporting import Finding, report_findings
 
 import fastfusion as ff
 
 RULES = ("mean", "median", "product", "sugeno", "dempster_shafer")
-
-
-class Finding(NamedTuple):
-    what: str
-    ratios: list[float]
-    most: float | None = None
-    least: float | None = None
-    note: str = ""
-
-    def row(self) -> list[str]:
-        is_missed = max(self.ratios) > (self.most or np.inf) or min(self.ratios) < (self.least or 0)
-        target = f"≤ {self.most}" if self.most else f"≥ {self.least}" if self.least else ""
-        figures = ", ".join(f"{ratio:.2f}" if ratio < 10 else f"{ratio:.1f}" for ratio in self.ratios)
-        return [self.what, figures + (" (missed)" if is_missed else ""), target, self.note]
 
 
 def _ratios(base: Callable, others: dict[str, Callable], rounds: int = 9) -> dict[str, float]:
@@ -74,7 +57,8 @@ def _other_forms(profiles: np.ndarray) -> dict[str, float]:
     return {name: max(ratios[name] for ratios in found) for name in found[0]}
 
 
-def forms() -> Iterator[Finding]:
+def layouts() -> Iterator[Finding]:
+    """Layouts, options and threads"""
     inputs = {name: dirichlet_profiles(shape) for name, shape in SHAPES.items()}
     by_shape = [_other_forms(profiles) for profiles in inputs.values()]
     for name in by_shape[0]:
@@ -93,6 +77,10 @@ def forms() -> Iterator[Finding]:
     ratios = [1 / ratio for ratio in _ratios(partial(np.sort, long, axis=1), rules, 3).values()]
     yield Finding("`np.sort` / order statistics, L = 200", ratios, least=2, note="median, trimmed mean, OWA")
 
+    for input, values, most in [("probabilities", inputs["usual"], 6), ("logits", np.log(inputs["usual"] + 1e-30), 9)]:
+        ratios = _ratios(one_read(values), {"": partial(ff.uncertainty, values, input=input)})
+        yield Finding(f"`uncertainty` from {input}, in reads", [ratios[""]], most, note="usual shape")
+
     threaded = partial(call_of, "dempster_shafer")
     ratios = [_ratios(threaded(x, threads=2), {"": threaded(x, threads=1)}, 40)[""] for x in inputs.values()]
     yield Finding("One thread / two, Dempster–Shafer", ratios, least=1.7, note="four shapes")
@@ -110,6 +98,29 @@ def forms() -> Iterator[Finding]:
         tracemalloc.stop()
     note = f"{peaks[1] / 1e6:.1f} MB, for Fortran-ordered input"
     yield Finding("Memory beyond the result, 4 times the samples", [peaks[1] / peaks[0]], 1.05, note=note)
+
+
+def many_classes() -> Iterator[Finding]:
+    """On 8,000 × 5 × 100, 2,000 × 5 × 300 and 1,000 × 5 × 1,000"""
+    inputs = [dirichlet_profiles(shape) for shape in ((8000, 5, 100), (2000, 5, 300), (1000, 5, 1000))]
+    for rule, peer, most in [
+        ("decision_templates", "decision_templates", 1),
+        ("logistic", "logistic", 1),
+        ("dempster_shafer", "decision_templates", 2),
+        ("borda", "argsort", 1),
+    ]:
+        ratios = []
+        for x in inputs:
+            # A model, since a function has to check and pack its millions of parameters anew in each call.
+            ours = partial(ff.FixedRule(rule, **parameters_of(rule, x)).scorer("float32", x.shape[1:]), x)
+            if peer == "argsort":
+                theirs = partial(np.argsort, x, axis=2)
+            else:
+                own = {name: value.astype(x.dtype) for name, value in parameters_of(peer, x).items()}
+                (theirs,) = peers.calls("numpy", peer, x, own)
+            seconds = best_times({"ours": ours, "theirs": theirs}, 3, pause=0.15)
+            ratios.append(seconds["ours"] / seconds["theirs"])
+        yield Finding(f"Scorer, `{rule}` / NumPy's `{peer}`", ratios, most)
 
 
 def _latencies(calls: list[Callable[[], Any]]) -> np.ndarray:
@@ -131,12 +142,22 @@ def _against_numpy(what: str, ours: Callable, theirs: Callable, most: float) -> 
 
 
 def latency() -> Iterator[Finding]:
+    """One request"""
     profile, wide = dirichlet_profiles((7, 10)), dirichlet_profiles((5, 1000))
     mean = partial(profile.mean, axis=0)
     for rule in ("median", "owa", "sugeno", "dempster_shafer"):
         scorer = ff.FixedRule(rule, **parameters_of(rule, profile)).scorer("float32", profile.shape)
         yield _against_numpy(f"Scorer, `{rule}`, 7 × 10 / `profile.mean(axis=0)`", partial(scorer, profile), mean, 0.5)
     yield _against_numpy("`ff.median(profile)` / `profile.mean(axis=0)`", partial(ff.median, profile), mean, 1)
+    training, y = labelled_ensemble((500, 7, 10))
+    calibrated = ff.Calibrated("mean", "both", input="logits").fit(np.log(training), y)
+    for name, model, given, most in [
+        ("calibrated mean of logits", calibrated, np.log(profile), 0.75),
+        ("default blend", ff.Blend().fit(training, y), profile, 1.5),
+    ]:
+        yield _against_numpy(
+            f"Scorer, {name}, 7 × 10 / `profile.mean(axis=0)`", partial(model.scorer(), given), mean, most
+        )
     for rule, theirs in {"mean": partial(wide.mean, axis=0), "median": partial(np.median, wide, axis=0)}.items():
         scorer = ff.FixedRule(rule).scorer("float32", wide.shape)
         yield _against_numpy(f"Scorer, `{rule}`, 5 × 1,000 / NumPy's", partial(scorer, wide), theirs, 1)
@@ -152,12 +173,17 @@ def _run(code: str, cache: str | None) -> float:
 
 
 def startup() -> Iterator[Finding]:
+    """A new process"""
     one, many = (FIRST_RESULT.format(samples=samples) for samples in (100, 100_000))
     further = "".join(
         f"; fastfusion.{call}"
         for call in ("product(p, normalize=True)", "generalized_mean(p, 2.5)", "dempster_shafer(p, p[:10])")
     )
-    further = f"{one}; p = numpy.full((100, 7, 10), 0.1, 'float32'){further}"
+    forms = "".join(
+        f"; fastfusion.median({given})"
+        for given in ("p * 9, input='logits'", "p.astype('float16')", "numpy.asfortranarray(p)")
+    )
+    further, forms = (f"{one}; p = numpy.full((100, 7, 10), 0.1, 'float32'){calls}" for calls in (further, forms))
     with tempfile.TemporaryDirectory() as warm:
         _run(many, warm), _run(one, warm)
         runs = {
@@ -167,50 +193,22 @@ def startup() -> Iterator[Finding]:
             "First result on 100,000 samples, warm cache": (many, warm, 3),
             "First result, no cache": (one, None, 15),
             "First result on 100,000 samples, no cache": (many, None, 15),
-            "further": (further, None, None),
+            "rule": (further, None, None),
+            "form": (forms, None, None),
         }
         seconds = {name: [] for name in runs}
-        for round in range(15):
+        for round in range(7):
             for name, (code, cache, _) in runs.items():
-                if cache or round < 3:
+                if cache or round < 2:
                     seconds[name].append(_run(code, cache))
     for name, (_, _, most) in runs.items():
         if most:
             note = f"best {min(seconds[name]):.2f} s, slowest {max(seconds[name]):.2f} s"
             yield Finding(f"{name} / `import numba`", [min(seconds[name]) / min(seconds["numba"])], most, note=note)
-    each = (min(seconds["further"]) - min(seconds["First result, no cache"])) / 3
-    yield Finding("Each further rule with no cache, seconds", [each], 1, note="mean of three rules")
-
-
-def fits() -> Iterator[Finding]:
-    profiles, y = labelled_ensemble(SHAPES["usual"])
-    for name, model in FITS_FROM_SUMS.items():
-        time.sleep(0.3)
-        seconds = best_times({"read": one_read(profiles), "fit": partial(model().fit, profiles, y)}, 5, pause=0.15)
-        yield Finding(f"Fitting {name}, in reads", [seconds["fit"] / seconds["read"]], 10, note="usual shape")
-    for name, model in FITS_BY_SOLVER.items():
-        model().fit(profiles[:500], y[:500])
-        start = time.perf_counter()
-        model().fit(profiles[:100_000], y[:100_000])
-        seconds, most = time.perf_counter() - start, 60 if name == "AutoFusion" else None
-        yield Finding(f"Fitting {name}, seconds", [seconds], most, note="100,000 × 7 × 10")
-
-
-def main() -> None:
-    groups = {group.__name__: group for group in (forms, latency, startup, fits)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("groups", nargs="*", metavar="|".join(groups))
-    parser.add_argument("--write", type=Path, metavar="FOLDER", help="the folder of performance.md")
-    options = parser.parse_args()
-    if set(options.groups) - set(groups):
-        parser.error(f"the groups are {', '.join(groups)}")
-    rows = [finding.row() for name in options.groups or groups for finding in groups[name]()]
-    table = markdown_table(["What", "Measured", "Target", "Detail"], rows)
-    text = f"{describe_machine('fastfusion', 'numba', 'numpy')}\n\n{table}"
-    print(text)
-    if options.write:
-        replace_section(options.write / "performance.md", "other targets", text)
+    for what in ("rule", "form"):
+        each = (min(seconds[what]) - min(seconds["First result, no cache"])) / 3
+        yield Finding(f"Each further {what} with no cache, seconds", [each], 1, note="mean of three")
 
 
 if __name__ == "__main__":
-    main()
+    report_findings(__doc__, "targets", [layouts, many_classes, latency, startup], ("numpy",))

@@ -39,6 +39,10 @@ FITS_BY_SOLVER = {
     "log stacker": ff.LogStacker,
     "logistic stacker": ff.LogisticStacker,
     "temperatures": ff.TemperatureScaling,
+    "calibration": partial(ff.Calibrated, "mean", where="both"),
+    "thresholds": partial(ff.Decision, "mean", metric="f1"),
+    "cascade": partial(ff.Cascade, "mean"),
+    "blend": ff.Blend,
     "AutoFusion": ff.AutoFusion,
 }
 
