@@ -107,3 +107,11 @@ def test_the_kernel(input):
     assert caller(values[:, :2].copy(), out) == caller(values, out[:19]) == caller(values, out[:, :1].copy()) == 2
     values[7, 1] = np.nan
     assert caller(values, out) == 1
+
+
+@pytest.mark.parametrize("hold", [list, lambda rows: dict(zip(NAMES, rows, strict=True)), np.array])
+def test_a_number_of_500_digits_is_a_value_error(hold):
+    scorer, rows = fitted("probabilities").scorer(), [[0.25] * 4] * 3
+    scorer(hold(rows))
+    with pytest.raises(ValueError, match="too large"):
+        scorer(hold([[10**500, 0, 0, 0], *rows[1:]]))
