@@ -99,7 +99,7 @@ def summarise(outermost: Fitted) -> str:
     columns: list[list[str]] = []
     for model, path, depth in _walk(outermost):
         own = model._state()
-        facts = "; ".join(_facts(own))
+        facts = "; ".join(_facts({"threshold_": getattr(model, "threshold_", None), **own}))
         if depth:
             name = (
                 f"{type(model).__name__}({own_rule!r})"

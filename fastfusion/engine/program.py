@@ -14,7 +14,16 @@ from fastfusion.engine.runtime.compiler import Kernel, lane_count, vector_bytes
 from fastfusion.engine.runtime.tasks import address_of
 from fastfusion.engine.runtime.threads import run_task
 from fastfusion.engine.stages import choose, decode, driver, finish, load, logarithms, repair, store
-from fastfusion.engine.stages.plan import LABELS, MANY_CLASSES, SUPPORTS, TAKES_ORDER, TAKES_SUPPORTS, TOP, Plan
+from fastfusion.engine.stages.plan import (
+    LABELS,
+    LOGARITHMS,
+    MANY_CLASSES,
+    SUPPORTS,
+    TAKES_ORDER,
+    TAKES_SUPPORTS,
+    TOP,
+    Plan,
+)
 
 _PIECE_BYTES = 16384
 _BLOCK_BYTES, _DEEPEST = 4096, 8  # small tiles go through the stages several at a time
@@ -58,6 +67,7 @@ def _finishing(setup: Setup, is_part: bool) -> list[Kernel]:
         return blank
     if recipe.gives_logs or setting.wants_logs:
         stages = [logarithms.to_logs] * (not recipe.gives_logs) + [logarithms.from_logs]
+        stages += [logarithms.log_shares] * (setting.output == LOGARITHMS)
     else:
         stages = [finish.unscale] * recipe.scaled + [finish.normalise] * (setting.output != SUPPORTS)
     if setting.output == LABELS:

@@ -196,7 +196,7 @@ def check_member_shapes(shapes: list[tuple], described: list[str], form: Form) -
         shapes = [shape[:-1] if shape[-1] in (1, 2) else shape for shape in shapes]
     elif all(len(shape) < 2 for shape in shapes):
         raise ValueError(
-            "a list of 1-D arrays is ambiguous: use np.stack(profiles) if they are the rows of one sample, or "
+            "a list or dict of 1-D arrays is ambiguous: use np.stack on them if they are the rows of one sample, or "
             'input="binary" or ff.binary(profiles) if they are positive-class scores'
         )
     for shape, member in zip(shapes, described, strict=True):

@@ -90,14 +90,18 @@ def _logistic_in_float32(first: Tile, tiles: int) -> int:
 def _risks(weights: np.ndarray) -> np.ndarray:
     """For each support, the roundings that it may add to a score, for each unit of its value.
 
-    A term is rounded again by each later addition of its run. Those errors grow as the root of their number; but
-    in proportion to it where the weights pull one way, since equal terms round alike.
+    A term is rounded again by each later addition of its run. Those errors grow as the root of their number; but in
+    proportion to it where the weights pull one way, or members share theirs, since equal terms round alike.
     """
     flat = weights.reshape(-1, weights.shape[-1])
     pulls = [np.abs(flat[k : k + blocks.RUN].sum(axis=0)).max() for k in range(0, len(flat), blocks.RUN)]
     largest = np.maximum(flat.max(axis=1), -flat.min(axis=1))
     later = np.resize(np.arange(blocks.RUN, 0, -1) + 1, len(flat))
-    return np.sqrt(later) * np.maximum(largest, np.repeat(pulls, blocks.RUN)[: len(flat)] / math.sqrt(blocks.RUN))
+    bits = flat.astype(np.float32).view(np.int32).sum(axis=1) * flat.shape[1] + np.arange(len(flat)) % flat.shape[1]
+    _, kinds, copies = np.unique(bits, return_inverse=True, return_counts=True)
+    return np.sqrt(later * copies[kinds]) * np.maximum(
+        largest, np.repeat(pulls, blocks.RUN)[: len(flat)] / math.sqrt(blocks.RUN)
+    )
 
 
 @declare(

@@ -167,7 +167,7 @@ def _prepare(setting: Setting, alpha: float, weights: ArrayLike | None) -> Recip
 
 @declare(
     lambda members, classes, rng: {"alpha": 2.5},
-    variants=tuple({"alpha": alpha} for alpha in (0.1, 0, 1, -1, math.inf, -math.inf)),
+    variants=({"alpha": 0, "weights": [1, 2]}, *({"alpha": alpha} for alpha in (0.1, 0, 1, -1, math.inf, -math.inf))),
     weights=PER_MEMBER,
 )
 def generalized_mean(setting: Setting, alpha: float, *, weights: ArrayLike | None = None) -> Recipe:
@@ -190,7 +190,7 @@ def generalized_mean(setting: Setting, alpha: float, *, weights: ArrayLike | Non
     return _prepare(setting, alpha, weights)
 
 
-@declare(weights=PER_MEMBER)
+@declare(variants=({"weights": [1, 2]},), weights=PER_MEMBER)
 def geometric_mean(setting: Setting, *, weights: ArrayLike | None = None) -> Recipe:
     """The geometric mean, Π_i d[i, j]^w[i]: the generalized mean at α = 0.
 

@@ -27,7 +27,7 @@ from fastfusion.engine.simd.memory import LanesPointer, advance, zeros_at
 from fastfusion.engine.simd.vector import Vector
 from fastfusion.engine.stages.finish import sum_of_result
 from fastfusion.engine.stages.plan import TAKES_LOGS
-from fastfusion.engine.stages.tile import Tile, kernel, total_weight
+from fastfusion.engine.stages.tile import Tile, kernel, member_log, total_weight
 from fastfusion.inputs.forms import Form, omits, read_profiles
 from fastfusion.inputs.lazy import is_lazy, read_lazy
 from fastfusion.inputs.types import Fused, Input, Name, NanPolicy, Profiles
@@ -115,11 +115,11 @@ def _of_rows(tile: Tile) -> int:
 
 @kernel
 def _of_labels(tile: Tile) -> int:
-    # The supports are log2 σ, from which 1 - σ keeps its digits too.
+    # From log2 σ, 1 - σ keeps its digits too.
     yes, no, classes = advance(tile.spare, tile.members), advance(tile.spare, 2 * tile.members), tile.classes
     for j in range(classes):
         for i in range(tile.members):
-            logarithm = tile.supports[i * tile.stride + j]
+            logarithm = narrow(member_log(tile, i, j), zeros_at(yes))
             yes[i], no[i] = exp2(logarithm), 0 - exp2_m1(logarithm)
         for_yes, for_no = _mean_of(tile, yes, 1), _mean_of(tile, no, 1)
         aleatoric = epistemic = zeros_at(yes)

@@ -21,7 +21,7 @@ from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.engine.stages import entries
 from fastfusion.errors import warn
 from fastfusion.execution.call import Call, Output
-from fastfusion.execution.formula import Formula, Rule
+from fastfusion.execution.formula import Formula, Parameters, Rule
 from fastfusion.inputs.arrays import FLOAT32, FLOAT64
 from fastfusion.inputs.checks import choice
 from fastfusion.inputs.forms import Form
@@ -30,8 +30,9 @@ from fastfusion.rules import RULES, lambda_measure
 from fastfusion.rules.declaration import PRIVATE_RULES
 from fastfusion.serving.scorer import precisions
 
-_MANY_MEMBERS = 100  # long ensembles can take other kernels
+_LARGE = (100, 2), (2, 40)  # many members, or many classes, can take other kernels
 _HALVES = {"float16": "float16", "half": "float16", "f2": "float16", "bfloat16": "bfloat16"}
+_INPUTS: tuple[Input, ...] = get_args(Input)
 _PATIENCE = 600  # seconds
 # The path is replaced, since `-c` would look in the current folder first, and might find another fastfusion.
 _LOAD_PARALLEL_DRIVER = (
@@ -78,28 +79,32 @@ def _storages(dtypes: Iterable[DTypeLike]) -> dict[np.dtype, set[str]]:
     return chosen
 
 
-def _examples(rule: Rule) -> Iterator[tuple[Formula, int]]:
-    """A formula, and its number of members, for each of the rule's kernels."""
-    for members, variant in [(_MANY_MEMBERS, {}), *((2, each) for each in ({}, *rule.variants))]:
-        yield rule.formula(**{**rule.example(members, 2, np.random.default_rng(0)), **variant}), members
+def _examples(rule: Rule) -> Iterator[tuple[Formula, tuple[int, int]]]:
+    """A formula, and a profile's shape, for each of the rule's kernels."""
+    for shape, variant in [*((shape, {}) for shape in _LARGE), *(((2, 2), each) for each in ({}, *rule.variants))]:
+        yield rule.formula(**{**rule.example(*shape, np.random.default_rng(0)), **variant}), shape
 
 
-def _compile(formula: Formula, members: int, dtype: np.dtype, inputs: Iterable[Input], storages: set[str]) -> None:
+def _compile(
+    formula: Formula, shape: tuple[int, int], dtype: np.dtype, inputs: Iterable[Input], storages: set[str]
+) -> None:
     """Every stage that any output of it could need."""
-    tempered = formula._replace(temperatures=2.0, temperature=2.0, costs=np.ones(2))
+    tempered = formula._replace(temperatures=2.0, temperature=2.0, costs=np.ones(shape[1]))
     outputs: list[tuple[Formula, Output]] = [(formula, own) for own in ("function", "proba", "labels", "log_proba", 1)]
     for input, omit, (own, output) in itertools.product(inputs, (False, True), [*outputs, (tempered, "labels")]):
-        Program(Call(own, Form(input, omit=omit), output).setup(members, 2, dtype)).compile(storages)
+        if shape[1] == 2 or not input.startswith("binary"):
+            Program(Call(own, Form(input, omit=omit), output).setup(*shape, dtype)).compile(storages)
 
 
 def _compile_composites(dtype: np.dtype) -> None:
     """Their own kernels, which are the same for any parts and input."""
     mean = RULES["mean"].formula()
-    for name, parameters, parts in [
+    composites: list[tuple[str, Parameters, tuple[Formula, ...]]] = [
         ("blend", {"shares": [1]}, (mean,)),
         ("per_label", {"thresholds": [0.5, 0.5]}, (mean, mean)),
         ("cascade", {"order": [0, 1], "thresholds": [0.5]}, (mean,)),
-    ]:
+    ]
+    for name, parameters, parts in composites:
         formula = PRIVATE_RULES[name].formula(**parameters)._replace(parts=parts)
         for output in ("proba", "log_proba"):
             Program(Call(formula, Form(), output).setup(2, 2, dtype)).compile()
@@ -130,20 +135,21 @@ def warmup(
     declared = [*RULES.values(), PRIVATE_RULES["log_stacker"]]
     if rules is not None:
         declared = [RULES[choice(getattr(r, "__name__", r), "rule", RULES)] for r in _listed(rules)]
-    inputs = [choice(own, "input", get_args(Input)) for own in (get_args(Input) if input is None else _listed(input))]
+    asked = [choice(own, "input", _INPUTS) for own in (_INPUTS if input is None else _listed(input))]
+    inputs = [own for own in _INPUTS if own in asked]
     chosen = _storages(dtypes)
     if JIT_DISABLED:
         return
     entries.take_shortcut.function()
     tasks.work_serially.function()
     for dtype, storages in chosen.items():
-        for formula, members in itertools.chain.from_iterable(map(_examples, declared)):
-            _compile(formula, members, dtype, inputs, storages)
+        for formula, shape in itertools.chain.from_iterable(map(_examples, declared)):
+            _compile(formula, shape, dtype, inputs, storages)
         if rules is None:
             _compile_composites(dtype)
             for kernel in sums.KERNELS:
                 kernel.address(dtype)
-            for form in [Form(own) for own in get_args(Input) if own in inputs]:
+            for form in map(Form, inputs):
                 call = Call(PRIVATE_RULES["entropies"].formula(), form)
                 Program(call.setup(2, 2, dtype)).compile(storages)
             convert.softmax(np.zeros((1, 2), dtype))

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -146,6 +147,7 @@ def degenerate_sets():
 
 @each(FITS + SEARCHING)
 def test_degenerate_data(blank):
+    warnings.filterwarnings("ignore", ".*rows do not sum to 1")
     for name, profiles, y, accuracy in degenerate_sets():
         model = fresh(blank).fit(profiles, y)
         assert all(np.isfinite(values).all() for values in learned(model).values()), name

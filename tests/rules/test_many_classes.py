@@ -76,7 +76,8 @@ def test_borda_ranks_any_logits_with_ties(c, dtype):
     levels = np.array([-np.inf, -1e30, -0.0, 0.0, 1e-40, 2, np.inf, *rng.standard_normal(c)], dtype)
     logits = levels[rng.integers(rng.integers(3, len(levels), (19, 3, 1)), size=(19, 3, c))]
     logits[..., 0] = 2  # a row of -inf would be absent
-    right = (stats.rankdata(logits, axis=2).mean(axis=1) - 1) / (c - 1)
+    shares = np.where((logits == np.inf).any(axis=2, keepdims=True), logits == np.inf, logits)  # the rest are all 0
+    right = (stats.rankdata(shares, axis=2).mean(axis=1) - 1) / (c - 1)
     assert_allclose(ff.borda(logits, input="logits"), right, rtol=2 * np.finfo(dtype).eps)
 
 

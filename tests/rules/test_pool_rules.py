@@ -5,7 +5,7 @@ import pytest
 from awkward_arrays import DTYPES, awkward_profiles, with_absent_members
 from numpy.testing import assert_allclose
 from rule_accuracy import allowed_error, assert_same_bits, assert_within
-from scipy.special import log_softmax, logsumexp
+from scipy.special import logsumexp
 
 import fastfusion as ff
 from fastfusion.reference import _pools
@@ -75,4 +75,4 @@ def test_from_logits_a_large_gap_is_no_veto(dtype, alpha):
     logits = np.array([[0, -4000], [-6000, 0]], dtype)
     right = 2 * (logsumexp(alpha * logits.astype(float), axis=0) / alpha if alpha else logits.mean(axis=0, dtype=float))
     model = ff.FixedRule("power_pool", weights=[1, 1], alpha=alpha, beta=2, input="logits")
-    assert_allclose(model.predict_log_proba(logits), log_softmax(right), rtol=2e-5)
+    assert_allclose(model.predict_log_proba(logits), -np.logaddexp(0, right[::-1] - right), rtol=2e-5)

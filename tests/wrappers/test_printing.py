@@ -60,3 +60,8 @@ def test_control_characters_in_names_are_shown_and_not_obeyed():
     text = str(ff.FixedRule().fit(dict(zip(names, MEMBERS.values(), strict=True)), classes=[*"abcdefghi", "\r"]))
     assert text.splitlines()[-3:] == ["two\\nlines", "\\x1b[31mred", "naïve\\u202e"]
     assert text.replace("\n", "").isprintable()
+
+
+def test_a_decision_between_two_classes_shows_its_threshold():
+    model = ff.Decision("mean", [[0, 1], [5, 0]], input="binary").fit(PROFILES[:, :, 0], Y == 0)
+    assert "threshold_ = 0.167" in str(model)

@@ -15,13 +15,24 @@ from fastfusion.engine.simd.lanes import (
     narrow,
     sum_across,
     vabs,
+    vmax,
     where,
     widen,
     worse,
 )
 from fastfusion.engine.simd.maths import exp2_or_0, log2, log2_1p, wide_log2
 from fastfusion.engine.simd.memory import LanesPointer, advance, as_scalars, read_record, width_of, zeros_at
-from fastfusion.engine.stages.plan import BAD_VALUE, CLEAN, MANY_CLASSES, SLACK, SUSPECT, TAKES_LOGS, TAKES_ORDER, Plan
+from fastfusion.engine.stages.plan import (
+    BAD_VALUE,
+    CLEAN,
+    MANY_CLASSES,
+    SLACK,
+    SUSPECT,
+    TAKES_LOGS,
+    TAKES_ORDER,
+    TAKES_RELATIVE_LOGS,
+    Plan,
+)
 from fastfusion.engine.stages.tile import Tile, fetch_coming, fold_partial_sums, holds_a_class, kernel, partial_sums
 
 _RUN = 16  # vectors that are added in the working precision, before their sum is widened
@@ -177,15 +188,23 @@ def sigmoid(tile: Tile) -> int:
 @kernel
 def log_sigmoid(tile: Tile) -> int:
     """In the logits' own unit, so that a large one is scaled in float64, and keeps its digits."""
-    is_absent, keeps_order = zeros_at(tile.supports) > 0, read_record(Plan, tile.plan).takes == TAKES_ORDER
+    is_absent, takes = zeros_at(tile.supports) > 0, read_record(Plan, tile.plan).takes
     for i in range(tile.members):
         row, scale = advance(tile.supports, i * tile.stride), _double_scale(tile, i)
         tile.anchors[2 * i], tile.anchors[2 * i + 1] = 0, 0
         for j in range(tile.columns):
             margin = row[j]
             is_absent |= margin != margin
-            if not keeps_order:
+            if takes != TAKES_ORDER:
                 power = exp2_or_0(vabs(margin) * -0.5 * scale)
                 rest = where(power < 0.4, log2_1p(power), log2(power + 1))
                 row[j] = where(margin > 0, 0, margin) - rest * 2 / scale
+        if takes == TAKES_RELATIVE_LOGS:  # a sum of many low logits would round away their differences
+            top, probe = zeros_at(row) - inf, zeros_at(row)
+            for j in range(tile.columns):
+                top = vmax(top, where(holds_a_class(tile, j), row[j], -inf))
+                probe += where(holds_a_class(tile, j), row[j], 0) * 0  # NaN if any is not finite
+            if tile.across_classes:
+                top, probe = max_across(top), sum_across(probe)
+            tile.anchors[2 * i] = widen(where(probe == 0, top, 0))
     return SUSPECT if any_lane(is_absent) else CLEAN

@@ -5,10 +5,22 @@ from __future__ import annotations
 from math import inf
 
 from fastfusion.engine.runtime.compiler import inlined
-from fastfusion.engine.simd.lanes import any_lane, full_like, max_across, min_across, narrow, vmax, vmin, where, widen
-from fastfusion.engine.simd.maths import LN2, wide_log2
+from fastfusion.engine.simd.lanes import (
+    any_lane,
+    full_like,
+    max_across,
+    min_across,
+    narrow,
+    sum_across,
+    vmax,
+    vmin,
+    where,
+    widen,
+)
+from fastfusion.engine.simd.maths import LN2, log2, log2_1p, wide_log2
 from fastfusion.engine.simd.memory import as_doubles, read_record, zeros_at
 from fastfusion.engine.stages.decode import exponentiate
+from fastfusion.engine.stages.finish import sum_of_result
 from fastfusion.engine.stages.plan import LOGARITHMS, SUPPORTS, Plan
 from fastfusion.engine.stages.tile import Tile, holds_a_class, kernel
 
@@ -43,7 +55,7 @@ def _drop_vetoed(tile: Tile, is_relative: bool) -> None:
 
 @kernel
 def from_logs(tile: Tile) -> int:
-    """Supports; or their shares, tempered; or the natural logarithms of those."""
+    """Supports; or their shares, tempered; or what `log_shares` needs."""
     plan, logs, last, like = read_record(Plan, tile.plan), tile.logs, tile.columns - 1, zeros_at(tile.fused)
     logs[last] = where(holds_a_class(tile, last), logs[last], -inf)
     top, vetoes = logs[last], where(holds_a_class(tile, last), tile.vetoes[last], 0)
@@ -59,12 +71,23 @@ def from_logs(tile: Tile) -> int:
     for j in range(tile.columns):
         tile.exponents[j] = narrow((logs[j] - top) * coldness, like)
     total = exponentiate(tile, tile.exponents, like, 2.0, tile.fused, -1)
-    if plan.output == LOGARITHMS:
-        log_total = narrow(wide_log2(total), like)
-        for j in range(tile.columns):
-            tile.fused[j] = (tile.exponents[j] - log_total) * LN2
-    elif plan.output != SUPPORTS:
+    if plan.output != SUPPORTS and plan.output != LOGARITHMS:
         share = 1 / total
         for j in range(tile.columns):
             tile.fused[j] *= share
+    return 0
+
+
+@kernel
+def log_shares(tile: Tile) -> int:
+    """After `from_logs`. The top's own 1 is kept out of the sum, so that a sure class keeps its digits."""
+    tops, wide_rest = zeros_at(tile.fused), zeros_at(tile.logs)
+    for j in range(tile.columns):
+        is_top = tile.exponents[j] == 0
+        power = tile.fused[j] = where(is_top, 0, tile.fused[j])
+        tops, wide_rest = where(is_top, tops + 1, tops), wide_rest + widen(power)
+    rest = narrow(sum_of_result(tile, wide_rest), tops) + ((sum_across(tops) if tile.across_classes else tops) - 1)
+    log_total = where(rest < 0.4, log2_1p(rest), log2(rest + 1))
+    for j in range(tile.columns):
+        tile.fused[j] = (tile.exponents[j] - log_total) * LN2
     return 0

@@ -20,6 +20,7 @@ from numba.core import event
 
 # Large enough for threads. fastfusion is imported by each scenario, since one of them must do so late.
 BIG = np.random.default_rng(0).random((80_000, 7, 10), np.float32)
+BIG /= BIG.sum(axis=2, keepdims=True)
 EXPECTED = np.einsum("nij->nj", BIG) / 7
 
 

@@ -5,6 +5,7 @@ import faulthandler
 import gc
 import itertools
 import os
+import re
 import sys
 import time
 import warnings
@@ -15,10 +16,16 @@ import numpy as np
 from numba.core import event
 
 PROFILES = np.random.default_rng(0).random((80_000, 7, 10), np.float32)
+PROFILES /= PROFILES.sum(axis=2, keepdims=True)
 
 
 def compiled(recorder):
-    return [entry.data["dispatcher"].py_func.__name__ for _, entry in recorder.buffer if entry.is_start]
+    return [entry.data["dispatcher"].py_func.__qualname__ for _, entry in recorder.buffer if entry.is_start]
+
+
+def kernels(recorder):
+    """Without the pieces that are compiled to be pasted into them."""
+    return [name for name in compiled(recorder) if re.search(r"_[0-9a-f]{16}$", name)]
 
 
 def importing():
@@ -45,7 +52,7 @@ def fuse(*ways):
         if "scorer" in ways:
             scorer = ff.FixedRule("mean", nan_policy="omit").scorer("float32", (7, 10))
             np.testing.assert_allclose(scorer(PROFILES[0]), mean[0] / mean[0].sum(), rtol=1e-5)
-    print(len(compiled(recorder)))
+    print(len(kernels(recorder)))
 
 
 def give_up_privileges():
@@ -98,7 +105,7 @@ def race(meeting, number):
             for rule, twin in rules:
                 profiles = PROFILES[:50].astype(dtype)
                 np.testing.assert_array_equal(rule(profiles), twin(profiles, axis=1))
-    print(len(compiled(recorder)))
+    print(len(kernels(recorder)))
 
 
 def print_a_mean():
