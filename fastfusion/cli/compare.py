@@ -38,13 +38,10 @@ def run(arguments: Namespace, console: Console) -> None:
         max_samples=None,
         progress=False if arguments.quiet else None,
     )
-    print(
-        json.dumps(result.to_dict(), indent=2)
-        if arguments.json
-        else result.table()
-        if arguments.all
-        else headline(result)
-    )
+    if arguments.json:
+        print(json.dumps(result.to_dict(), indent=2))
+    else:
+        print(result.table() if arguments.all else headline(result))
     if arguments.plot is not None:
         import matplotlib.figure
 

@@ -56,9 +56,9 @@ def apply_model(model: Combiner, reader: Reader, predicts: bool, console: Consol
         own = [None if i is None else parts[i][:, forth] for i in members]
         # Costs and thresholds may choose another class than the likeliest.
         said = model._call("labels")(own) if predicts else None
-        return model.predict_proba(own)[:, back], None if said is None else columns[said] if said.ndim == 1 else said[
-            :, back
-        ]
+        if said is not None:
+            said = columns[said] if said.ndim == 1 else said[:, back]
+        return model.predict_proba(own)[:, back], said
 
     return fuse, model.classes_[back] if fitted else class_labels(reader)
 
