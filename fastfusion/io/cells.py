@@ -21,7 +21,7 @@ _NAMES = {
     "id": r"(.*[\W_])?(id|uid|uuid|guid)|ids|id[\W_]\D*|(row|image|img|user|sample|item|case)id",
     "name": r"key|name|f(ile)?_?name|file|(file_?)?path|image|img|image_?name|sample|case",
     "bookkeeping": r"(k|cv)?_?fold|split|seed|epoch|(sample_)?weights?|conf|confidence|max_?prob(a|ability)?|entropy"
-    r"|(log_?)?loss|(is_)?correct|time(stamp)?|thresh(old)?|cut_?off",
+    r"|(log_?)?loss|(is_)?correct|time(stamp)?|thresh(old)?|cut_?off|std|variance|uncertainty|lower|upper",
     "score": r"(p|probs?|proba|probability|scores?|logits?)([\W_].*)?",
 }
 _NAME = re.compile("|".join(f"(?P<{role}>{pattern})" for role, pattern in _NAMES.items()))
@@ -47,13 +47,11 @@ def number(cell: str) -> float | None:
 
 def is_number(cell: str) -> bool:
     """Whether a cell holds a number that is not marked as missing."""
-    value = number(cell)
-    return value is not None and not math.isnan(value)
+    return (value := number(cell)) is not None and not math.isnan(value)
 
 
 def is_fraction(cell: str) -> bool:
-    value = number(cell)
-    return value is not None and math.isfinite(value) and not value.is_integer()
+    return (value := number(cell)) is not None and math.isfinite(value) and not value.is_integer()
 
 
 def key(name: str) -> str:

@@ -20,6 +20,7 @@ from fastfusion.io.spec import FileSpec, Flags, Rows, holds_fractions, misses_on
 Check: TypeAlias = Generator[None, tuple[Rows, int] | None, None]
 
 _TIME = re.compile(r"(.*_)?(time|date).*|ts")
+_CLASS_LIST = re.compile(r"(labels|classes|names|indices|categories)$")
 
 
 def with_left_out(spec: FileSpec, flags: Flags) -> FileSpec:
@@ -45,6 +46,8 @@ def checks_of(spec: FileSpec, flags: Flags) -> Iterator[Check]:
     table = spec.table
     yield from (_stays_no_score(spec, j) for j in spec.left_out)
     yield from (_stays_no_label(spec, j, flags) for j in spec.unproven)
+    if spec.places and spec.shape[-1] > 1 and len(table.head.numbers) and not (flags.scores or flags.wide):
+        yield _is_no_ranking(spec)
     if not spec.has_ids:
         indices = [j for j in (*spec.left_out, spec.id) if j is not None and table.hint(j) == "index"]
         yield from (_keeps_counting(spec, j) for j in indices if counts_rows(table.head.numbers[:, j]))
@@ -96,6 +99,20 @@ def _keeps_counting(spec: FileSpec, column: int) -> Check:
             place = spec.table.where(sent[1] + int(jumps.argmax()))
             return warn(f"{place}: the index {flag} stops counting the rows. To match and keep it, pass --id {flag}.")
         last = values[-1]
+
+
+def _is_no_ranking(spec: FileSpec) -> Check:
+    """Each column of scores was taken as one class. Beside a label for each, they may be a row's top few."""
+    table = spec.table
+    cells = {j: table.head.cells(j) for j in spec.free if table.hint(j) not in ("id", "index", "bookkeeping")}
+    lists = [j for j in cells if j in table.head.vectors or "".join(cells[j][:1]).startswith("[")]
+    is_listed = spec.vector is not None and any(_CLASS_LIST.search(table.key(j)) for j in lists)
+    labels = [j for j in cells if len(set(cells[j])) > 1 and not table.head.fractional[j] and table.hint(j) != "truth"]
+    while sent := (yield):
+        if not is_listed and (len(labels) < spec.shape[-1] or np.any(np.diff(sent[0].scores) > 0)):
+            return
+    mend = "Save a column for each class. If each position is always the same class, --scores ends this warning."
+    warn(f"{table.path} seems to name the class of each score beside it, but scores are matched by position. {mend}")
 
 
 def _is_no_confidence(spec: FileSpec, column: int) -> Check:

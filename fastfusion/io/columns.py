@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -12,8 +13,22 @@ import numpy as np
 
 from fastfusion.io.cells import number
 
+
+class _Lazy:
+    """A module that is imported on first use. Unlike importlib's LazyLoader, it may be absent, or shared by threads."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._module if name.startswith("__") else import_module(self._module), name)
+
+
 if TYPE_CHECKING:
     import pyarrow as pa
+    import pyarrow.compute as pc
+else:
+    pa, pc = _Lazy("pyarrow"), _Lazy("pyarrow.compute")
 
 Column: TypeAlias = "np.ndarray | pa.Array"
 Labels = tuple[np.ndarray, list[str]]  # each row's index among the distinct values, and those as text
@@ -40,17 +55,12 @@ class BadCell(ValueError):
 def concatenate(parts: Sequence[Column]) -> Column:
     if isinstance(parts[0], np.ndarray):
         return np.concatenate(parts)
-    import pyarrow as pa
-
     arrays: Sequence[pa.Array] = parts
     return pa.concat_arrays(parts if len({own.type for own in arrays}) == 1 else list(map(as_text, parts)))
 
 
 def as_text(column: Column) -> pa.Array:
     """Trimmed text, in which a whole number has neither a point nor an exponent."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     if isinstance(column, np.ndarray):
         column = pa.array(column.astype(column.dtype.newbyteorder("=")))
     if pa.types.is_floating(column.type):
@@ -85,8 +95,6 @@ def is_numeric(column: pa.Array) -> bool:
 
 def as_scores(columns: Sequence[pa.Array], rows: int, size: int | None = None) -> np.ndarray:
     """Columns side by side, or one of lists of this `size`. A missing number is NaN, and any other cell a BadCell."""
-    import pyarrow as pa
-
     if not columns or not rows or size:
         return as_vectors(columns[0], size) if size else np.empty((rows, len(columns)))
     floats = [own if own.type in (pa.float32(), pa.float64()) else _as_floats(own, j) for j, own in enumerate(columns)]
@@ -95,9 +103,6 @@ def as_scores(columns: Sequence[pa.Array], rows: int, size: int | None = None) -
 
 
 def _as_floats(column: pa.Array, position: int) -> pa.Array:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     if is_numeric(column):
         return column.cast("float32" if column.type in (pa.float16(), pa.float32()) else "float64", safe=False)
     texts = as_text(column)
@@ -115,8 +120,6 @@ def numbers_in(column: Column) -> np.ndarray:
     """The numbers in any column, with NaN for its other cells."""
     if isinstance(column, np.ndarray):
         return column.astype(float) if column.dtype.kind in "fiub" else np.full(len(column), np.nan)
-    import pyarrow.compute as pc
-
     if not is_numeric(column):
         if not str(column.type).startswith(("string", "large_string", "dictionary", "decimal")):
             return np.full(len(column), np.nan)
@@ -126,9 +129,6 @@ def numbers_in(column: Column) -> np.ndarray:
 
 def as_vectors(column: pa.Array, width: int | None = None) -> np.ndarray:
     """From lists, Spark's vectors or text such as `[0.9, 0.1]`. Without a `width`, odd rows are NaN, as nulls are."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     if not pa.types.is_nested(column.type):
         texts = pc.ascii_trim(as_text(column), "[] ")
         column = pc.split_pattern_regex(pc.if_else(pc.equal(texts, ""), None, texts), r"\s*,\s*|\s+")
@@ -160,9 +160,6 @@ def is_spark(column: pa.Array) -> bool:
 
 def comparable(column: Column) -> pa.Array:
     """Ids without what saving did to them: 7.0, R's 1e+05, a time's unit and zone, and accents split from letters."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     if len(texts := as_text(column)) and _DATE.match(texts[0].as_py() or ""):
         for zone in (None, "UTC"):
             with suppress(pa.ArrowInvalid):
@@ -183,7 +180,5 @@ def first_difference(one: Column, other: Column) -> int | None:
             return int(differs.argmax()) if differs.any() else None
     elif type(one) is type(other) and one == other:
         return None
-    import pyarrow.compute as pc
-
     row = pc.index(pc.equal(comparable(one).fill_null(""), comparable(other).fill_null("")), False).as_py()
     return None if row < 0 else row

@@ -5,19 +5,17 @@ The ids are held in memory. Scores wait in temporary files, which are mapped and
 
 import tempfile
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import ChunkedArray
 
 from fastfusion.errors import warn
 from fastfusion.io.columns import Column, comparable
 from fastfusion.io.ledger import IdLedger
 from fastfusion.io.spec import GROUP, ID, TRUTH, Rows
 from fastfusion.io.stream import Stream
-
-Ids: TypeAlias = pa.ChunkedArray
 
 
 class _Remainder:
@@ -74,7 +72,7 @@ def joined_rows(streams: list[Stream], taken: list[Rows | None], ledger: IdLedge
         yield run
 
 
-def _place(file: _Remainder, own: Ids, ids: Ids, done: int, first: _Remainder) -> Ids:
+def _place(file: _Remainder, own: ChunkedArray, ids: ChunkedArray, done: int, first: _Remainder) -> ChunkedArray:
     """Find each of a file's rows among the ids, and return them with any that it adds."""
     own_keys, keys = (comparable(column) if column.type == pa.string() else column for column in (own, ids))
     places = pc.index_in(own_keys, value_set=keys).fill_null(-1).to_numpy().astype(np.int64)
@@ -95,7 +93,7 @@ def _place(file: _Remainder, own: Ids, ids: Ids, done: int, first: _Remainder) -
     return ids
 
 
-def _check_complete(file: _Remainder, ids: pa.ChunkedArray, done: int, keyed: list[_Remainder]) -> None:
+def _check_complete(file: _Remainder, ids: ChunkedArray, done: int, keyed: list[_Remainder]) -> None:
     lacking = len(ids) - done - int(np.count_nonzero(file.rows >= 0))
     if lacking and file.stream.flags.omit and file.stream.is_member:
         warn(f"{file.table.path} lacks {lacking:,} of the {len(ids):,} ids, and is absent for those samples.")

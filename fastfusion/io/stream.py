@@ -10,7 +10,7 @@ import numpy as np
 from fastfusion import convert
 from fastfusion.io.cells import NO_LABEL, key, listed
 from fastfusion.io.checks import checks_of
-from fastfusion.io.columns import Column, Labels, as_labels, as_text
+from fastfusion.io.columns import Column, Labels, as_labels, as_text, pc
 from fastfusion.io.inference.classes import positions
 from fastfusion.io.inference.labels import NAME_THE_COLUMNS, mark_names
 from fastfusion.io.inference.plan import Plan
@@ -97,8 +97,6 @@ class Stream:
         return rows
 
     def _ids(self, column: Column, flag: str, row: int) -> Column:
-        import pyarrow.compute as pc
-
         ids = as_text(column) if self._id_type == "string" else pc.cast(column, self._id_type)
         if ids.null_count or (self._id_type == "string" and pc.min(pc.binary_length(ids)).as_py() == 0):
             place = self.table.where(row + pc.index(as_text(ids).fill_null(""), "").as_py())
@@ -139,7 +137,7 @@ class Stream:
         scores, places = scores[..., None] if flags.wide and not spec.votes else scores, list(spec.places or ())
         keeps_logits, is_single = flags.as_logits and spec.scale == "logits", len(places) == 1 and count == 2
         if spec.scale == "logits" and not keeps_logits:
-            scores = self._from_logits(scores, row)
+            scores = self._from_logits(scores)
         if places != list(range(count)) and not spec.votes:
             supports = np.full((*scores.shape[:-1], count), -np.inf if keeps_logits else 0, scores.dtype)
             supports[..., places] = scores
@@ -178,7 +176,7 @@ class Stream:
         mend = f"See --logits, --percent, --clip and --ranks, or pass --ignore {flag} if that column holds no scores."
         raise ValueError(f"{place}, column {flag}: {value * top:.8g} is not between 0 and {top}. {mend}")
 
-    def _from_logits(self, logits: np.ndarray, row: int) -> np.ndarray:
+    def _from_logits(self, logits: np.ndarray) -> np.ndarray:
         flat = logits.reshape(-1, 1 if self.flags.multilabel else logits.shape[-1])
         absent = np.isnan(flat).any(axis=1) if self.flags.omit else np.zeros(len(flat), bool)
         flat = np.where(absent[:, None], 0, flat) if absent.any() else flat

@@ -19,11 +19,10 @@ from numpy.typing import ArrayLike
 from fastfusion.destination import Destination
 from fastfusion.errors import printable
 from fastfusion.io.cells import listed
-from fastfusion.io.columns import Column, require_arrow
+from fastfusion.io.columns import Column, pa, require_arrow
 from fastfusion.io.pipeline import worker_count
 
 if TYPE_CHECKING:
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
 Values: TypeAlias = "Sequence | Column | None"
@@ -140,15 +139,14 @@ class Writer:
         npy.write_array_header_1_0(self._destination.file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
 
     def _as_text(self, batch: pa.RecordBatch, is_first: bool) -> bytes:
-        from pyarrow import ArrowInvalid, BufferOutputStream
         from pyarrow.csv import WriteOptions, write_csv
 
         options = WriteOptions(include_header=False, batch_size=8192, delimiter=self._kind, quoting_style="none")
         try:
-            write_csv(batch, sink := BufferOutputStream(), options)
-        except ArrowInvalid:  # Some text holds a separator, a quote or a line break.
+            write_csv(batch, sink := pa.BufferOutputStream(), options)
+        except pa.ArrowInvalid:  # Some text holds a separator, a quote or a line break.
             options.quoting_style = "needed"
-            write_csv(batch, sink := BufferOutputStream(), options)
+            write_csv(batch, sink := pa.BufferOutputStream(), options)
         text = sink.getvalue()
         if is_first:  # PyArrow would quote every name.
             csv.writer(header := io.StringIO(), delimiter=self._kind).writerow(self._names)
@@ -170,8 +168,6 @@ class Writer:
         return b""
 
     def _end_row_group(self, parquet: pq.ParquetWriter) -> None:
-        import pyarrow as pa
-
         parquet.write_table(pa.Table.from_batches(self._row_group, parquet.schema))
         self._row_group = []
 
@@ -223,8 +219,6 @@ class Writer:
 
 
 def _column(values: Values, expected: bool, length: int, argument: str, option: str) -> Column | None:
-    import pyarrow as pa
-
     if (values is not None) != expected:
         raise ValueError(f"Pass {argument} to write() if, and only if, the writer was given {option}.")
     if values is not None and len(values) != length:
@@ -237,8 +231,6 @@ def _column(values: Values, expected: bool, length: int, argument: str, option: 
 
 def _record_batch(names: list[str], scores: np.ndarray, ids: Column, predicted: Column) -> pa.RecordBatch:
     """The columns of the output, copied, so that the caller may use its array again."""
-    import pyarrow as pa
-
     columns = np.empty(scores.shape[::-1], scores.dtype)
     step = max(512, (1 << 17) // (scores.shape[1] * scores.itemsize))  # strips that stay in the cache
     for start in range(0, len(scores), step):

@@ -37,7 +37,8 @@ def logits():
             ff.Calibrated(ff.WeightedAverage("class"), "members"),
         ),
         (
-            "decision --metric f1 --param combiner=calibrated --param combiner.combiner=generalized_mean --param alpha=2",
+            "decision --metric f1 --param combiner=calibrated "
+            "--param combiner.combiner=generalized_mean --param alpha=2",
             ff.Decision(ff.Calibrated(ff.FixedRule("generalized_mean", alpha=2)), metric="f1"),
         ),
         (
@@ -141,6 +142,27 @@ def test_a_model_is_fitted_and_applied_in_any_layout(contents, flags, later, sai
     assert command(*fit, *flags.split()).status == 0
     outcome = command("fuse", *write_all(*later), "--model", "m.ffm", "--predict", "-q", *flags.split())
     assert (outcome.err, outcome.rows[1][-1]) == ("", said)
+
+
+@pytest.mark.parametrize(
+    ("contents", "flags"),
+    [
+        (["y,xgb,knn\n" + "bad,1.25,0.5\ngood,0.25,0.375\n" * 9], "--wide --clip --positive bad"),
+        (["y,pred\n" + "a,a\nb,b\nc,c\n" * 9] * 2, "--votes"),
+        (["y,pred,conf\n" + "a,a,75\nb,b,50.5\nc,c,100\n" * 9] * 2, "--confidence --percent"),
+        (["y,m\n" + "0,-7.5\n1,40\n" * 9] * 2, "--ranks"),
+    ],
+    ids=["wide", "votes", "confidence", "ranks"],
+)
+def test_compare_takes_any_layout(contents, flags, command, monkeypatch):
+    right, compare = [], ff.compare
+
+    def only_the_mean(members, y, **options):
+        right.append(np.array_equal(options["classes"][sum(members.values()).argmax(axis=1)], y))
+        return compare(members, y, ["mean"], **options)
+
+    monkeypatch.setattr(ff, "compare", only_the_mean)
+    assert command("compare", *write_all(*contents), "--truth", "y", *flags.split()).status == 0 and right == [True]
 
 
 def test_export_writes_the_graph(command, logits):

@@ -236,9 +236,82 @@ def test_blank_lines_at_the_end_cost_nothing_and_millions_within_are_refused(rea
         read(within)
 
 
+def test_300_million_blank_lines_are_passed_over_or_refused(read):
+    table, blank = gzip.compress(b"a,b\n0.25,0.75\n"), gzip.compress(b"\n" * 10_000_000) * 30
+    ending, only = write_all(table + blank, blank)
+    assert read(ending)[1].profiles.tolist() == [[[0.25, 0.75]]]
+    with pytest.raises(ValueError, match="over 560 blank lines"):
+        read(only)
+
+
+def test_20_rows_of_50_000_columns(read):
+    scores = np.eye(20, 50_000) / 2 + 1e-5
+    rows = [[k, *row] for k, row in enumerate(scores.round(5).tolist())]
+    reader, batch = read(write_all(text("id," + ",".join(f"c{j}" for j in range(50_000)), rows)))
+    assert reader.classes[-1] == "c49999" and np.array_equal(batch.profiles[:, 0], scores.round(5))
+
+
 def test_very_wide_text_is_read_up_to_its_limit(read):
     scores = np.random.default_rng(0).dirichlet(np.ones(2000), 3)
     wide, too_wide = write_all(text(",".join(f"c{j}" for j in range(2000)), scores.tolist()), "0," * 100_000 + "1\n")
     np.testing.assert_array_equal(read(wide)[1].profiles[:, 0], scores)
     with pytest.raises(ValueError, match="over 100,000 columns"):
         read(too_wide)
+
+
+@pytest.mark.parametrize("name", ["Room {}", "2024-03-01 {}", "v 1.5 {}"])
+def test_numbers_in_ids_do_not_turn_tabs_into_spaces(name, read):
+    rows = [[name.format(10 + k), p, round(1 - p, 3)] for k, p in enumerate(RISK[:14])]
+    reader, batch = read(write_all(text("name,cat,dog", rows, "\t")))
+    assert reader.classes == ["cat", "dog"] and batch.ids.to_pylist() == [row[0] for row in rows]
+    assert batch.profiles[:, 0].tolist() == [row[1:] for row in rows]
+
+
+def test_a_mixture_of_tabs_and_spaces_separates(read):
+    assert read(write_all("0.5 0.25\t0.25\n0.1 0.2\t0.7\n"))[1].profiles[1, 0].tolist() == [0.1, 0.2, 0.7]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "__label__a 0.9 __label__b 0.1\n__label__b 0.8 __label__a 0.2\n__label__a 0.7 __label__b 0.3\n",
+        "filename,index_0,index_1,prob_0,prob_1\nx.jpg,3,7,0.9,0.1\ny.jpg,7,5,0.8,0.2\nz.jpg,3,7,0.7,0.3\n",
+        json_lines(labels=[["a", "b"], ["b", "a"]], scores=[[0.9, 0.1], [0.8, 0.2]]),
+        json_lines(id=[1, 2], result=[{"classes": ["b", "a"], "scores": [0.1, 0.9]}] * 2),
+        npz(values=[[0.9, 0.1], [0.8, 0.2]], indices=[[0, 1], [1, 0]]),
+    ],
+    ids=["fastText", "top two", "zero-shot", "listed classes", "topk"],
+)
+def test_scores_whose_classes_stand_beside_them_warn(content, read):
+    with pytest.warns(UserWarning, match="name the class of each score"):
+        read(write_all(content))
+
+
+def test_labels_beside_scores_that_only_start_in_order_do_not_warn(read, small_blocks):
+    rows = [["ab"[k % 2], "uvw"[k % 3], 0.75, 0.25] for k in range(N)] + [["a", "u", 0.25, 0.75]]
+    assert len(read(write_all(text("site,batch,cat,dog", rows)))[1]) == N + 1
+
+
+@pytest.mark.parametrize("extras", ["std", "lower,upper"])
+def test_a_scores_spread_is_no_class(extras, read):
+    rows = [[k, p, *[round(p / 2, 4), round(p / 2 + 0.5, 4)][: extras.count(",") + 1]] for k, p in enumerate(RISK[:9])]
+    with pytest.warns(UserWarning, match="hold fractions, but are not fused"):
+        assert read(write_all(text(f"id,p,{extras}", rows)))[1].profiles[:, 0, 1].tolist() == RISK[:9]
+
+
+def test_votes_that_differ_only_in_spelling(read):
+    assert read(write_all("label\ncafé\ncafe\u0301\ntea\n"), votes=True)[0].classes == ["café", "tea"]
+    assert read(write_all("label\na\nA\n"), votes=True)[0].classes == ["A", "a"]
+    with pytest.warns(UserWarning, match="'(cat', 'CAT|CAT', 'cat)' count as different classes"):
+        read(write_all("label\ncat\nCAT\ndog\n"), votes=True)
+
+
+def test_pythons_nan_in_json_is_a_missing_score(read):
+    batch = read(write_all(json_lines(id=['a ": NaN,', "NaN"], p=[np.nan, 0.25])), nan_policy="omit")[1]
+    assert batch.ids.to_pylist() == ['a ": NaN,', "NaN"]
+    np.testing.assert_array_equal(batch.profiles[:, 0, 1], [np.nan, 0.25])
+
+
+def test_one_json_object_of_columns_is_not_one_sample(read):
+    with pytest.raises(ValueError, match="one sample or many"):
+        read(write_all('{"id": [1, 2, 3], "p": [0.1, 0.2, 0.7]}'))

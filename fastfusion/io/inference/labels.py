@@ -1,5 +1,7 @@
 """Find the columns of labels, true or voted, and match their values to the classes."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -86,7 +88,7 @@ def labels_in(spec: FileSpec, columns: Sequence[int], enough: int) -> list[str]:
 
 def _distinct(cells: Iterable[str]) -> dict[str, None]:
     """Labels in the order of their first rows. A whole number is written without a decimal point."""
-    keyed = ((key(cell), cell.strip()) for cell in dict.fromkeys(cells))
+    keyed = ((key(cell), unicodedata.normalize("NFC", cell.strip())) for cell in dict.fromkeys(cells))
     return {name if name.lstrip("-").isdigit() else label: None for name, label in keyed if name not in NO_LABEL}
 
 
@@ -96,6 +98,9 @@ def classes_of_votes(specs: Sequence[FileSpec], truths: Sequence[str], flags: Fl
     # Labels that one file tells apart only by case, as the letters a and A, are matched exactly.
     spell = str if any(len(set(map(key, own))) < len(own) for own in voted) else key
     names = {spell(label): label for own in voted[::-1] for label in own}
+    counts = Counter(map(key, names))
+    if alike := sorted((label for label in names if len(label) > 1 and counts[key(label)] > 1), key=key):
+        warn(f"The labels {listed(alike)} count as different classes. If they are not, spell them alike.")
     for spec, own in zip(specs, voted, strict=True):
         if len(own) > _MOST_VOTED_CLASSES:
             raise ValueError(f"{spec.table.path} has over {_MOST_VOTED_CLASSES:,} different labels, the limit.")

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from fastfusion.errors import printable, warn
+from fastfusion.inputs.forms import MANY_MEMBERS
 from fastfusion.io.cells import listed
 from fastfusion.io.checks import check_single_scores, with_keys, with_left_out
 from fastfusion.io.inference.classes import Classes, match_classes, with_positive_last
@@ -110,6 +111,9 @@ def _check_layout(spec: FileSpec, count: int, flags: Flags) -> None:
         raise ValueError(f"{path} holds every member, by --wide or by its three axes. Pass it by itself.")
     if len(shape) > 1 and (flags.wide or spec.votes):
         raise ValueError(f"{path} has three axes, so it has scores for each class of each member. Drop the flag.")
+    if len(shape) > 1 and shape[0] > max(MANY_MEMBERS, rows := spec.table.length or len(spec.table.head.numbers)):
+        mend = "If the members are on its first axis, save array.swapaxes(0, 1) in its place."
+        warn(f"{path} reads as {rows} samples from {shape[0]} members. {mend}")
     if flags.confidence and shape != (1,):
         raise ValueError(f"Which column holds the confidence? Name it with --scores. {spec.table.describe_columns()}.")
     if flags.ranks and not flags.wide and shape[-1] > (1 if flags.positive is None else 2):

@@ -143,12 +143,12 @@ def _summing_to_one(file: _File, columns: list[int]) -> list[int]:
     others = [(j,) for j in full if file.fractional[j] and len(file.values) > 2]  # Fewer rows could sum by chance.
     others = others if len(others) <= 40 else others[:2] + others[-2:]
     named = file.named - file.proven
-    # Among percentages, a label of 1 would pass for rounding.
     most, pairs = len(file.values) // 50, [one + other for one, other in combinations(labels, 2)]
     allowed = min(most, max(file.misses(full) - 1, 0))
-    whole: list[tuple[int, ...]] = [()]
-    tiers = [labels, whole] if file.flags.percent and file.fractional[full].any() else [whole, labels]
-    for tier in (*tiers, pairs, others, [one + other for one in labels for other in others]):
+    tiers: list[Sequence[tuple[int, ...]]] = [labels, pairs, others, [x + y for x in labels for y in others]]
+    # Leaving nothing out is tried first, except among percentages, where a label of 1 would pass for rounding.
+    tiers.insert(int(file.flags.percent and file.fractional[full].any()), [()])
+    for tier in tiers:
         for base in (set(), {j for j in named if not file.fractional[j]}, named):
             ways = {way: [j for j in full if j not in base and j not in way] for way in tier}
             found = [way for way, rest in ways.items() if len(rest) > 1 and file.misses(rest) <= allowed]

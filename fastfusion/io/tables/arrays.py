@@ -10,7 +10,6 @@ import numpy as np
 from numpy.lib import format as npy
 
 from fastfusion.errors import warn
-from fastfusion.inputs.forms import MANY_MEMBERS
 from fastfusion.io.cells import key, listed
 from fastfusion.io.columns import cells_of, numbers_in
 from fastfusion.io.spec import Dialect, FileSpec, Flags, Head, Pace, Rows, Table, head_rows
@@ -72,12 +71,6 @@ class _Array:
                 yield np.frombuffer(self._read(rows), self.dtype).reshape(rows, *self.shape[1:])
 
 
-def _warn_if_members_come_first(path: str, shape: tuple[int, ...]) -> None:
-    if len(shape) == 3 and shape[1] > max(MANY_MEMBERS, shape[0]):
-        mend = "If the members are on its first axis, save array.swapaxes(0, 1) in its place."
-        warn(f"{path} reads as {shape[0]} samples from {shape[1]} members. {mend}")
-
-
 class NpyTable(Table):
     dialect = Dialect(".npy", header=False)
 
@@ -88,7 +81,6 @@ class NpyTable(Table):
             raise ValueError(f"{self.path} holds {array.dtype}, not plain numbers or text. See .astype(float).")
         if not array.is_table:
             raise ValueError(f"{self.path} has shape {array.shape}. Expected (n,), (n, c) or (n, L, c).")
-        _warn_if_members_come_first(self.path, array.shape)
         self.score_bytes, self.members, self.length = array.score_bytes, array.shape[1:-1], array.shape[0]
         head = array.head(head_rows(math.prod(array.shape[1:])))
         table = head[:, None] if head.ndim == 1 else head[:, 0] if self.members else head
@@ -136,7 +128,6 @@ class NpzTable(Table):
 
     def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
         used, size = [*spec.scores, *spec.others], max((self._arrays[j].score_bytes for j in spec.scores), default=8)
-        _warn_if_members_come_first(self.path, (self.length or 0, *spec.shape))
         for chunks in zip(*(self._arrays[j].chunks(pace.rows) for j in used), strict=True):
             found = dict(zip(used, chunks, strict=True))
             scores = np.column_stack([found[j] for j in spec.scores]) if spec.scores else np.empty((len(chunks[0]), 0))

@@ -24,7 +24,7 @@ _MOST_COLUMNS = 100_000
 _MOST_EMPTY_LINES = 2_000_000  # about twice the rows of a spreadsheet
 _MOST_REMEMBERED = 10_000
 _FOOTER = re.compile(rb"```|\x1a|\(\d+ rows?( affected)?\)|\[\d+ rows x \d+ columns\]")
-_TOTAL = re.compile(rb'(?i)"?(?:(?:grand )?totals?|sum|(mean|average)):?"?[,;\t| ]')
+_TOTAL = re.compile(r'(?i)"?(?:(?:grand )?totals?|sum|(mean|average)):?"?(?![^,;|\s])')
 _VECTOR = re.compile(r"\[[-+\d\s.,eE]+\]|")
 # A number with something stuck to it, or a spreadsheet's error: a broken score, not a label.
 _SPOILT_NUMBER = re.compile(
@@ -55,9 +55,6 @@ class LineTable(Table):
             self._stream.rewind()
         return blocks or TextBlocks(self._stream, dialect.encoding, self._flags)
 
-    def _estimate_length(self, rows: int) -> None:
-        self.length = round(rows / share) if (share := self._stream.share_read()) else None
-
 
 class _LastLine(bytes):
     """One that starts with a word such as "Total", which may be a summary or a sample's id."""
@@ -80,8 +77,8 @@ class TextTable(LineTable):
         self.layout, (*above, last) = layout, [row for row in layout.rows if not row.blank]
         # Among ids or labels that are words, one such as "Total" would not stand out.
         words = [row.cells[0] for row in above[1:] if row.cells[0].replace(" ", "").isalpha()]
-        self._may_have_total = 2 * len(words) < max(len(above) - 1, 1) and not any(map(_is_total, words))
-        if self._may_have_total and len(above) > 1 and _is_total(last.cells[0]):
+        self._may_have_total = 2 * len(words) < max(len(above) - 1, 1) and not any(map(_TOTAL.match, words))
+        if self._may_have_total and len(above) > 1 and _TOTAL.match(last.cells[0]):
             layout.rows.remove(last)
         if layout.titles:
             title = lines[layout.titles[0].line].strip()[:40]
@@ -129,7 +126,7 @@ class TextTable(LineTable):
                 yield held
             held = block
         above, last = _without_footer(held)
-        is_total = self._may_have_total and _TOTAL.match(last)
+        is_total = self._may_have_total and _TOTAL.match(last.decode())
         yield from filter(None, [above, _LastLine(last)] if is_total else [above + last])
 
     def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
@@ -161,14 +158,14 @@ class TextTable(LineTable):
             own = block.rows.scores.sum(axis=0)
             sums += np.nansum(block.rows.scores, axis=0) if np.isnan(own).any() else own
             rows, line = rows + len(block.rows), line + block.line_count + block.blank_lines
-            self._estimate_length(rows)
+            self.length = self._stream.estimate_length(rows)
             yield block.rows
 
     def _is_summary(self, text: bytes, block: Parsed | BadLine, sums: np.ndarray, rows: int) -> bool:
         """Whether a last row such as "Total" sums up the rows above, or else could be no sample."""
         agrees = could_be_sample = False
         if isinstance(block, Parsed) and len(sums):
-            values, match = block.rows.scores[0], _TOTAL.match(text)
+            values, match = block.rows.scores[0], _TOTAL.match(text.decode())
             digits = max(map(len, re.findall(rb"(?<=\d[.,])\d+(?![.\d])", text)), default=0)
             expected = sums / rows if match and match[1] else sums
             agrees = rows > 1 and np.allclose(values, expected, rtol=1e-7, atol=0.51 / 10 ** min(max(digits, 2), 9))
@@ -225,10 +222,6 @@ class TextTable(LineTable):
 
 def _count_lines(text: bytes) -> int:
     return text.count(b"\n") or text.count(b"\r")
-
-
-def _is_total(cell: str) -> bool:
-    return bool(_TOTAL.match(f"{cell},".encode()))
 
 
 def _without_footer(text: bytes) -> tuple[bytes, bytes]:

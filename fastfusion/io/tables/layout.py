@@ -12,7 +12,7 @@ from typing import Literal
 from fastfusion.io.cells import is_fraction, is_number, key, name_suggests, number
 from fastfusion.io.tables.streams import LONGEST_ROW
 
-_MOST_TITLE_ROWS, _ROWS_TO_SNIFF = 40, 60
+_MOST_TITLE_ROWS, _ROWS_TO_SNIFF, _COLUMNS_TO_SNIFF = 40, 60, 500
 _DECIMAL_COMMA = re.compile(r"\s*([-+]?\d+)(?:,(\d+(?:[eE][-+]?\d+)?))?\s*%?\s*")
 _INTEGER = re.compile(r"[-+]?\d+")
 
@@ -114,6 +114,9 @@ def _find_delimiter(lines: list[str]) -> str:
     if width == 1 or digits <= best_score[0] or 2 * len(rows) < len(lines) - _MOST_TITLE_ROWS // 4:
         return best
     # Spaces also occur inside ids and labels, so they separate only where nothing else explains the rows.
+    spaced = [word for cell in lines[rows[-1].line].split("\t") if " " in cell.strip() for word in cell.split()]
+    if best == "\t" and (not any(map(is_fraction, spaced)) or (best in lines[0] and " " not in lines[0])):
+        return best
     last, repeats = rows[-1].cells, 2 * len({row.cells[0] for row in rows}) <= len(rows)
     is_one_label = width == 2 and repeats and not is_number(last[0]) and not is_fraction(last[1])  # such as "class 1"
     return best if is_one_label or any(best in x and (x[-1] == best or not is_number(x)) for x in last) else " "
@@ -154,7 +157,8 @@ def _find_first_row(rows: list[Row], width: int, lines: list[str]) -> tuple[Row,
     if not numeric:
         return _find_first_row_of_words(rows[:_MOST_TITLE_ROWS], full)
     body = numeric[len(numeric) // 2 :]
-    columns = [j for j in range(width) if 2 * sum(is_number(row.cells[j]) for row in body) >= len(body)]
+    sampled = range(0, width, 1 + width // _COLUMNS_TO_SNIFF)
+    columns = [j for j in sampled if 2 * sum(is_number(row.cells[j]) for row in body) >= len(body)]
     if header := _find_text_header(rows[:_MOST_TITLE_ROWS], width, columns, body, lines):
         return header, "words"
     for row in rows[:_MOST_TITLE_ROWS]:
@@ -197,7 +201,7 @@ def _find_text_header(rows: list[Row], width: int, columns: list[int], body: lis
         if " " in (text := lines[row.line].strip()) and text == " ".join(row.cells) and _stands_alone(rows, position):
             continue  # a title that happens to have a word for each column
         words = [name for name in above if number(name) is None]
-        known = any(name_suggests(name) not in (None, "index") for name in names)
+        known = any(name_suggests(name) not in (None, "index") for name in names[:50] + names[-50:])
         unnamed = sum(not names[j] for j in columns if j)
         if any(map(is_fraction, above)) and not known:
             seen_values = True

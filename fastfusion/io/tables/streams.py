@@ -58,17 +58,16 @@ class ByteStream(ExitStack):
         """The next `size` bytes, or fewer at the end."""
         first, self._unread = self._unread[:size], self._unread[size:]
         try:
-            more = self._file.read(size - len(first))
+            return first + self._file.read(size - len(first))
         except Exception as error:  # Each decompressor has errors of its own.
             raise ValueError(f"{self.path} is damaged or cut short: {error}.") from None
-        return first + more
 
     def put_back(self, data: bytes) -> None:
         self._unread = data + self._unread
 
-    def share_read(self) -> float:
-        """How much of the file has been read. 0 for a pipe."""
-        return self._raw.tell() / self.size if self.size else 0
+    def estimate_length(self, rows: int) -> int | None:
+        """The rows of the whole file, from those read so far. None for a pipe."""
+        return rows * self.size // max(self._raw.tell(), 1) if self.size else None
 
 
 def _open(location: str) -> io.FileIO | io.BytesIO:

@@ -18,6 +18,8 @@ from fastfusion.io.spec import Dialect, FileSpec, Flags, Head, Pace, Rows, Table
 from fastfusion.io.tables.delimited import LineTable
 from fastfusion.io.tables.streams import FORMATS, ByteStream, Origin
 
+_STRING_OR_NAN = re.compile(rb'("(?:[^"\\\n]|\\.)*"?)|NaN')  # Python writes NaN, which JSON lacks.
+
 
 def _flat(names: Iterable[str], columns: Iterable[pa.Array | pa.ChunkedArray]) -> Iterator[tuple[str, pa.Array]]:
     """The columns by name, with one such as `probs.cat` for each field of a record."""
@@ -103,7 +105,7 @@ class JsonTable(LineTable, _TypedTable):
         super().__init__(stream, flags)
         self.dialect, self._parsing = replace(self.dialect, format="JSON lines"), pyarrow.json.ParseOptions()
         head = self._checked(self._parse(text := "".join(self.first_lines).encode()), text, 0)
-        if len(head) == 1 and all(pa.types.is_floating(kind) or pa.types.is_struct(kind) for kind in head.schema.types):
+        if len(head) == 1 and all(pa.types.is_floating(kind) or pa.types.is_nested(kind) for kind in head.schema.types):
             raise ValueError(f"{self.path} is not a table: its one JSON object may hold one sample or many. {FORMATS}")
         # PyArrow would turn text such as 2024-01-31 into a time, and so rewrite an id.
         texts = pa.schema((own.name, "string") for own in head.schema if str(own.type).startswith(("time", "string")))
@@ -111,10 +113,8 @@ class JsonTable(LineTable, _TypedTable):
         table = self._checked(self._parse(text), text, 0).select(head.column_names)
         self._describe(list(_flat(table.column_names, table.columns)))
 
-    def count_rows(self) -> None:
-        return None
-
     def _parse(self, text: bytes) -> pa.Table | pa.ArrowInvalid:
+        text = _STRING_OR_NAN.sub(lambda found: found[1] or b"null", text) if b"NaN" in text else text
         reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
         try:
             return pyarrow.json.read_json(pa.BufferReader(text), reading, self._parsing)
@@ -147,4 +147,4 @@ class JsonTable(LineTable, _TypedTable):
             if ids is not None and ids.type == pa.float64() and np.any(np.abs(numbers_in(ids)) > 2**53):
                 raise ValueError(f"{self.path} has ids that are too long for JSON's numbers. Put them in quotes.")
             yield block
-            self._estimate_length(rows := rows + len(table))
+            self.length = self._stream.estimate_length(rows := rows + len(table))
