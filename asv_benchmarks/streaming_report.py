@@ -1,10 +1,9 @@
-"""Measure `fastfusion fuse` against copying, PyArrow and pandas, and its peak memory.
+"""Measure `fastfusion fuse` against copying and against PyArrow, and its peak memory.
 
-    python asv_benchmarks/streaming_report.py [SECTION...] [--rows N] [--folder DIR]
+    python asv_benchmarks/streaming_report.py [FORMAT...] [--rows N] [--folder DIR] [--write docs]
 
-Five members give ten float32 scores a sample. Every contender is a process of its own, and they take turns.
-"Process" is the whole of one, with Python's start and the imports. "Work" is one run in a warm process.
-It needs Linux, the bench extra, and about 6 GB in the folder.
+Five members give ten float32 scores a sample, at N samples and at ten times as many. Every contender is a process
+of its own, warmed on a small file. It needs Linux, the cli extra, about 8 GB in the folder and as much memory.
 """
 
 from __future__ import annotations
@@ -20,7 +19,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from benchmarks.streaming import FORMATS, MEMBERS, write_ensemble, write_member
+from benchmarks.streaming import CLASSES, FORMATS, MEMBERS, write_member
+from reporting import describe_machine, markdown_table, replace_section
 
 # Each defines run(files, output).
 FASTFUSION = """
@@ -34,72 +34,61 @@ def run(files, output):
     for k, file in enumerate(files):
         shutil.copyfile(file, f"{output}.{k}")
 """
-ARROW_CSV = """
-import pyarrow.csv as csv
-def run(files, output):
-    for file in files:
-        table = csv.read_csv(file)
-    csv.write_csv(table, output)
-"""
 ARROW_PARQUET = """
 import pyarrow.parquet as pq
 def run(files, output):
     for file in files:
-        table = pq.read_table(file)
-    pq.write_table(table, output, {options})
+        table = None
+        table = pq.read_table(file, memory_map=True)
+    pq.write_table(table, output, use_dictionary=False, compression="none", write_statistics=False)
 """
-PANDAS = """
-import pandas as pd
+ARROW_CSV = f"""
+import pyarrow.csv as csv
+types = csv.ConvertOptions(column_types={{"id": "int64"}} | {{f"class_{{j}}": "float64" for j in range({CLASSES})}})
 def run(files, output):
-    (sum(pd.read_csv(file, index_col="id") for file in files) / len(files)).to_csv(output)
+    for file in files:
+        table = None
+        table = csv.read_csv(file, convert_options=types)
+    csv.write_csv(table, output, csv.WriteOptions(batch_size=8192))
 """
-HARNESS = """
+HARNESS = f"""
 import glob, os, sys, time
-runs, output, *files = sys.argv[1:]
+runs, output, small, large = sys.argv[1:]
 seconds = []
-for _ in range(int(runs)):
+for file in [small] + [large] * int(runs):
     for earlier in glob.glob(output + "*"):
         os.remove(earlier)
     start = time.perf_counter()
-    run(files, output)
+    run([file] * {MEMBERS}, output)
     seconds.append(time.perf_counter() - start)
-print(min(seconds))
+print(min(seconds[1:]))
 """
-# For each section: its format, and each peer with its script and the most that our time may be of its.
 PEERS = {
-    "npy": ("npy", [("copying the input", COPY, 2.0)]),
-    "parquet": (
-        "parquet",
-        [
-            ("PyArrow's read and write", ARROW_PARQUET.format(options=""), 1.3),
-            ("the same, tuned to write no dictionaries", ARROW_PARQUET.format(options="use_dictionary=False"), 1.3),
-        ],
-    ),
-    "csv": ("csv", [("PyArrow's read and write", ARROW_CSV, 1.3)]),
-    "pandas": ("csv", [("a pandas script", PANDAS, 1 / 3)]),
+    "npy": (".npy", "Copying the input", COPY),
+    "parquet": ("Parquet", "PyArrow", ARROW_PARQUET),
+    "csv": ("CSV", "PyArrow", ARROW_CSV),
 }
-SECTIONS = [*(f"time-{name}" for name in PEERS), *(f"memory-{kind}" for kind in FORMATS), "join"]
+HEADER = ["In and out", "Samples", "fastfusion", "Against", "Its time", "Ratio", "Our peak heap"]
 
 
 class Cost(NamedTuple):
-    work: float
-    process: float
+    seconds: float
     heap_mb: float
 
 
-def measure(script: str, files: list[str], runs: int = 1, watch_memory: bool = False) -> Cost:
-    with tempfile.TemporaryDirectory(dir=Path(files[0]).parent) as outputs:
-        command = [sys.executable, "-c", script + HARNESS, str(runs), f"{outputs}/out{Path(files[0]).suffix}", *files]
+def measure(script: str, small: Path, large: Path, runs: int) -> Cost:
+    with tempfile.TemporaryDirectory(dir=large.parent) as outputs:
+        words = [str(runs), f"{outputs}/out{large.suffix}", str(small), str(large)]
         os.sync()
-        start, heap = time.perf_counter(), 0.0
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
-            while watch_memory and child.poll() is None:
+        heap, pipe = 0.0, subprocess.PIPE
+        with subprocess.Popen([sys.executable, "-c", script + HARNESS, *words], stdout=pipe, stderr=pipe) as child:
+            while child.poll() is None:
                 heap = max(heap, _heap_mb(child.pid))
-                time.sleep(0.002)
+                time.sleep(0.02)
             printed, complaints = child.communicate()
         if child.returncode:
-            raise RuntimeError(complaints)
-        return Cost(float(printed), time.perf_counter() - start, heap)
+            raise RuntimeError(complaints.decode())
+        return Cost(float(printed), heap)
 
 
 def _heap_mb(pid: int) -> float:
@@ -109,71 +98,45 @@ def _heap_mb(pid: int) -> float:
     return 0.0
 
 
-def report_time(name: str, rows: int, repeats: int, folder: Path) -> None:
-    kind, peers = PEERS[name]
-    files = write_ensemble(folder, kind, rows)
-    scripts = [FASTFUSION, *(script for _, script, _ in peers)]
-    turns = [[measure(script, files) for script in scripts] for _ in range(repeats)]
-    process = np.min([[cost.process for cost in turn] for turn in turns], axis=0)
-    work = [
-        (measure(script, files, repeats) if repeats > 1 else cost).work
-        for script, cost in zip(scripts, turns[0], strict=True)
+def table_row(kind: str, rows: int, runs: int, folder: Path) -> list[str]:
+    # Neither time nor memory depends on the values, so one file stands for every member and spares the disk.
+    small, large = (Path(write_member(folder / f"{count}.{kind}", np.arange(count), 0)) for count in (100, rows))
+    measure(FASTFUSION, small, small, 1)  # so that the compiler's memory is not counted
+    name, peer, script = PEERS[kind]
+    ours, theirs = (measure(own, small, large, runs) for own in (FASTFUSION, script))
+    ratio = f"{ours.seconds / theirs.seconds:.2f}×"
+    return [
+        name,
+        f"{rows:,}",
+        f"{ours.seconds:.2f} s",
+        peer,
+        f"{theirs.seconds:.2f} s",
+        ratio,
+        f"{ours.heap_mb:.0f} MB",
     ]
-    for position, (peer, _, target) in enumerate(peers, 1):
-        print(f"{kind} to {kind}, {rows:,} rows, against {peer} (target: at most {target:.2f}x)")
-        for label, seconds in (("process", process), ("work", work)):
-            ours, theirs = seconds[0], seconds[position]
-            verdict = "met" if ours <= target * theirs else "MISSED"
-            print(f"  {label:8}{ours:6.2f} s against {theirs:6.2f} s: {ours / theirs:.2f}x, {verdict}")
-
-
-def report_memory(kind: str, rows: int, folder: Path) -> None:
-    peaks = []
-    for count in (rows, 10 * rows):
-        # Memory does not depend on the values, so one file stands for every member and spares the disk.
-        file = write_member(folder / f"member.{kind}", np.arange(count), 0)
-        peaks.append(measure(FASTFUSION, [file] * MEMBERS, watch_memory=True).heap_mb)
-    small, large = peaks
-    met = max(peaks) < 500 and max(peaks) <= 1.2 * min(peaks)
-    print(f"{kind} to {kind}, peak heap (target: under 500 MB, and the same within 20%)")
-    verdict = "met" if met else "MISSED"
-    print(f"  {small:.0f} MB for {rows:,} rows, {large:.0f} MB for {10 * rows:,}: {large / small:.2f}x, {verdict}")
-
-
-def report_join(rows: int, folder: Path) -> None:
-    for kind in ("parquet", "csv"):
-        aligned, joined = (
-            measure(FASTFUSION, write_ensemble(folder, kind, rows, shuffled), watch_memory=True)
-            for shuffled in (False, True)
-        )
-        print(f"{kind} to {kind}, {rows:,} rows, every file in its own order of ids, against aligned files")
-        print(f"  {joined.work:.2f} s against {aligned.work:.2f} s: {joined.work / aligned.work:.1f}x")
-        extra = (joined.heap_mb - aligned.heap_mb) * 1e6 / rows
-        print(f"  {joined.heap_mb:.0f} MB against {aligned.heap_mb:.0f} MB: {extra:.0f} more bytes a sample")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"by default all of: {', '.join(SECTIONS)}")
-    parser.add_argument("--rows", type=int, default=2_000_000, help="memory is also measured at ten times this")
-    parser.add_argument("--repeats", type=int, default=3, help="the best time of this many counts")
+    parser.add_argument("formats", nargs="*", metavar="FORMAT", help=f"by default all of: {', '.join(FORMATS)}")
+    parser.add_argument("--rows", type=int, default=2_000_000, help="the smaller size")
+    parser.add_argument("--repeats", type=int, default=3, help="at the smaller size, the best time of this many counts")
     parser.add_argument("--folder", help="where to put the files; by default the temporary folder")
+    parser.add_argument("--write", type=Path, metavar="FOLDER", help="the folder of files.md")
     arguments = parser.parse_args()
-    if unknown := set(arguments.sections) - set(SECTIONS):
-        parser.error(f"no such section: {', '.join(unknown)}")
-    with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:  # so that no compiling is measured
-        measure(FASTFUSION, write_ensemble(Path(folder), "npy", 100))
-        measure(FASTFUSION, write_ensemble(Path(folder), "csv", 100))
-    for section in arguments.sections or SECTIONS:
-        what, _, name = section.partition("-")
-        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            if what == "time":
-                report_time(name, arguments.rows, arguments.repeats, Path(folder))
-            elif what == "memory":
-                report_memory(name, arguments.rows, Path(folder))
-            else:
-                report_join(arguments.rows, Path(folder))
-        sys.stdout.flush()
+    if unknown := set(arguments.formats) - set(FORMATS):
+        parser.error(f"no such format: {', '.join(unknown)}")
+    if arguments.write and arguments.formats:
+        parser.error("--write renews the whole table, so it takes no FORMAT")
+    table = []
+    for kind in arguments.formats or FORMATS:
+        for rows, runs in ((arguments.rows, arguments.repeats), (10 * arguments.rows, 1)):
+            with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+                table.append(table_row(kind, rows, runs, Path(folder)))
+            print(*table[-1], sep="  ", flush=True)
+    if arguments.write:
+        text = f"{markdown_table(HEADER, table)}\n\n{describe_machine('numba', 'pyarrow')}"
+        replace_section(arguments.write / "files.md", "streaming", text)
 
 
 if __name__ == "__main__":
