@@ -315,3 +315,23 @@ def test_pythons_nan_in_json_is_a_missing_score(read):
 def test_one_json_object_of_columns_is_not_one_sample(read):
     with pytest.raises(ValueError, match="one sample or many"):
         read(write_all('{"id": [1, 2, 3], "p": [0.1, 0.2, 0.7]}'))
+
+
+def test_fractions_in_a_text_do_not_turn_tabs_into_spaces(read):
+    rows = [[k, f"paid 1{k}.50 euros", RISK[k]] for k in range(6)]
+    assert read(write_all(text("row id,text,p", rows, "\t")))[1].ids.to_pylist() == list("012345")
+
+
+def test_a_wide_files_member_of_whole_numbers_is_not_dropped(read):
+    files = write_all("id,points,margin\n1,10,0.5\n2,80,1.5\n3,65,-0.5\n")
+    with pytest.raises(ValueError, match=r"'points' holds only whole numbers.*--scores"):
+        read(files, wide=True, ranks=True)
+    batch = read(files, wide=True, ranks=True, scores=["points", "margin"])[1]
+    assert batch.profiles[:, :, 1].tolist() == [[0, 0.5], [1, 1], [0.5, 0]]
+
+
+def test_the_true_label_is_not_taken_for_the_one_with_the_confidence(read):
+    files = write_all("label,guess,score\n0,0,0.75\n0,1,0.75\n1,1,0.5\n")
+    with pytest.raises(ValueError, match="Which column holds the member's labels"):
+        read(files, confidence=True)
+    assert read(files, confidence=True, truth="label")[1].profiles[:, 0, 1].tolist() == [0.25, 0.75, 0.5]

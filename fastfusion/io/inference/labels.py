@@ -68,7 +68,9 @@ def find_votes(spec: FileSpec, flags: Flags) -> FileSpec:
         found = given or (plain if spec.id is not None or len(plain) < 3 or plain[0] else _without_an_id(spec, plain))
     else:
         found = given or hinted["predicted"] or _without_an_id(spec, sorted(plain + hinted["truth"]))
-        found = [j for j in found if j in hinted["truth"]] if flags.confidence and len(found) > 1 else found
+        # Beside a confidence, `label` is the member's own, unless another column holds the same classes.
+        labels = {cell for j in hinted["truth"] for cell in table.head.cells(j)}
+        found = [j for j in found if flags.confidence and not labels.isdisjoint(table.head.cells(j))] or found
     if not found or (len(found) > 1 and not flags.wide):
         raise ValueError(f"Which column holds the member's labels? Name it with --scores. {table.describe_columns()}.")
     return replace(spec, votes=tuple(found))

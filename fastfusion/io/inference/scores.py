@@ -186,8 +186,8 @@ def _not_named_as_something_else(file: _File, columns: list[int]) -> list[int]:
 def _not_other_whole_numbers(file: _File, columns: list[int]) -> list[int]:
     whole = [j for j in columns if not file.fractional[j] and not file.empty[j] and j not in file.proven]
     if file.unbounded and len(columns) > 1:
-        if whole and not file.fractional[columns].any():
-            raise file.in_doubt(whole[0], "whole numbers, like every other column")
+        if whole and (file.flags.wide or not file.fractional[columns].any()):
+            raise file.in_doubt(whole[0], "only whole numbers")
         # A reference class has the logit 0 in every row.
         outer = {j for j in file.edges(columns) if not file.zero[j]}.intersection(whole)
         return _Settled(j for j in columns if j not in outer)

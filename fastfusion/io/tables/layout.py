@@ -115,7 +115,7 @@ def _find_delimiter(lines: list[str]) -> str:
         return best
     # Spaces also occur inside ids and labels, so they separate only where nothing else explains the rows.
     spaced = [word for cell in lines[rows[-1].line].split("\t") if " " in cell.strip() for word in cell.split()]
-    if best == "\t" and (not any(map(is_fraction, spaced)) or (best in lines[0] and " " not in lines[0])):
+    if best == "\t" and (not any(map(is_fraction, spaced)) or (best in lines[0] and len(lines[0].split()) != width)):
         return best
     last, repeats = rows[-1].cells, 2 * len({row.cells[0] for row in rows}) <= len(rows)
     is_one_label = width == 2 and repeats and not is_number(last[0]) and not is_fraction(last[1])  # such as "class 1"
