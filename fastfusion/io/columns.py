@@ -27,8 +27,9 @@ class _Lazy:
 if TYPE_CHECKING:
     import pyarrow as pa
     import pyarrow.compute as pc
+    import pyarrow.parquet as pq
 else:
-    pa, pc = _Lazy("pyarrow"), _Lazy("pyarrow.compute")
+    pa, pc, pq = map(_Lazy, ("pyarrow", "pyarrow.compute", "pyarrow.parquet"))
 
 Column: TypeAlias = "np.ndarray | pa.Array"
 Labels = tuple[np.ndarray, list[str]]  # each row's index among the distinct values, and those as text

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
@@ -19,11 +19,8 @@ from numpy.typing import ArrayLike
 from fastfusion.destination import Destination
 from fastfusion.errors import printable
 from fastfusion.io.cells import listed
-from fastfusion.io.columns import Column, pa, require_arrow
+from fastfusion.io.columns import Column, pa, pq, require_arrow
 from fastfusion.io.pipeline import worker_count
-
-if TYPE_CHECKING:
-    import pyarrow.parquet as pq
 
 Values: TypeAlias = "Sequence | Column | None"
 
@@ -155,8 +152,6 @@ class Writer:
         return gzip.compress(memoryview(text), 1, mtime=0) if self._zipped else text
 
     def _add_to_parquet(self, batch: pa.RecordBatch, is_first: bool) -> bytes:
-        import pyarrow.parquet as pq
-
         if is_first:  # Scores seldom repeat, so a dictionary of them, Snappy or their range is wasted work.
             others = self._names[: self._has_ids] + ["predicted"] * self._has_predicted
             packing = dict.fromkeys(self._names, "none") | dict.fromkeys(others, "snappy")

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -85,3 +86,23 @@ def test_output_is_utf_8_under_any_locale(save):
     files = save("id,p\n猫,0.25\n", "id,p\n猫,0.75\n")
     environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert subprocess.check_output([*FUSE, *files], env=environment) == "id,p\n猫,0.5\n".encode()
+
+
+def test_ctrl_c_is_heard_when_it_comes_with_the_last_bytes_of_an_open_pipe():
+    script = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "from fastfusion.io.tables.streams import ByteStream, Origin\n"
+        "stream = ByteStream(Origin('-', '-')); print(flush=True); stream.read()"
+    )
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", script], bufsize=0, **pipes) as child:
+        child.stdin.write(ROWS * 300)
+        child.stdout.readline()
+        time.sleep(0.2)
+        # Stopped, it gets the bytes and the signal at once, as on a busy machine.
+        child.send_signal(signal.SIGSTOP)
+        os.waitpid(child.pid, os.WUNTRACED)
+        child.stdin.write(ROWS * 100)
+        child.send_signal(signal.SIGINT)
+        child.send_signal(signal.SIGCONT)
+        assert child.wait(timeout=15) == -signal.SIGINT

@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, cast
 
 from xopen import xopen
 
@@ -56,9 +56,12 @@ class ByteStream(ExitStack):
 
     def read(self, size: int = 1 << 20, /) -> bytes:
         """The next `size` bytes, or fewer at the end."""
-        first, self._unread = self._unread[:size], self._unread[size:]
+        parts, self._unread = [self._unread[:size]], self._unread[size:]
         try:
-            return first + self._file.read(size - len(first))
+            # read() would go on waiting for a pipe after a Ctrl-C that came between two of its system calls.
+            while (size := size - len(parts[-1])) and (more := cast(io.BufferedIOBase, self._file).read1(size)):
+                parts.append(more)
+            return b"".join(filter(None, parts))
         except Exception as error:  # Each decompressor has errors of its own.
             raise ValueError(f"{self.path} is damaged or cut short: {error}.") from None
 
