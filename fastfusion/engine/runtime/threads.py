@@ -194,8 +194,8 @@ def run_task(
         per_slice = chunk * slots
     else:  # long chunks keep the prefetchers ahead, and many of them even out the threads
         block = _round_up(min(block, count / threads) - 1, min(block, _ITEMS_ALIKE))
-        chunk = max(_CHUNK / cost, min(count, _SLICE / cost) / (_CHUNKS_PER_THREAD * threads))
-        chunk = -(-int(chunk + 1) // block) * block
+        wanted = max(_CHUNK / cost, min(count, _SLICE / cost) / (_CHUNKS_PER_THREAD * threads))
+        chunk = -(-int(wanted + 1) // block) * block
         per_slice = int(_SLICE / cost / (chunk * threads) + 1) * chunk * threads
     for start in range(0, count, per_slice):
         stop = min(start + per_slice, count)
