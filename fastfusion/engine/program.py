@@ -27,10 +27,10 @@ from fastfusion.engine.stages.plan import (
 
 _PIECE_BYTES = 16384
 _BLOCK_BYTES, _DEEPEST = 4096, 8  # small tiles go through the stages several at a time
-_PLANES_BYTES, _DEEPEST_PLANES = 2**17, 8  # memory serves long stretches of a plane best
+_PLANES_BYTES, _DEEPEST_PLANES = 2**17, 24  # memory serves long stretches of a plane best
 _BURST_BYTES, _BURSTS_BYTES = 4096, 2**17  # from one member, and from all
 _AHEAD, _AHEAD_IN_EACH = 1024, 128  # values; separate members share the first-level cache
-_AHEAD_IN_PLANES = 16  # vectors
+_AHEAD_IN_PLANES = 24  # vectors
 _FEW = 2  # samples that are quicker one at a time
 
 

@@ -68,9 +68,14 @@ def _find_top(tile: Tile, row: LanesPointer) -> tuple[Lanes, bool]:
     last = tile.columns - 1
     top, probe = where(holds_a_class(tile, last), row[last], -inf), where(holds_a_class(tile, last), row[last], 0) * 0
     row[last], top = top, where(top == top, top, -inf)
-    for j in range(last):
-        value = row[j]
-        top, probe = where(value > top, value, top), probe + value * 0
+    if last & 1:
+        top, probe = where(row[0] > top, row[0], top), fma(row[0], 0, probe)
+    other_top, other_probe = top, probe
+    for j in range(last & 1, last, 2):  # in two chains, since each step waits for the one before
+        one, other = row[j], row[j + 1]
+        top, probe = where(one > top, one, top), fma(one, 0, probe)
+        other_top, other_probe = where(other > other_top, other, other_top), fma(other, 0, other_probe)
+    top, probe = vmax(top, other_top), probe + other_probe
     return max_across(top) if tile.across_classes else top, any_lane(probe != probe)
 
 
