@@ -101,8 +101,8 @@ def layouts() -> Iterator[Finding]:
 
 
 def many_classes() -> Iterator[Finding]:
-    """On 8,000 × 5 × 100, 2,000 × 5 × 300 and 1,000 × 5 × 1,000"""
-    inputs = [dirichlet_profiles(shape) for shape in ((8000, 5, 100), (2000, 5, 300), (1000, 5, 1000))]
+    """On 40,000 × 5 × 100, 12,000 × 5 × 300 and 4,000 × 5 × 1,000"""
+    inputs = [dirichlet_profiles(shape) for shape in ((40_000, 5, 100), (12_000, 5, 300), (4000, 5, 1000))]
     for rule, peer, most in [
         ("decision_templates", "decision_templates", 1),
         ("logistic", "logistic", 1),
@@ -111,16 +111,18 @@ def many_classes() -> Iterator[Finding]:
     ]:
         ratios = []
         for x in inputs:
-            # A model, since a function has to check and pack its millions of parameters anew in each call.
-            ours = partial(ff.FixedRule(rule, **parameters_of(rule, x)).scorer("float32", x.shape[1:]), x)
+            parameters = parameters_of(rule, x)
+            for value in parameters.values():
+                value.setflags(write=False)  # as a fit's are, so that the model checks and packs them only once
             if peer == "argsort":
                 theirs = partial(np.argsort, x, axis=2)
             else:
-                own = {name: value.astype(x.dtype) for name, value in parameters_of(peer, x).items()}
-                (theirs,) = peers.calls("numpy", peer, x, own)
-            seconds = best_times({"ours": ours, "theirs": theirs}, 3, pause=0.15)
-            ratios.append(seconds["ours"] / seconds["theirs"])
-        yield Finding(f"Scorer, `{rule}` / NumPy's `{peer}`", ratios, most)
+                (theirs,) = peers.calls("numpy", peer, x, parameters)
+            calls = call_of(rule, x), partial(ff.FixedRule(rule, **parameters).supports, x), theirs
+            *ours, unit = best_times(dict(enumerate(calls)), 2, pause=0.15).values()
+            ratios.append(np.divide(ours, unit))
+        for way, own in zip(("function", "model"), np.transpose(ratios).tolist(), strict=True):
+            yield Finding(f"`{rule}` as a {way} / NumPy's `{peer}`", own, most)
 
 
 def _latencies(calls: list[Callable[[], Any]]) -> np.ndarray:

@@ -7,6 +7,10 @@ import pytest
 
 IMPORTED_AS = {"scikit-learn": "sklearn", "xgboost-cpu": "xgboost"}
 
+# With a test process on every core, threads that spin while they wait only slow the others.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 
 def required_modules():
     """Those of every extra that `test` takes in, which is all but two."""

@@ -15,7 +15,7 @@ from fastfusion.inputs.arrays import real_array
 
 def finite_array(value: ArrayLike, name: str) -> np.ndarray:
     """A float64 copy."""
-    array = np.array(np.ma.filled(real_array(value, name).astype(np.float64), np.nan))
+    array = np.asarray(np.ma.filled(real_array(value, name).astype(np.float64), np.nan))
     if not np.isfinite(array).all():
         raise BadParameter(f"{name} must be finite, but one is {array[~np.isfinite(array)].flat[0]}")
     return array

@@ -32,6 +32,7 @@ def baked(tmp_path_factory):
     source = Path(fastfusion.__file__).parent
     shutil.copytree(source, install.root / "fastfusion", ignore=shutil.ignore_patterns("__pycache__"))
     command = "-W", "error::UserWarning", "-m", "fastfusion", "warmup", "mean", "--dtype", "float32"
+    command += "--input", "probabilities"
     with started(*command, cwd=install.root, **install.environment()) as process:
         finish(process)
     return install

@@ -80,7 +80,7 @@ def read_only_warmup():
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        ff.warmup("mean", "float32")
+        ff.warmup("mean", "float32", input="probabilities")
     fuse("scorer")
     print(*(warning.message for warning in caught))
 
@@ -89,7 +89,7 @@ def warm_up_the_mean(folder):
     import fastfusion as ff
 
     os.chdir(folder)
-    ff.warmup("mean", "float32")
+    ff.warmup("mean", "float32", input="probabilities")
 
 
 def race(meeting, number):
