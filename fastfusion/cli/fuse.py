@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
@@ -40,10 +41,9 @@ def run(arguments: Namespace, console: Console) -> None:
     with ExitStack() as stack:
         if arguments.rule is not None:
             name, nan_policy = known_name(arguments.rule, RULES, "rule"), arguments.nan_policy or "raise"
-            as_logits = "temperature" in parameters
-            if as_logits and not arguments.logits:
+            if "temperature" in parameters and not arguments.logits:
                 raise ValueError("--param temperature divides logits, so it needs --logits.")
-            reader = stack.enter_context(open_reader(arguments, console, nan_policy=nan_policy, as_logits=as_logits))
+            reader = stack.enter_context(open_reader(arguments, console, nan_policy=nan_policy))
             fuser, labels = _by_rule(name, parameters, reader), class_labels(reader)
         elif parameters:
             raise ValueError("--param goes with --rule. A model keeps the parameters that it was fitted with.")
@@ -76,7 +76,11 @@ def run(arguments: Namespace, console: Console) -> None:
 
 
 def _by_rule(name: str, parameters: Parameters, reader: Reader) -> Fuser:
-    flags, keywords = reader._plan.flags, rule_parameters(name, parameters, len(reader.members))
+    plan, keywords = reader._plan, rule_parameters(name, parameters, len(reader.members))
+    # Logits go to the rule as they are, since a softmax here could round to 0 what a product still needs.
+    are_logits = all(spec.scale == "logits" for spec in plan.specs if spec.places is not None)
+    flags = replace(plan.flags, as_logits=are_logits or "temperature" in parameters)
+    reader._plan = replace(plan, flags=flags)
     keywords |= {
         "nan_policy": flags.nan_policy,
         "input": "logits" if flags.as_logits else "probabilities",

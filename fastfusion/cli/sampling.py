@@ -9,7 +9,6 @@ import numpy as np
 
 from fastfusion.cli.console import Console
 from fastfusion.cli.reading import by_name
-from fastfusion.convert import softmax
 from fastfusion.io import Batch, Reader
 from fastfusion.io.cells import listed
 
@@ -40,7 +39,8 @@ def watch_agreement(
     if not kept:
         console.warn("The files have no rows.")
         return
-    profiles = softmax(np.concatenate(kept)) if reader._plan.flags.as_logits else np.concatenate(kept)
+    profiles, flags = np.concatenate(kept), reader._plan.flags
+    profiles = _from_logits(profiles, flags.multilabel) if flags.as_logits else profiles
     if opposed := _opposed(profiles):
         console.warn(
             f"The scores of {listed([reader.members[k] for k in opposed])} fall as those of {reader.members[0]!r} "
@@ -57,6 +57,14 @@ def _rows(batch: Batch, rows: np.ndarray) -> np.ndarray:
     """`batch.profiles[rows]`, without stacking the others."""
     parts = batch._unstacked
     return np.stack([member[rows] for member in parts], axis=1) if isinstance(parts, list) else parts[rows]
+
+
+def _from_logits(logits: np.ndarray, multilabel: bool) -> np.ndarray:
+    """Unlike the converters, this lets absent members through."""
+    with np.errstate(invalid="ignore"):
+        if multilabel:
+            return np.exp(-np.logaddexp(0, -logits))
+        return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
 
 
 def _opposed(profiles: np.ndarray) -> list[int]:

@@ -32,14 +32,13 @@ def prepare_model(model: Combiner, arguments: Namespace) -> dict[str, str | bool
     """Ready a model for the reader's batches, and return the reader's flags that follow from it.
 
     The reader gives each class a column, which is a logit if the model asks for those: the files' own, or else
-    the logarithm of their probability.
+    one that gives their probability back.
     """
-    as_logits, nan_policy = model.input in ("logits", "binary_logits"), arguments.nan_policy or model.nan_policy
+    as_logits, nan_policy = model.input.endswith("logits"), arguments.nan_policy or model.nan_policy
     multilabel = model.input == "multilabel_logits" or type(model).__name__ == "MultiLabel"
     known = list(map(str, getattr(model, "classes_", ())))
     # The command fuses several batches at once, each on one thread.
-    model.set_params(input="logits" if as_logits else "probabilities", member_axis=0, class_axis=None, threads=1)
-    model.set_params(nan_policy=nan_policy)
+    model.set_params(member_axis=0, class_axis=None, threads=1, nan_policy=nan_policy)
     return {"nan_policy": nan_policy, "as_logits": as_logits, "multilabel": multilabel, "known_classes": known}
 
 
@@ -47,7 +46,7 @@ def apply_model(model: Combiner, reader: Reader, predicts: bool, console: Consol
     """The model for these files, and each column's label."""
     fitted = hasattr(model, "classes_")
     members = _match_members(model, reader, console) if fitted else list(range(len(reader.members)))
-    columns = _match_classes(model.classes_, reader, console) if fitted else np.arange(len(reader.classes))
+    columns = _match_classes(model, reader, console) if fitted else np.arange(len(reader.classes))
     in_order = np.array_equal(columns, np.arange(len(columns)))
     forth, back = (slice(None), slice(None)) if in_order else (columns, np.argsort(columns))
 
@@ -91,9 +90,10 @@ def _match_members(model: Combiner, reader: Reader, console: Console) -> list[in
     return list(range(len(given)))
 
 
-def _match_classes(classes: np.ndarray, reader: Reader, console: Console) -> np.ndarray:
+def _match_classes(model: Combiner, reader: Reader, console: Console) -> np.ndarray:
     """For each of the model's classes, its column in the files."""
-    known, given = [str(label) for label in classes.tolist()], reader.classes
+    classes = model.classes_.tolist()
+    known, given = list(map(str, classes)), reader.classes
     if len(known) != len(given):
         raise ValueError(
             f"The model has {len(known)} classes ({listed(known)}), but the files have {len(given)} ({listed(given)})."
@@ -103,9 +103,11 @@ def _match_classes(classes: np.ndarray, reader: Reader, console: Console) -> np.
         return np.array([called ^ 1, called])
     if len(reader.score_columns) == 1 and not (plan.classes.named and plan.flags.positive):
         called = class_called(reader.score_columns[0], known)
-        return np.array([1, 0] if called == 0 or (called is None and is_positive(known, 0)) else [0, 1])
+        # A binary model was fitted on single scores, so it knows which class they are for.
+        seems_first = called is None and not model.input.startswith("binary") and is_positive(known, 0)
+        return np.array([1, 0] if called == 0 or seems_first else [0, 1])
     if plan.classes.named and not plan.flags.by_position:
-        spellings = [(classes.tolist(), given), *((own(known), own(given)) for own in (_keys, digit_keys))]
+        spellings = [(classes, given), *((own(known), own(given)) for own in (_keys, digit_keys))]
         for theirs, ours in spellings:
             if len(set(found := list(map(NameIndex(ours).find, theirs))) - {None}) == len(given):
                 return np.array(found)

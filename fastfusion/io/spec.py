@@ -49,7 +49,7 @@ class Flags:
     clip: bool = False
     groups: str | None = None
     multilabel: bool = False  # each class is a question of its own, in the logits and in the truth
-    as_logits: bool = False  # give logarithms, for a model that reads logits
+    as_logits: bool = False  # for a rule or a model that reads logits
     known_classes: Sequence[str] = ()  # a model's, of which the labels in the files may show only some
     block_bytes: int = 1 << 21
     notes: list[str] = field(default_factory=list)

@@ -81,8 +81,7 @@ class Stream:
             self.flags.note(f"{self.table.path}: clipped {self._clipped:,} score(s) to the range from 0 to 1.")
 
     def _converted(self, block: Rows, row: int) -> Rows:
-        spec = self.spec
-        scores = self._supports(block, row) if self.is_member else block.scores[:, :0]
+        spec, scores = self.spec, self._supports(block, row) if self.is_member else block.scores[:, :0]
         rows = Rows(scores, {j: block.columns[j] for j in spec.keys})
         if spec.id is not None:
             rows.columns[ID] = self._ids(block.columns[spec.id], self.table.flag(spec.id), row)
@@ -135,17 +134,19 @@ class Stream:
             scores = np.where(votes < 0, np.nan, supports).reshape(-1, *self.shape)
         scores = self._ranks[row : row + len(block)] if spec.scale == "ranks" else scores
         scores, places = scores[..., None] if flags.wide and not spec.votes else scores, list(spec.places or ())
-        keeps_logits, is_single = flags.as_logits and spec.scale == "logits", len(places) == 1 and count == 2
+        keeps_logits = flags.as_logits and spec.scale == "logits"
         if spec.scale == "logits" and not keeps_logits:
             scores = self._from_logits(scores)
         if places != list(range(count)) and not spec.votes:
             supports = np.full((*scores.shape[:-1], count), -np.inf if keeps_logits else 0, scores.dtype)
             supports[..., places] = scores
-            if is_single:
+            if len(places) == 1 and count == 2:
                 supports[..., 1 - places[0]] = 0 if keeps_logits else 1 - scores[..., 0]
             scores = supports
+        if not flags.as_logits or keeps_logits:
+            return scores
         with np.errstate(divide="ignore"):
-            return np.log(np.maximum(scores, 0)) if flags.as_logits and not keeps_logits else scores
+            return np.log(scores.clip(0)) - (np.log1p(-scores.clip(0, 1)) if flags.multilabel else 0)
 
     def _in_range(self, scores: np.ndarray, row: int) -> np.ndarray:
         """The rules check too, but only here can a message name the file and the row."""

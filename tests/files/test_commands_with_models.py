@@ -261,3 +261,35 @@ def test_the_demos_verdict():
     verdict = demo._verdict({"mean": 0.02, "median": 0.03, "log_pool": 0.015}, 2000)
     assert "winner is log_pool, at 1.50% against 2.00%" in verdict and "10 more digits right, or 25% fewer" in verdict
     assert "winner is soft voting" in demo._verdict({"median": 0.02, "mean": 0.02}, 2000)
+
+
+def _as_text(columns, rows):
+    return "\n".join([",".join(columns), *(",".join(map(repr, row)) for row in rows.tolist())]).replace("nan", "NA")
+
+
+@pytest.mark.parametrize("classes", [["yes", "no"], [1, 0], ["no", "yes"]])
+def test_a_single_score_is_for_a_binary_models_second_class(save, command, classes):
+    scores = np.array([[0.9, 0.7], [0.2, 0.1], [0.8, 0.6], [0.3, 0.4]])
+    y = np.array(classes)[[1, 0, 1, 0]]
+    ff.FixedRule("mean", input="binary").fit(scores, y, classes=classes).save("m.ff")
+    files = save(*(_as_text(["score"], own[:, None]) for own in scores.T))
+    outcome = command("fuse", *files, "--model", "m.ff", "--predict")
+    assert [row[outcome.rows[0].index("predicted")] for row in outcome.rows[1:]] == list(map(str, y))
+
+
+def test_a_product_of_logits_in_files_stays_in_logarithms(save, command):
+    logits = np.array([[[0.5, -900.25]], [[-800.5, 0.25]], [[np.nan, np.nan]]])
+    files = save(*(_as_text(["cat", "dog"], own) for own in logits))
+    flags = "--rule", "product", "--param", "normalize=true", "--logits", "--nan-policy", "omit"
+    np.testing.assert_allclose(command("fuse", *files, *flags).numbers(), [[1, np.exp(-100)]], rtol=1e-9)
+
+
+@pytest.mark.parametrize("are_logits", [True, False])
+def test_a_multi_label_model_tempers_each_logit_in_files(save, command, are_logits):
+    logits = np.random.default_rng(0).normal(size=(60, 2, 3)) * 4
+    model = ff.Calibrated("mean", where="members", input="multilabel_logits").fit(logits, np.arange(60) % 3)
+    model.save("m.ff")
+    values = logits if are_logits else 1 / (1 + np.exp(-logits))
+    files = save(*(_as_text("012", own).replace("0,1,2", "p0,p1,p2", 1) for own in values.swapaxes(0, 1)))
+    outcome = command("fuse", *files, "--model", "m.ff", *["--logits"] * are_logits)
+    np.testing.assert_allclose(outcome.numbers(), model.predict_proba(logits), rtol=1e-7)
