@@ -57,7 +57,7 @@ def _check_arrays(profile: np.ndarray, out: np.ndarray, allowed: Mapping[np.dtyp
 
 
 class _Dispatcher(CPUDispatcher):
-    scorer: Call
+    scorer: Callable
     programs: Mapping[np.dtype, Program]
 
     def __call__(self, profile: np.ndarray, out: np.ndarray) -> int:
@@ -92,10 +92,12 @@ def _plan_finder(programs: dict[np.dtype, Program]) -> Inline:
     return plan_for
 
 
-def make_kernel(scorer: Call, programs: dict[np.dtype, Program]) -> Callable[[np.ndarray, np.ndarray], int]:
+def make_kernel(
+    scorer: Callable, call: Call, programs: dict[np.dtype, Program]
+) -> Callable[[np.ndarray, np.ndarray], int]:
     any_program, plan_for = next(iter(programs.values())), _plan_finder(programs)
     members, classes = any_program.setup.setting[:2]
-    width, member_axis = any_program.setup.setting.width, -1 if scorer.form.is_binary else -2
+    width, member_axis = any_program.setup.setting.width, -1 if call.form.is_binary else -2
 
     @njit(inline="always")
     def fits(profile: np.ndarray, out: np.ndarray) -> bool:
@@ -109,7 +111,7 @@ def make_kernel(scorer: Call, programs: dict[np.dtype, Program]) -> Callable[[np
         if not fits(profile, out) or np.may_share_memory(profile, out):
             return _BAD_ARRAYS
         try:
-            scorer.run(read_profiles(profile, Form(scorer.form.input, doubt_axes=False)), out)
+            call.run(read_profiles(profile, Form(call.form.input, doubt_axes=False)), out)
         except ValueError:
             return _BAD_VALUE
         return _OK

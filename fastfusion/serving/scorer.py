@@ -140,7 +140,7 @@ class _Requests(Call):
         raise TypeError("a scorer takes arrays in memory; use the model's predict_proba for a Dask array")
 
 
-class Scorer(_Requests):
+class Scorer:
     """What `model.scorer()` returns. Threads may share it, and a later fit of the model does not change it."""
 
     def __init__(
@@ -152,16 +152,21 @@ class Scorer(_Requests):
     ) -> None:
         self._model = model = copy.deepcopy(model)
         choice(output, "output", ("proba", "supports", "log_proba"))
-        super().__init__(model._call(output), dtype, shape)
-        self._labelling = _Requests(model._call("labels"), dtype, shape) if self._shape[1] > 1 else None
-        self._labels = None if self.form.classes is None else list(map(_as_python, self.form.classes))
+        self._requests = own = _Requests(model._call(output), dtype, shape)
+        self._shortcuts, self._unpack, self._fuse_any = own._shortcuts, own._unpack, own._fuse_any
+        self._labelling = _Requests(model._call("labels"), dtype, shape) if own._shape[1] > 1 else None
+        self._labels = None if own.form.classes is None else list(map(_as_python, own.form.classes))
         self._kernel: Callable[[np.ndarray, np.ndarray], int] | None = None
 
+    # Borrowed, with the three attributes that it reads: forwarding costs time, and inheriting shows its names.
+    __call__: Callable[..., Fused] = Call.__call__
+
     def __reduce__(self) -> tuple:
-        return Scorer, (self._model, self._cast, self._shape, self.output)
+        return Scorer, (self._model, self._requests._cast, self._requests._shape, self._requests.output)
 
     def __repr__(self) -> str:
-        return f"<scorer of {self._model!r} for {self._shape[0]} members and {self._shape[1]} classes>"
+        members, classes = self._requests._shape
+        return f"<scorer of {self._model!r} for {members} members and {classes} classes>"
 
     def label(self, profile: Profiles) -> Fused:
         """What `predict` gives: one class for one profile, or an array for a batch."""
@@ -172,7 +177,7 @@ class Scorer(_Requests):
                 return self._labels[column]
             if type(profile) is np.ndarray:
                 return column
-        return _as_python(labels_of(columns, self.form, lambda: call.read(profile)))
+        return _as_python(labels_of(columns, self._requests.form, lambda: call.read(profile)))
 
     @property
     def kernel(self) -> Callable[[np.ndarray, np.ndarray], int]:
@@ -185,5 +190,5 @@ class Scorer(_Requests):
         if self._kernel is None:
             from fastfusion.serving.embedding import make_kernel
 
-            self._kernel = make_kernel(self, self._ready)
+            self._kernel = make_kernel(self, self._requests, self._requests._ready)
         return self._kernel

@@ -115,3 +115,7 @@ def test_a_number_of_500_digits_is_a_value_error(hold):
     scorer(hold(rows))
     with pytest.raises(ValueError, match="too large"):
         scorer(hold([[10**500, 0, 0, 0], *rows[1:]]))
+
+
+def test_a_scorer_shows_only_its_documented_names():
+    assert [name for name in dir(ff.FixedRule().scorer(shape=(3, 2))) if name[0] != "_"] == ["kernel", "label"]
