@@ -62,6 +62,9 @@ class Combiner(Estimator):
     def _formula(self) -> Formula:
         raise NotImplementedError
 
+    def _check_inner(self) -> None:
+        """Before any profile is read, since an inner model's stray option would make good ones look bad."""
+
     def fit(
         self: Self,
         profiles: Profiles,
@@ -87,6 +90,7 @@ class Combiner(Estimator):
         ignore_label : optional
             Samples with this label are left out.
         """
+        self._check_inner()
         training = read_training(self, profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
         return self._adopt({**training.names(), **self._learn(training)})
 

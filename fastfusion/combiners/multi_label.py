@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from fastfusion.combiners.base import Combiner
 from fastfusion.combiners.estimator import estimator
 from fastfusion.combiners.fitting import labels
-from fastfusion.combiners.fitting.multipliers import fit_multipliers, label_metric
+from fastfusion.combiners.fitting.multipliers import fit_threshold, label_metric
 from fastfusion.combiners.fitting.training import Training, require_in_memory
 from fastfusion.combiners.wrapper import Inner, Wrapper, all_values, fit_inner, folds_of, scored, weighted_samples
 from fastfusion.errors import BadParameter
@@ -121,8 +121,7 @@ class MultiLabel(Wrapper):
             return fit_inner(blank, training, None)[0], 0.5
         metric = label_metric(self.metric)
         model, logs = fit_inner(blank, training, folds_of(training, None))
-        no, yes = fit_multipliers(*scored(logs, training), metric)
-        return model, no / (no + yes)
+        return model, fit_threshold(*scored(logs, training), metric)
 
     def fit(
         self,

@@ -114,5 +114,7 @@ def summarise(outermost: Fitted) -> str:
         for attribute in (name for name in own if name in _PER_MEMBER):
             found = _PER_MEMBER[attribute](own[attribute])
             columns += [[_tag(path) + title, *map(_number, values)] for title, values in found.items()]
+    if not columns and not state["member_names_"]:
+        return "\n".join(lines)
     names = ["member", *map(printable, state["member_names_"] or range(members))]
     return "\n".join([*lines, "", *aligned(list(zip(names, *columns, strict=True)))])

@@ -199,6 +199,10 @@ class Wrapper(Combiner):
         options = {name: getattr(self, name) for name in (*_SHARED, "threads")}
         return copy.deepcopy(copy.copy(model)._adopt({})).set_params(**options)
 
+    def _check_inner(self) -> None:
+        for inner in self._given().values():
+            self._blank(inner)._check_inner()
+
     def _learn(self, training: Training) -> State:
         for _block in training.source.checked_values(training.omit):  # while samples have their own numbers
             pass

@@ -210,9 +210,9 @@ def check_member_shapes(shapes: list[tuple], described: list[str], form: Form) -
 def _read_parts(entries: list[Member], described: list[str], form: Form) -> Source:
     """Members whose classes go by position."""
     found: list[tuple[Part, tuple, np.dtype]]
-    index, class_axis = None, None
+    index, class_axis, columns = None, None, []
     if form.is_binary and any(is_frame(entry) or is_series(entry) for entry in entries):
-        check_positive_class(entries)
+        columns = check_positive_class(entries)
         found, index = read_columns(entries, described, form.omit)
         for (_, shape, _), member in zip(found, described, strict=True):
             if shape[-1] > 2:
@@ -227,6 +227,8 @@ def _read_parts(entries: list[Member], described: list[str], form: Form) -> Sour
     parts = [p if s[-1] == width else Paired(p, dtype, are_margins) for p, s in zip(parts, shapes, strict=True)]
     source = (ScoreSource if form.is_binary else Source)(parts, (*shapes[0][:-1], len(parts), width), dtype, form.input)
     source.index, source.class_axis = index, class_axis
+    if isinstance(source, ScoreSource):
+        source.columns = columns
     return source
 
 
@@ -283,4 +285,6 @@ def read_profiles(profiles: Profiles | Source, form: Form = PLAIN) -> Source:
     else:
         source = _read_array(profiles, form)
     form.check_shape(source.members, source.classes)
+    if isinstance(source, ScoreSource) and form.classes is not None and len(form.classes) == 2:
+        source.check_classes(form.classes)
     return source

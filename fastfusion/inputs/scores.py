@@ -16,6 +16,20 @@ from fastfusion.inputs.types import Fused, Member, Name
 
 
 class ScoreSource(Source):
+    columns: Sequence[list[Name]] = ()  # the names that members gave their scores
+
+    def check_classes(self, classes: np.ndarray) -> None:
+        """The positive class is the second, so no member's columns may say that it is the first."""
+        index, (first, second) = NameIndex(classes.tolist()), classes.tolist()
+        for own in self.columns:
+            # A lone column may be named after its member, or just numbered.
+            is_unsure = len(own) == 1 and (str(own[0]).isdigit() or own[0] in (self.member_names or ()))
+            if list(map(index.find, own)) in ([0], [1, 0]) and not is_unsure:
+                raise ValueError(
+                    f"a member's columns, {own}, give {first!r} as the positive class, but that is {second!r}, the "
+                    f"second of the classes; put {second!r} last in each member, or fit with classes={[second, first]}"
+                )
+
     def wrap(self, supports: np.ndarray) -> Fused:
         is_series = self.index is not None and supports.ndim == 1
         return sys.modules["pandas"].Series(supports, index=self.index, copy=False) if is_series else supports
@@ -54,10 +68,11 @@ def _column_names(entry: Any) -> list[Name]:
     return [entry.name] if is_series(entry) and entry.name is not None else []
 
 
-def check_positive_class(entries: Sequence[Member]) -> None:
-    """The positive class goes by position, so names must not say otherwise."""
+def check_positive_class(entries: Sequence[Member]) -> list[list[Name]]:
+    """The positive class goes by position, so names must not say otherwise. Returns those of the members with any."""
     names = [own for own in map(_column_names, entries) if own]
     negatives = NameIndex([own[0] for own in names if len(own) == 2])
     # A lone column called 0 is what pandas makes of an array, whatever it holds.
     if any(negatives.find(own[-1]) is not None for own in names if list(map(str, own)) != ["0"]):
         raise ValueError(f"the members' columns, {names}, disagree on the positive class; put it last in each")
+    return names

@@ -163,3 +163,21 @@ def test_an_out_of_the_wrong_form_is_refused():
     for out in (np.empty((6, 2)), np.empty((6, 1)), table[:, 0], table.ravel()[-6:]):
         with pytest.raises(REFUSED, match="out"):
             ff.mean(table, input="binary", out=out)
+
+
+@pytest.mark.parametrize("make", [ff.FixedRule, ff.LogPool])
+def test_binary_columns_that_name_the_classes_the_other_way_round(make):
+    pd = pytest.importorskip("pandas")
+    spam = np.array([0.9, 0.2, 0.7, 0.4])
+    frame, y = pd.DataFrame({"ham": 1 - spam, "spam": spam}), ["spam", "ham"] * 2
+    model = make(input="binary").fit([frame, frame], y)
+    for turned in frame[["spam", "ham"]], frame["ham"]:
+        with pytest.raises(ValueError, match="give 'ham' as the positive class"):
+            model.predict([turned, turned])
+        with pytest.raises(ValueError, match=r"classes=\['spam', 'ham'\]"):
+            make(input="binary").fit([turned, turned], y)
+        assert list(make(input="binary").fit([turned] * 2, y, classes=["spam", "ham"]).predict([turned] * 2)) == y
+    # A member's name, or a column's number, says nothing of the class.
+    assert list(model.fit(table := pd.DataFrame({"ham": spam, "eggs": spam}), y).predict(table)) == y
+    numbered = [pd.DataFrame(frame.to_numpy()), pd.Series(spam, name=1)]
+    assert model.fit(numbered, [2, 1] * 2).predict(numbered).tolist() == [2, 1] * 2

@@ -327,3 +327,18 @@ def test_a_cascade_names_the_member_and_the_row_at_fault():
         model.run(by_name(NEW), rows)
     with pytest.raises(ValueError, match="4 members, but 1"):
         model.run([len], rows)
+
+
+def test_a_tuned_decision_parts_classes_that_are_both_all_but_sure():
+    y = np.arange(40) % 2
+    margins = np.full((40, 5), 5.0) + 2 * y[:, None]  # log odds of 25 and 35
+    model = ff.Decision("product", metric="f1", input="binary_logits").fit(margins, y)
+    for dtype in np.float32, np.float64:
+        assert_array_equal(model.predict(margins.astype(dtype)), y)
+
+
+@pytest.mark.parametrize("input", ["logits", "binary_logits"])
+def test_an_inner_models_input_is_named_before_the_values_are_blamed(input):
+    logits = np.random.default_rng(0).normal(size=(20, 3, 2) if input == "logits" else (20, 3))
+    with pytest.raises(ValueError, match="set it on the outermost model"):
+        ff.Decision(ff.Calibrated(ff.LogPool(input=input)), metric="f1").fit(logits, np.arange(20) % 2)

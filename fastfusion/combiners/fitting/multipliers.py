@@ -8,8 +8,10 @@ from fastfusion.combiners.fitting.metrics import LABEL_METRICS, METRICS, Metric
 from fastfusion.errors import BadParameter
 from fastfusion.inputs.checks import choice
 
-# In logarithms. Within these, float32 holds every multiplier, and tells every threshold from 0 and from 1.
-_TWO_CLASS_REACH, _REACH = (-80.0, 15.0), (-40.0, 40.0)
+Reach = tuple[float, float]  # of a multiplier's logarithm
+
+# Within these, float32 holds every ratio of two multipliers; within the last, it also tells a threshold from 1.
+_TWO_CLASS_REACH, _REACH, _THRESHOLD_REACH = (-80.0, 80.0), (-40.0, 40.0), (-80.0, 15.0)
 _ROUNDING = 1e-6  # closer margins are a tie, and no cut falls between them
 _MOST_COUNTS = 2**22
 _MOST_SWEEPS = 10
@@ -22,10 +24,17 @@ def label_metric(name: str) -> Metric:
 
 
 def _best_cut(
-    metric: Metric, j: int, classes: int, margins: np.ndarray, rivals: np.ndarray, truth: np.ndarray, shares: np.ndarray
+    metric: Metric,
+    reach: Reach,
+    j: int,
+    classes: int,
+    margins: np.ndarray,
+    rivals: np.ndarray,
+    truth: np.ndarray,
+    shares: np.ndarray,
 ) -> tuple[float, float]:
     """The least loss, and the cut that gives it: a sample whose margin passes it gets class j, and else its rival."""
-    low, high = _TWO_CLASS_REACH if classes == 2 else _REACH
+    low, high = reach
     order = np.argsort(-margins)
     margins, rivals, truth, shares = margins[order], rivals[order], truth[order], shares[order]
     # Cut k gives class j to the first k samples. It needs room between its neighbours, within the reach.
@@ -57,13 +66,16 @@ def _loss(metric: Metric, hits: np.ndarray, true: np.ndarray, given: np.ndarray)
     return metric.sign * metric.of_counts(hits, true, given)
 
 
-def fit_multipliers(logs: np.ndarray, columns: np.ndarray, weights: np.ndarray, metric: Metric) -> np.ndarray:
+def fit_multipliers(
+    logs: np.ndarray, columns: np.ndarray, weights: np.ndarray, metric: Metric, reach: Reach | None = None
+) -> np.ndarray:
     """(c,), for the label argmax(multipliers · probabilities), from the probabilities' logarithms (n, c).
 
     Each class in turn gets its best multiplier, which for two classes is the best threshold there is. One
     leaves 1 only for a gain.
     """
     (count, classes), shares = logs.shape, weights / weights.sum()
+    reach = reach or (_TWO_CLASS_REACH if classes == 2 else _REACH)
     logs, everyone = np.maximum(logs, -1e30), np.arange(count)
     offsets, said = np.zeros(classes), logs.argmax(axis=1)
     hits, true, given = (
@@ -77,9 +89,15 @@ def fit_multipliers(logs: np.ndarray, columns: np.ndarray, weights: np.ndarray, 
             rivals, own = said.copy(), said == j
             rivals[own] = np.where(np.arange(classes) == j, -np.inf, logs[own] + offsets).argmax(axis=1)
             margins = logs[:, j] - logs[everyone, rivals] - offsets[rivals]
-            loss, cut = _best_cut(metric, j, classes, margins, rivals, columns, shares)
+            loss, cut = _best_cut(metric, reach, j, classes, margins, rivals, columns, shares)
             if loss < least - 1e-12:
                 least, offsets[j], said = loss, -cut, np.where(margins > cut, j, rivals)
         if least == before:
             break
     return np.exp(offsets - offsets.max())
+
+
+def fit_threshold(logs: np.ndarray, columns: np.ndarray, weights: np.ndarray, metric: Metric) -> float:
+    """For two classes, where only the second one's probability is kept."""
+    no, yes = fit_multipliers(logs, columns, weights, metric, _THRESHOLD_REACH)
+    return no / (no + yes)

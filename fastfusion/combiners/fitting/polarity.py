@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastfusion.errors import BadValue, warn
+from fastfusion.inputs.scores import ScoreSource
 from fastfusion.inputs.source import Source
 
 _SEARCHED, _SAMPLED = 2**16, 128  # rows in all, and of each class
@@ -46,5 +47,7 @@ def warn_if_reversed(evidence: np.ndarray, classes: np.ndarray) -> None:
 
 def doubt_order(source: Source, columns: np.ndarray, weights: np.ndarray, classes: np.ndarray) -> None:
     """For a fit that was given no `classes`. Named columns leave nothing to doubt."""
+    if isinstance(source, ScoreSource):
+        source.check_classes(classes)
     if source.classes == 2 and source.class_names is None:
         warn_if_reversed(ranking_evidence(source, columns, weights), classes)
