@@ -24,7 +24,8 @@ def _down_the_columns(scores: ArrayLike, what: str) -> np.ndarray:
     present = ~np.ma.getmaskarray(table) & (values == values)
     for own, known, target in zip(*(np.atleast_2d(array.T) for array in (values, present, ranked)), strict=True):
         count = np.count_nonzero(known)
-        target[known] = (rankdata(own[known]) - 1) / (count - 1) if count > 1 else 0.5
+        # Without "omit", SciPy 1.11 takes a column that holds both infinities for one that holds NaN.
+        target[known] = (rankdata(own[known], nan_policy="omit") - 1) / (count - 1) if count > 1 else 0.5
     return ranked
 
 

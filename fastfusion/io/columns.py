@@ -140,7 +140,7 @@ def as_vectors(column: pa.Array, width: int | None = None) -> np.ndarray:
     places = np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]
     if parts and (sparse := numbers_in(parts["type"]) == 0).any():
         sizes = np.where(sparse, numbers_in(parts["size"]), lengths).astype(int)
-        places[sparse[rows]] = parts["indices"].filter(sparse).flatten().to_numpy()
+        places[sparse[rows]] = parts["indices"].filter(pa.array(sparse)).flatten().to_numpy()
     is_misfit = (sizes != (size := width or int(np.median(sizes[sizes > 0]) if sizes.any() else 1))) & (sizes > 0)
     if width and is_misfit.any():
         raise BadCell(int(is_misfit.argmax()), 0, f"it has {sizes[is_misfit][0]} scores where others have {width}.")

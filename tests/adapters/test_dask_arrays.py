@@ -178,8 +178,10 @@ def test_labels_and_weights_under_query_planning():
     """Dask reads the setting once, on import."""
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
     command += ["-k", "in_every_form or ignored_labels or stacked"]
-    setting = {"DASK_ARRAY__QUERY_PLANNING": "True"}
-    done = subprocess.run(command, env=os.environ | setting, capture_output=True, text=True)
+    planning = os.environ | {"DASK_ARRAY__QUERY_PLANNING": "True"}
+    if subprocess.run([sys.executable, "-c", "import dask.array"], env=planning, capture_output=True).returncode:
+        pytest.skip("this Dask cannot import its own arrays with query planning on")
+    done = subprocess.run(command, env=planning, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-4000:]
 
 

@@ -214,6 +214,13 @@ def test_the_file_is_a_valid_graph_that_names_its_classes_and_members(tmp_path):
     metadata = session.get_modelmeta().custom_metadata_map
     assert json.loads(metadata["members"]) == list(members)
     assert json.loads(metadata["classes"]) == ["2024-01-01", "2025-01-01"]
+
+
+@pytest.mark.parametrize("rule", ["mean", "median"])
+def test_an_empty_batch(rule):
+    if rule == "median" and tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):
+        pytest.skip("this ONNX Runtime's own TopK divides by zero on an empty batch")
+    graph = ff.FixedRule(rule).fit(DIGITS[:, :2, :2]).to_onnx()
     assert [output.shape for output in client(graph)(np.zeros((0, 2, 2), "float32"))] == [(0, 2), (0,)]
 
 

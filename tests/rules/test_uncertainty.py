@@ -29,9 +29,8 @@ def made(meaning, shape, dtype="float64"):
 def check(profiles, **keywords):
     found, expected = ff.uncertainty(profiles, **keywords), ff.reference.uncertainty(profiles, **keywords)
     for own, twin in zip(found, expected, strict=True):
-        np.testing.assert_allclose(
-            own, twin, rtol=BOUND[own.dtype.name], atol=np.finfo(own.dtype).eps * 20, strict=True
-        )
+        assert (own.shape, own.dtype) == (twin.shape, twin.dtype)
+        np.testing.assert_allclose(own, twin, rtol=BOUND[own.dtype.name], atol=np.finfo(own.dtype).eps * 20)
     assert not (found.epistemic < 0).any() and not (found.aleatoric < 0).any()
     return found
 

@@ -290,7 +290,8 @@ def choquet(d: Profile, measure: FuzzyMeasure | ArrayLike) -> Tensor:
 
 def _squared_distances(rows: Tensor, templates: np.ndarray) -> Tensor:
     """From (n, m, k) rows to (m, k, c) templates: (n, m, c), as a matrix product."""
-    products = (rows.transpose(1, 0, 2) @ templates).transpose(1, 0, 2)
+    # Not a transpose and a MatMul: ONNX Runtime 1.23 merges those into an operator that it lacks for float64.
+    products = xp.einsum("nmk,mkc->nmc", rows, templates)
     return xp.maximum((rows * rows).sum(2) - 2 * products + (templates**2).sum(axis=1), 0)
 
 

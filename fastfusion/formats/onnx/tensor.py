@@ -85,9 +85,6 @@ class Tensor:
         """The shape of each sample: the first axis stays."""
         return Tensor(op.reshape(self.var, op.const([0, *shape])))
 
-    def transpose(self, *axes: int) -> Tensor:
-        return Tensor(op.transpose(self.var, perm=axes))
-
     def take(self, positions: Tensor | Sequence[int], axis: int = 0) -> Tensor:
         index = positions.astype(np.int64).var if isinstance(positions, Tensor) else op.const(positions, np.int64)
         return Tensor(op.gather(self.var, index, axis=axis))
@@ -102,6 +99,10 @@ def constant(values: np.ndarray | float) -> Tensor:
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     return Tensor(op.concat([part.var for part in parts], axis=axis))
+
+
+def einsum(equation: str, *operands: Operand) -> Tensor:
+    return Tensor(op.einsum([_var(operand) for operand in operands], equation=equation))
 
 
 def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
