@@ -10,7 +10,7 @@ from serving_tools import HERE
 
 import fastfusion as ff
 
-pytest.importorskip("sklearn")
+sklearn = pytest.importorskip("sklearn")
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
 FOLDER = HERE / "fixtures" / "pickles" / "e6ef75f"
@@ -18,6 +18,8 @@ EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 
 
 def opened(name):
+    if name.startswith("classifier") and tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9):
+        pytest.skip("its members were pickled by scikit-learn 1.9, and do not run under an older one")
     return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
 
 
