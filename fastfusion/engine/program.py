@@ -26,6 +26,7 @@ from fastfusion.engine.stages.plan import (
 )
 
 _PIECE_BYTES = 16384
+_LOADED_PIECE_BYTES = 2**18  # reading rows in short stretches costs more than leaving the first-level cache
 _BLOCK_BYTES, _DEEPEST = 4096, 8  # small tiles go through the stages several at a time
 _PLANES_BYTES, _DEEPEST_PLANES = 2**17, 24  # memory serves long stretches of a plane best
 _BURST_BYTES, _BURSTS_BYTES = 4096, 2**17  # from one member, and from all
@@ -164,11 +165,12 @@ class Program:
         recipe, setting, across = self.setup.recipe, self.setup.setting, layout.across_classes
         members, lanes = setting.members, lane_count(setting.dtype)
         columns = piece = -(-setting.classes // lanes) if across else setting.classes
-        if recipe.reach == "column":
-            fitting = max(_PIECE_BYTES // (members * vector_bytes()), 2)
-            piece = -(-columns // -(-columns // fitting))
         # A NaN anywhere in a row makes all of it absent, and a softmax needs all of it too.
-        loaded = piece if across and not (setting.omit or setting.from_logits or self._is_part) else columns
+        loads_pieces = across and not (setting.omit or setting.from_logits or self._is_part)
+        if recipe.reach == "column":
+            fitting = max((_LOADED_PIECE_BYTES if loads_pieces else _PIECE_BYTES) // (members * vector_bytes()), 2)
+            piece = -(-columns // -(-columns // fitting))
+        loaded = piece if loads_pieces else columns
         stride = loaded | 1 if across else columns  # an odd stride spreads rows over the cache's sets
         has_logs = recipe.gives_logs or setting.wants_logs
         sizes = {

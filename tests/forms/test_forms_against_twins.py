@@ -103,6 +103,17 @@ def test_rows_as_long_as_a_vocabulary(name, c):
     assert_matches_twin(name, holed, "logits", example(name, 3, c), True, nan_policy="omit")
 
 
+@pytest.mark.parametrize("storage", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["mean", "median", "product", "log_pool", "harmonic_mean", "choquet"])
+def test_rows_of_probabilities_that_are_loaded_in_several_pieces(name, storage):
+    L, c = 5, 30_011
+    values = awkward_values(np.random.default_rng(5), "probabilities", 3, L, c, storage)
+    assert_matches_twin(name, values, "probabilities", example(name, L, c), True)
+    values[2, 3, c - 2] = -1
+    with pytest.raises(ValueError, match=f"sample 2.*member 3.*class {c - 2}"):
+        getattr(ff, name)(values, **example(name, L, c))
+
+
 def test_a_long_flat_row_sums_without_drift():
     logits = np.zeros((1, 2, 2**20), np.float32)
     logits[:, :, 0] = 0.1
