@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -31,15 +31,21 @@ def is_bfloat16(dtype: np.dtype) -> bool:
     return dtype.kind == "V" and (dtype == BFLOAT16 or dtype.name == "bfloat16")
 
 
+@functools.lru_cache(maxsize=64)
+def _is_torch_bfloat16(dtype: Hashable) -> bool:
+    return str(dtype) == "torch.bfloat16"
+
+
 def tensor_array(tensor: Any) -> np.ndarray:
     """A view of a PyTorch tensor."""
+    # Asked first, since PyTorch takes tens of microseconds to raise.
+    plain = tensor.detach() if getattr(tensor, "requires_grad", False) else tensor
+    if _is_torch_bfloat16(getattr(plain, "dtype", None)):
+        return tensor_array(plain.view(sys.modules["torch"].int16)).view(BFLOAT16)
     try:
-        return tensor.numpy()
-    except (TypeError, RuntimeError, AttributeError):  # it has a gradient, is bfloat16, or is on another device
-        plain = tensor.detach()
-    if str(getattr(plain, "dtype", "")) == "torch.bfloat16":
-        return np.asarray(plain.view(sys.modules["torch"].int16)).view(BFLOAT16)
-    return np.asarray(plain)
+        return plain.numpy()
+    except (TypeError, RuntimeError, AttributeError):  # such as one on another device, which the next line names
+        return np.asarray(plain.detach())
 
 
 def real_array(value: Any, what: str) -> np.ndarray:
