@@ -21,6 +21,7 @@ class OneProfile:
         self.function, self.parameters = RULES[rule].function, parameters_of(rule, self.profile)
         self.scorer = ff.FixedRule(rule, **self.parameters).scorer("float32", self.profile.shape)
         self.time_function(rule)
+        self.time_scorer(rule)
 
     def time_scorer(self, rule: str) -> None:
         self.scorer(self.profile)
