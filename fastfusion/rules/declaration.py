@@ -94,8 +94,12 @@ def _prepare(rule: Rule, arguments: tuple, keywords: Parameters) -> Call:
 
 def _prepared(rule: Rule, arguments: tuple, keywords: Parameters) -> Call:
     """Recent small arguments are recognised by value, so that a repeated call prepares nothing."""
+    key: Hashable = rule
     try:
-        key = (rule, *map(fingerprint, arguments), *keywords, *map(fingerprint, keywords.values()))
+        if arguments:
+            key = (key, *map(fingerprint, arguments))
+        for name in keywords:
+            key = (key, name, fingerprint(keywords[name]))
     except TypeError:
         return _prepare(rule, arguments, keywords)
     call = _calls.get(key)
