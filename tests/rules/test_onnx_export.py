@@ -218,8 +218,8 @@ def test_the_file_is_a_valid_graph_that_names_its_classes_and_members(tmp_path):
 
 @pytest.mark.parametrize("rule", ["mean", "median"])
 def test_an_empty_batch(rule):
-    if rule == "median" and tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):
-        pytest.skip("this ONNX Runtime's own TopK divides by zero on an empty batch")
+    if rule == "median":  # an older ONNX Runtime's own TopK divides by zero on an empty batch
+        pytest.importorskip("onnxruntime", minversion="1.32")
     graph = ff.FixedRule(rule).fit(DIGITS[:, :2, :2]).to_onnx()
     assert [output.shape for output in client(graph)(np.zeros((0, 2, 2), "float32"))] == [(0, 2), (0,)]
 

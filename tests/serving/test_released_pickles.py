@@ -10,7 +10,7 @@ from serving_tools import HERE
 
 import fastfusion as ff
 
-sklearn = pytest.importorskip("sklearn")
+pytest.importorskip("sklearn")
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
 FOLDER = HERE / "fixtures" / "pickles" / "e6ef75f"
@@ -18,8 +18,8 @@ EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 
 
 def opened(name):
-    if name.startswith("classifier") and tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9):
-        pytest.skip("its members were pickled by scikit-learn 1.9, and do not run under an older one")
+    if name.startswith("classifier"):  # its members do not run under an older scikit-learn than pickled them
+        pytest.importorskip("sklearn", minversion="1.9")
     return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
 
 
