@@ -68,6 +68,12 @@ def with_absent(profiles):
     return profiles
 
 
+def with_infinities(logits):
+    """A few of each sign, so that some rows have one, some several and some none."""
+    draws = np.random.default_rng(4).random(logits.shape)
+    return np.select([draws < 0.04, draws > 0.9], [np.inf, -np.inf], logits)
+
+
 def given_as(meaning, profiles):
     scores = profiles.clip(0, 1)
     scores = scores[..., 8] if meaning.startswith("binary") else scores
@@ -130,6 +136,13 @@ class TestRules:
         )
         check(model, with_absent(given_as(meaning, awkward(DIGITS[:100]))), DTYPES[NAMES.index(name) % 2], shape)
 
+    @pytest.mark.parametrize("meaning", ["logits", "multilabel_logits", "binary_logits"])
+    def test_on_infinite_logits(self, name, meaning):
+        shape = 7, 2 if meaning.startswith("binary") else 10
+        model = ff.FixedRule(name, input=meaning, **RULES[name].example(*shape, np.random.default_rng(3)))
+        logits = np.random.default_rng(5).normal(size=(100, 7) if meaning.startswith("binary") else (100, *shape))
+        check(model, with_infinities(logits), "float64", shape)
+
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", COMBINERS)
@@ -143,6 +156,7 @@ class TestCombiners:
         data = np.load(shared_data / "mfeat" / "profiles.npz")
         model = COMBINERS[name](input="logits").fit(given_as("logits", data["profiles"][::10]), data["labels"][::10])
         check(model, given_as("logits", awkward(data["profiles"])), "float32")
+        check(model, with_infinities(given_as("logits", data["profiles"])), "float32")
 
 
 @pytest.mark.parametrize("meaning", ["probabilities", "multilabel_logits"])
@@ -172,6 +186,7 @@ LOGITS = {"input": "logits"}
         ("product", LOGITS, [[0, -2000], [-3000, 0]], [0, 1], 1),
         ("mean", LOGITS, [[0, np.log(3)], [0, 0]], [0.375, 0.625], 1),
         ("mean", LOGITS, [[-INF, INF, 5, INF]], [0, 0.5, 0, 0.5], 1),
+        ("borda", LOGITS, [[1, INF, 2, 3]], [1 / 6, 1 / 2, 1 / 6, 1 / 6], 1),
         ("mean", {**LOGITS, "nan_policy": "omit"}, [[-INF, -INF], [0, np.log(3)]], [0.25, 0.75], 1),
         ("mean", {}, [[NAN, 0.5], [0.2, 0.8]], [NAN, NAN], -1),
         ("geometric_mean", {}, [[0.1] + [0.3] * 6] * 3, [1 / 19] + [3 / 19] * 6, 1),

@@ -106,7 +106,9 @@ def read(
     values = xp.where(is_missing, 0, values)  # even if not omitted: a runtime's sort need not survive a NaN
     values = values.clip(NEVER, -NEVER) if meaning.endswith("logits") else values.clip(0, 1)
     if meaning == "logits":
-        present = xp.where(values.max(CLASSES) > NEVER, present, 0)
+        top = values.max(CLASSES)
+        present = xp.where(top > NEVER, present, 0)
+        values = xp.where(values < top, xp.where(top < -NEVER, values, NEVER), values)  # beside +∞, the rest tie at 0
     is_answered = (present.max(MEMBERS) if omit else present.min(MEMBERS)) > 0
 
     everyone = xp.constant(np.ones((1, members, 1)))
