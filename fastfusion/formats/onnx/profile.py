@@ -108,7 +108,7 @@ def read(
     if meaning == "logits":
         top = values.max(CLASSES)
         present = xp.where(top > NEVER, present, 0)
-        values = xp.where(values < top, xp.where(top < -NEVER, values, NEVER), values)  # beside +∞, the rest tie at 0
+        values = xp.where((top >= -NEVER) & (values < top), NEVER, values)  # beside +∞, the rest tie at 0
     is_answered = (present.max(MEMBERS) if omit else present.min(MEMBERS)) > 0
 
     everyone = xp.constant(np.ones((1, members, 1)))
