@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fastfusion._version import __version__
+from fastfusion.errors import BadValue, FusionWarning, ImplausibleInput
 from fastfusion.inputs.binary import binary
 from fastfusion.rules.averages import mean, weighted_average
 from fastfusion.rules.fuzzy import choquet, sugeno
@@ -21,45 +22,45 @@ from fastfusion.rules.votes import borda, majority_vote
 
 if TYPE_CHECKING:
     from fastfusion import convert, datasets, plot, reference
-    from fastfusion.combiners.blend import Blend
-    from fastfusion.combiners.calibrated import Calibrated
-    from fastfusion.combiners.cascade import Cascade
-    from fastfusion.combiners.decision import Decision
-    from fastfusion.combiners.fixed import FixedRule
-    from fastfusion.combiners.fuzzy import FuzzyIntegral
-    from fastfusion.combiners.log_pool import LogPool
-    from fastfusion.combiners.log_stacker import LogStacker
-    from fastfusion.combiners.logistic import LogisticStacker
-    from fastfusion.combiners.multi_label import MultiLabel
-    from fastfusion.combiners.power_pool import PowerPool
-    from fastfusion.combiners.temperature import TemperatureScaling
-    from fastfusion.combiners.templates import DecisionTemplates, DempsterShafer
-    from fastfusion.combiners.weighted import WeightedAverage
     from fastfusion.loading import load
+    from fastfusion.models.fixed import FixedRule
+    from fastfusion.models.fuzzy import FuzzyIntegral
+    from fastfusion.models.log_pool import LogPool
+    from fastfusion.models.log_stacker import LogStacker
+    from fastfusion.models.logistic import LogisticStacker
+    from fastfusion.models.power_pool import PowerPool
+    from fastfusion.models.temperature import TemperatureScaling
+    from fastfusion.models.templates import DecisionTemplates, DempsterShafer
+    from fastfusion.models.weighted import WeightedAverage
     from fastfusion.selection.auto import AutoFusion
     from fastfusion.selection.comparison import compare
     from fastfusion.selection.diagnosis import diagnose
     from fastfusion.serving.warming import warmup
+    from fastfusion.wrappers.blend import Blend
+    from fastfusion.wrappers.calibrated import Calibrated
+    from fastfusion.wrappers.cascade import Cascade
+    from fastfusion.wrappers.decision import Decision
+    from fastfusion.wrappers.multi_label import MultiLabel
 
 # Imported on first use, which keeps `import fastfusion` close to `import numba`.
 _SUBMODULES = ("convert", "datasets", "io", "plot", "reference")
 _HOMES = {
     "AutoFusion": "selection.auto",
-    "Blend": "combiners.blend",
-    "Calibrated": "combiners.calibrated",
-    "Cascade": "combiners.cascade",
-    "Decision": "combiners.decision",
-    "DecisionTemplates": "combiners.templates",
-    "DempsterShafer": "combiners.templates",
-    "FixedRule": "combiners.fixed",
-    "FuzzyIntegral": "combiners.fuzzy",
-    "LogPool": "combiners.log_pool",
-    "LogStacker": "combiners.log_stacker",
-    "LogisticStacker": "combiners.logistic",
-    "MultiLabel": "combiners.multi_label",
-    "PowerPool": "combiners.power_pool",
-    "TemperatureScaling": "combiners.temperature",
-    "WeightedAverage": "combiners.weighted",
+    "Blend": "wrappers.blend",
+    "Calibrated": "wrappers.calibrated",
+    "Cascade": "wrappers.cascade",
+    "Decision": "wrappers.decision",
+    "DecisionTemplates": "models.templates",
+    "DempsterShafer": "models.templates",
+    "FixedRule": "models.fixed",
+    "FuzzyIntegral": "models.fuzzy",
+    "LogPool": "models.log_pool",
+    "LogStacker": "models.log_stacker",
+    "LogisticStacker": "models.logistic",
+    "MultiLabel": "wrappers.multi_label",
+    "PowerPool": "models.power_pool",
+    "TemperatureScaling": "models.temperature",
+    "WeightedAverage": "models.weighted",
     "compare": "selection.comparison",
     "diagnose": "selection.diagnosis",
     "load": "loading",
@@ -68,6 +69,7 @@ _HOMES = {
 
 __all__ = [
     "AutoFusion",
+    "BadValue",
     "Blend",
     "Calibrated",
     "Cascade",
@@ -75,8 +77,10 @@ __all__ = [
     "DecisionTemplates",
     "DempsterShafer",
     "FixedRule",
+    "FusionWarning",
     "FuzzyIntegral",
     "FuzzyMeasure",
+    "ImplausibleInput",
     "LogPool",
     "LogStacker",
     "LogisticStacker",

@@ -13,12 +13,24 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 Sample = int | tuple[int, ...]
 
 
+class FusionWarning(UserWarning):
+    """Something worth knowing about a result that is right. What may be wrong is refused, never warned of."""
+
+
+class ImplausibleInput(ValueError):
+    """The values are valid, but they refute the way in which they were to be read.
+
+    The message says what was seen, what it probably means, and what to pass. `sanity_check=False` turns these
+    refusals off.
+    """
+
+
 def warn(message: str) -> None:
     """Warn at the line of the caller's own code."""
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(message, FusionWarning, stacklevel=level)
 
 
 def printable(name: Hashable) -> str:

@@ -6,8 +6,8 @@ import os
 from typing import Any
 
 import fastfusion
-from fastfusion.combiners.estimator import Estimator
 from fastfusion.formats.model_files import read
+from fastfusion.models.estimator import Estimator
 
 
 def _public_model(name: str) -> type[Estimator] | None:

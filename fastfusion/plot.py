@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.combiners.fitting.metrics import METRICS, Outcome, standard_error
-from fastfusion.combiners.fixed import FixedRule
 from fastfusion.errors import printable
 from fastfusion.execution.formula import Parameters
+from fastfusion.fitting.metrics import METRICS, Outcome, standard_error
 from fastfusion.inputs.checks import choice, finite_array
 from fastfusion.inputs.types import Input, Labels, Name, NanPolicy, Profiles
+from fastfusion.models.fixed import FixedRule
 from fastfusion.rules.measure import FuzzyMeasure
 from fastfusion.selection.samples import at_least_two, probabilities_of, read_labelled, usable_rows
 from fastfusion.selection.table import Comparison

@@ -13,22 +13,24 @@ from fastfusion.rules import RULES
 PACKAGE = Path(ff.__file__).parent
 # A module may import from its own layer and those before it. The longest name that fits gives its layer.
 LAYERS = [
-    {"_version", "errors", "reference", "datasets", "destination"},
+    {"_version", "errors", "input_kinds", "reference", "datasets", "destination"},
     {"engine.numba_internals"},
     {"engine.simd"},
     {"engine.runtime"},
     {"engine"},
     {"inputs"},
+    {"tensors"},
     {"execution"},
     {"rules"},
     {"convert"},
     {"formats"},
     {"serving"},
-    {"combiners"},
-    {"selection", "serving.warming"},
+    {"models", "fitting"},
+    {"wrappers"},
+    {"selection", "streams", "judging", "serving.warming"},
     {"__init__"},
     {"loading"},
-    {"io", "plot", "sklearn", "combiners.files", "combiners.warming"},
+    {"io", "plot", "sklearn"},
     {"cli"},
     {"__main__"},
 ]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import fastfusion as ff
-from fastfusion.combiners.base import Combiner
+from fastfusion.models.base import Combiner
 from fastfusion.rules import RULES
 
 # What a `--param` holds. Each rule and combiner checks its own.

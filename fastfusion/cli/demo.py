@@ -12,7 +12,7 @@ import numpy as np
 import fastfusion as ff
 from fastfusion.cli.catalogue import Parameters, parameters_of
 from fastfusion.cli.console import Console
-from fastfusion.combiners.base import Combiner
+from fastfusion.models.base import Combiner
 from fastfusion.rules import RULES
 
 _FOLDS = 5

@@ -12,10 +12,10 @@ from fastfusion.cli.catalogue import build_combiner, combiners, known_name, pars
 from fastfusion.cli.console import Console, headline
 from fastfusion.cli.reading import by_name, check_output, class_labels, open_reader
 from fastfusion.cli.sampling import draw_sample, sample_size, watch_agreement
-from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.incremental import IncrementalCombiner
 from fastfusion.io import Reader
 from fastfusion.io.cells import listed
+from fastfusion.models.base import Combiner
+from fastfusion.models.incremental import IncrementalCombiner
 from fastfusion.rules import RULES
 
 

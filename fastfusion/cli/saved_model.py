@@ -10,11 +10,11 @@ import numpy as np
 import fastfusion as ff
 from fastfusion.cli.console import Console
 from fastfusion.cli.reading import Unstacked, class_labels
-from fastfusion.combiners.base import Combiner
 from fastfusion.inputs.names import NameIndex
 from fastfusion.io import Reader
 from fastfusion.io.cells import bare_keys, key, listed
 from fastfusion.io.inference.classes import class_called, digit_keys, is_positive
+from fastfusion.models.base import Combiner
 
 # From a batch's profiles to supports in the reader's order of classes, and to what is predicted: each sample's
 # column or, with several labels, a 0 or 1 for each. That is None if it is not needed or is just the top column.

@@ -34,6 +34,7 @@ class Form(NamedTuple):
     doubt_axes: bool = True
     multi_label: bool = False  # whether each column is a question of its own, with its own label
     in_memory: bool = False  # whether Dask arrays are refused
+    sanity_check: bool = True  # whether input that its own values refute is refused
 
     @property
     def is_binary(self) -> bool:

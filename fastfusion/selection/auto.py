@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.blend import Blend
-from fastfusion.combiners.estimator import State, estimator
-from fastfusion.combiners.fitting.folds import Fold
-from fastfusion.combiners.fitting.training import Training
-from fastfusion.combiners.wrapper import Inner, Learned, Wrapper, fit_inner
 from fastfusion.errors import printable
 from fastfusion.execution.formula import Formula
+from fastfusion.fitting.folds import Fold
+from fastfusion.fitting.training import Training
+from fastfusion.models.base import Combiner
+from fastfusion.models.estimator import State, estimator
 from fastfusion.rules.measure import FuzzyMeasure
 from fastfusion.selection.candidates import Candidates
 from fastfusion.selection.comparison import Seed, options_of, run_comparison
 from fastfusion.selection.folds import CrossValidation, Splitter
 from fastfusion.selection.samples import MaxSamples
 from fastfusion.selection.table import Comparison
+from fastfusion.wrappers.blend import Blend
+from fastfusion.wrappers.wrapper import Inner, Learned, Wrapper, fit_inner
 
 __all__ = ["AutoFusion"]
 

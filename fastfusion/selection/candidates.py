@@ -9,31 +9,31 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.blend import Blend, default_parts
-from fastfusion.combiners.calibrated import Calibrated
-from fastfusion.combiners.cascade import Cascade
-from fastfusion.combiners.decision import Decision
-from fastfusion.combiners.fitting.matrix_regression import MOST_SEARCHED
-from fastfusion.combiners.fitting.metrics import METRICS
-from fastfusion.combiners.fitting.training import Training
-from fastfusion.combiners.fixed import FixedRule
-from fastfusion.combiners.fuzzy import FuzzyIntegral
-from fastfusion.combiners.log_pool import LogPool
-from fastfusion.combiners.log_stacker import LogStacker
-from fastfusion.combiners.logistic import LogisticStacker
-from fastfusion.combiners.multi_label import MultiLabel
-from fastfusion.combiners.power_pool import PowerPool
-from fastfusion.combiners.templates import DecisionTemplates, DempsterShafer
-from fastfusion.combiners.weighted import WeightedAverage
-from fastfusion.combiners.wrapper import Inner, as_combiner
 from fastfusion.errors import printable
+from fastfusion.fitting.matrix_regression import MOST_SEARCHED
+from fastfusion.fitting.metrics import METRICS
+from fastfusion.fitting.training import Training
 from fastfusion.formats.encoding import rule_name
 from fastfusion.inputs.checks import check_limit
+from fastfusion.models.base import Combiner
+from fastfusion.models.fixed import FixedRule
+from fastfusion.models.fuzzy import FuzzyIntegral
+from fastfusion.models.log_pool import LogPool
+from fastfusion.models.log_stacker import LogStacker
+from fastfusion.models.logistic import LogisticStacker
+from fastfusion.models.power_pool import PowerPool
+from fastfusion.models.templates import DecisionTemplates, DempsterShafer
+from fastfusion.models.weighted import WeightedAverage
 from fastfusion.selection.dependence import MOST_MEMBERS, error_correlation, nested_groupings
 from fastfusion.selection.samples import class_shares, probabilities_of
 from fastfusion.selection.tempering import tempered_product
 from fastfusion.selection.text import counted
+from fastfusion.wrappers.blend import Blend, default_parts
+from fastfusion.wrappers.calibrated import Calibrated
+from fastfusion.wrappers.cascade import Cascade
+from fastfusion.wrappers.decision import Decision
+from fastfusion.wrappers.multi_label import MultiLabel
+from fastfusion.wrappers.wrapper import Inner, as_combiner
 
 Candidates: TypeAlias = Inner | Iterable[Inner] | Mapping[str, Inner]
 Model = TypeVar("Model", bound=Combiner)

@@ -9,18 +9,17 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.blend import Blend
-from fastfusion.combiners.estimator import Estimator
-from fastfusion.combiners.fitting.folds import Fold, make_folds
-from fastfusion.combiners.fitting.metrics import METRICS
-from fastfusion.combiners.fitting.training import Training
-from fastfusion.combiners.fixed import FixedRule
-from fastfusion.combiners.templates import DecisionTemplates
 from fastfusion.errors import BadParameter, printable, warn
 from fastfusion.execution.formula import Parameters
+from fastfusion.fitting.folds import Fold, make_folds
+from fastfusion.fitting.metrics import METRICS
+from fastfusion.fitting.training import Training
 from fastfusion.inputs.checks import choice
 from fastfusion.inputs.types import Input, Labels, Name, NanPolicy, Profiles
+from fastfusion.models.base import Combiner
+from fastfusion.models.estimator import Estimator
+from fastfusion.models.fixed import FixedRule
+from fastfusion.models.templates import DecisionTemplates
 from fastfusion.selection.agreement import find_misalignment
 from fastfusion.selection.candidates import Candidate, Candidates, default_candidates, given_candidates
 from fastfusion.selection.folds import CrossValidation, among, is_whole_number, read_cv
@@ -36,6 +35,7 @@ from fastfusion.selection.samples import (
 from fastfusion.selection.table import Comparison
 from fastfusion.selection.text import counted
 from fastfusion.selection.trials import ALWAYS_SHOWN, Contest, Trial
+from fastfusion.wrappers.blend import Blend
 
 __all__ = ["compare"]
 

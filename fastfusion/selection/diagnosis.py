@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.combiners.estimator import Estimator, State
-from fastfusion.combiners.fitting.training import Training
-from fastfusion.combiners.fixed import FixedRule
-from fastfusion.combiners.summary import aligned
 from fastfusion.errors import printable, warn
+from fastfusion.fitting.training import Training
 from fastfusion.inputs.checks import check_limit
 from fastfusion.inputs.forms import read_profiles
 from fastfusion.inputs.types import Input, Labels, Name, NanPolicy, Profiles
+from fastfusion.models.estimator import Estimator, State
+from fastfusion.models.fixed import FixedRule
+from fastfusion.models.summary import aligned
 from fastfusion.selection import verdict
 from fastfusion.selection.agreement import find_misalignment, scattered_rows
 from fastfusion.selection.dependence import (

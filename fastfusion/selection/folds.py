@@ -8,8 +8,8 @@ from typing import Protocol, TypeAlias, TypeGuard, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.combiners.fitting.folds import Fold
-from fastfusion.combiners.fitting.training import Training
+from fastfusion.fitting.folds import Fold
+from fastfusion.fitting.training import Training
 
 Split: TypeAlias = tuple[ArrayLike, ArrayLike]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from fastfusion.combiners.fitting.metrics import METRICS, standard_error
-from fastfusion.combiners.fixed import FixedRule
+from fastfusion.fitting.metrics import METRICS, standard_error
+from fastfusion.models.fixed import FixedRule
 from fastfusion.selection.table import Row
 from fastfusion.selection.trials import ALWAYS_SHOWN, Contest, Trial
 

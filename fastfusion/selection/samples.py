@@ -8,14 +8,14 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.estimator import Estimator
-from fastfusion.combiners.fitting.folds import shuffled_by_class
-from fastfusion.combiners.fitting.training import Training, read_training
 from fastfusion.execution.call import Call, Output
+from fastfusion.fitting.folds import shuffled_by_class
+from fastfusion.fitting.training import Training, read_training
 from fastfusion.inputs.lazy import is_lazy
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Labels, Name, Profiles
+from fastfusion.models.base import Combiner
+from fastfusion.models.estimator import Estimator
 from fastfusion.selection.folds import is_whole_number
 
 MaxSamples = int | Literal["auto"] | None

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
-from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.estimator import State
-from fastfusion.combiners.fitting.metrics import METRICS
-from fastfusion.combiners.summary import aligned
 from fastfusion.errors import printable
+from fastfusion.fitting.metrics import METRICS
+from fastfusion.models.base import Combiner
+from fastfusion.models.estimator import State
+from fastfusion.models.summary import aligned
 from fastfusion.selection.candidates import unfitted
 from fastfusion.selection.text import counted, wrapped
 

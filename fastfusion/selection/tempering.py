@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from fastfusion.combiners.fitting.training import Training, effective_count
-from fastfusion.combiners.fixed import FixedRule
+from fastfusion.fitting.training import Training, effective_count
+from fastfusion.models.fixed import FixedRule
 from fastfusion.selection.agreement import scattered_rows
 
 _FLOORS = (1e-1, 1e-2, 1e-3, 1e-6, 1e-15)

@@ -9,20 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.blend import Blend
-from fastfusion.combiners.cross_fitted import CrossFitted
-from fastfusion.combiners.decision import Decision
-from fastfusion.combiners.estimator import State
-from fastfusion.combiners.fitting.folds import Fold
-from fastfusion.combiners.fitting.metrics import LEAST_PROBABILITY, METRICS, Outcome
-from fastfusion.combiners.fitting.multipliers import fit_multipliers, label_metric
-from fastfusion.combiners.fitting.shares import fit_shares
-from fastfusion.combiners.fitting.training import Training
-from fastfusion.combiners.wrapper import as_combiner
 from fastfusion.execution.formula import Parameters
+from fastfusion.fitting.folds import Fold
+from fastfusion.fitting.metrics import LEAST_PROBABILITY, METRICS, Outcome
+from fastfusion.fitting.multipliers import fit_multipliers, label_metric
+from fastfusion.fitting.shares import fit_shares
+from fastfusion.fitting.training import Training
+from fastfusion.models.base import Combiner
+from fastfusion.models.cross_fitted import CrossFitted
+from fastfusion.models.estimator import State
 from fastfusion.selection.candidates import Candidate, as_candidate, parts_of, unfitted
 from fastfusion.selection.samples import prepared, probabilities_of
+from fastfusion.wrappers.blend import Blend
+from fastfusion.wrappers.decision import Decision
+from fastfusion.wrappers.wrapper import as_combiner
 
 ALWAYS_SHOWN = ("error", "log_loss", "brier")
 

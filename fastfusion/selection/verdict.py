@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.fitting.metrics import METRICS, Outcome, standard_error
-from fastfusion.combiners.fitting.training import Training
-from fastfusion.combiners.fixed import FixedRule
+from fastfusion.fitting.metrics import METRICS, Outcome, standard_error
+from fastfusion.fitting.training import Training
 from fastfusion.inputs.types import Name
+from fastfusion.models.base import Combiner
+from fastfusion.models.fixed import FixedRule
 from fastfusion.selection.candidates import has_uneven_classes, product_with_priors
 from fastfusion.selection.samples import probabilities_of
 from fastfusion.selection.text import decimal, percent

@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastfusion import convert
-from fastfusion.combiners.fitting import pool_losses, sums
 from fastfusion.engine.program import Program
 from fastfusion.engine.runtime import cache, tasks
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
@@ -22,6 +21,7 @@ from fastfusion.engine.stages import entries
 from fastfusion.errors import warn
 from fastfusion.execution.call import Call, Output
 from fastfusion.execution.formula import Formula, Parameters, Rule
+from fastfusion.fitting import pool_losses, sums
 from fastfusion.inputs.arrays import FLOAT32, FLOAT64
 from fastfusion.inputs.checks import choice
 from fastfusion.inputs.forms import Form

@@ -17,12 +17,12 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from fastfusion import convert
-from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.fitting.folds import make_folds
-from fastfusion.combiners.fitting.labels import distinct_labels, show_names
-from fastfusion.combiners.temperature import TemperatureScaling
 from fastfusion.errors import warn
+from fastfusion.fitting.folds import make_folds
+from fastfusion.fitting.labels import distinct_labels, show_names
 from fastfusion.inputs.types import Labels
+from fastfusion.models.base import Combiner
+from fastfusion.models.temperature import TemperatureScaling
 from fastfusion.sklearn.combining import (
     CombinerChoice,
     class_labels,

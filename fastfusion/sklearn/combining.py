@@ -12,14 +12,14 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
-from fastfusion.combiners.base import Combiner
-from fastfusion.combiners.calibrated import Calibrated
-from fastfusion.combiners.cascade import Cascade
-from fastfusion.combiners.fixed import FixedRule
-from fastfusion.combiners.multi_label import MultiLabel
-from fastfusion.combiners.wrapper import as_combiner
 from fastfusion.inputs.types import Labels, Profiles
+from fastfusion.models.base import Combiner
+from fastfusion.models.fixed import FixedRule
 from fastfusion.sklearn.outputs import thawed
+from fastfusion.wrappers.calibrated import Calibrated
+from fastfusion.wrappers.cascade import Cascade
+from fastfusion.wrappers.multi_label import MultiLabel
+from fastfusion.wrappers.wrapper import as_combiner
 
 CombinerChoice: TypeAlias = Combiner | FrozenEstimator | str | None
 

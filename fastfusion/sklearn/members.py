@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 
-from fastfusion.combiners.fitting.labels import show_names
+from fastfusion.fitting.labels import show_names
 from fastfusion.sklearn.outputs import USE_OVR, Output, classes_of, gives_margins, hides_pairs, read_output
 from fastfusion.sklearn.tables import ColumnKey, Features, row_count, take_columns, take_rows
 

@@ -13,7 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from fastfusion.combiners.fitting.labels import show_names
+from fastfusion.fitting.labels import show_names
 from fastfusion.sklearn.members import Member, Trained, are_codes, some_rows, tags_of
 from fastfusion.sklearn.outputs import classes_of, how_to_name_classes, read_output, thawed
 from fastfusion.sklearn.tables import Features

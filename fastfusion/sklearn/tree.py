@@ -16,7 +16,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metadata_routing import UNUSED
 
 from fastfusion import convert
-from fastfusion.combiners.fitting.training import effective_count
+from fastfusion.fitting.training import effective_count
 from fastfusion.inputs.checks import choice
 from fastfusion.inputs.types import Labels
 from fastfusion.sklearn.combining import class_labels

@@ -5,8 +5,8 @@ import pytest
 from made_ensembles import confused, independent, near_copies
 
 import fastfusion as ff
-from fastfusion.combiners import log_stacker
-from fastfusion.combiners.fitting.metrics import METRICS
+from fastfusion.fitting.metrics import METRICS
+from fastfusion.models import log_stacker
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -5,9 +5,9 @@ import pytest
 from made_ensembles import confused, families, independent, near_copies
 
 import fastfusion as ff
-from fastfusion.combiners.fitting.folds import make_folds
-from fastfusion.combiners.fitting.metrics import METRICS
-from fastfusion.combiners.fitting.shares import fit_shares
+from fastfusion.fitting.folds import make_folds
+from fastfusion.fitting.metrics import METRICS
+from fastfusion.fitting.shares import fit_shares
 from fastfusion.selection.samples import stratified_sample
 
 pytestmark = pytest.mark.filterwarnings("error")

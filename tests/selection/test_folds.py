@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fastfusion.combiners.fitting.folds import make_folds
+from fastfusion.fitting.folds import make_folds
 
 
 def test_folds_are_stratified_and_cover_each_sample_once():

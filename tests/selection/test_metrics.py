@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fastfusion.combiners.fitting.metrics import LABEL_METRICS, METRICS, Outcome, standard_error
+from fastfusion.fitting.metrics import LABEL_METRICS, METRICS, Outcome, standard_error
 
 metrics = pytest.importorskip("sklearn.metrics")
 

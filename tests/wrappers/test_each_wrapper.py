@@ -11,8 +11,8 @@ from scipy.special import expit, log_softmax, softmax
 from wrapper_cases import CLASSES, COSTS, NAMES, by_name, data_for, ensemble, fitted, logits_and_columns, tagged
 
 import fastfusion as ff
-from fastfusion.combiners.fitting.folds import make_folds
-from fastfusion.combiners.fitting.shares import fit_shares
+from fastfusion.fitting.folds import make_folds
+from fastfusion.fitting.shares import fit_shares
 
 PROFILES, COLUMNS = ensemble()
 NEW, NEW_COLUMNS = ensemble(500, seed=1)

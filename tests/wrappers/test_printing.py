@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastfusion as ff
-from fastfusion.combiners.estimator import Estimator
+from fastfusion.models.estimator import Estimator
 
 PROFILES, Y = (values[:200] for values in ff.datasets.load_digits_ensemble())
 NAMES = ["forest", "net", "bayes"]

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from wrapper_cases import CLASSES, COSTS, NAMES, NESTINGS, by_name, data_for, ensemble, fitted, logits_and_columns
 
 import fastfusion as ff
-from fastfusion.combiners.fitting.training import Training
+from fastfusion.fitting.training import Training
 from fastfusion.reference._formula import evaluate
 
 every_nesting = pytest.mark.parametrize("kind", NESTINGS)

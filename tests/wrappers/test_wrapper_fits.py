@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from fastfusion.combiners.fitting.early_exit import fit_schedule
-from fastfusion.combiners.fitting.metrics import LABEL_METRICS
-from fastfusion.combiners.fitting.multipliers import fit_multipliers
-from fastfusion.combiners.fitting.shares import fit_shares
+from fastfusion.fitting.early_exit import fit_schedule
+from fastfusion.fitting.metrics import LABEL_METRICS
+from fastfusion.fitting.multipliers import fit_multipliers
+from fastfusion.fitting.shares import fit_shares
 
 
 def lopsided(count, classes, seed, decimals=None):

@@ -121,7 +121,7 @@ def upgraded_while_running(file):
     if file:
         with open(file, "a") as source:
             source.write("# a later release\n")
-    from fastfusion.combiners.fitting import sums
+    from fastfusion.fitting import sums
 
     print(*sums.KERNELS[0]._key("float32"))
 

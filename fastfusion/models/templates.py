@@ -1,0 +1,122 @@
+"""Combiners that learn a decision template for each class."""
+
+from __future__ import annotations
+
+from dataclasses import field
+
+import numpy as np
+
+from fastfusion.execution.formula import Formula
+from fastfusion.fitting import solvers
+from fastfusion.fitting.sums import Sums
+from fastfusion.inputs.checks import choice, positive_number
+from fastfusion.models.estimator import State, estimator
+from fastfusion.models.incremental import IncrementalCombiner, TooFewSamples, sample_count
+from fastfusion.rules import RULES
+from fastfusion.rules.parameters import check_template_size
+from fastfusion.rules.templates import METRICS, check_mahalanobis_size
+
+
+def _mean_profiles(class_sums: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    counts = class_sums[:, :, -1:]
+    if not counts.all():
+        column, member, _ = np.argwhere(counts == 0)[0]
+        raise TooFewSamples(
+            f"member {member} is absent from every training sample of class {classes.tolist()[column]!r}, so its "
+            "template is unknown; add data, or drop that member"
+        )
+    return class_sums[:, :, :-1] / counts
+
+
+@estimator
+class DecisionTemplates(IncrementalCombiner):
+    """Compares each profile with the mean profile of every class.
+
+    The supports are similarities. They rank well, but `predict_proba` is nearly uniform, not calibrated.
+
+    Parameters
+    ----------
+    metric : "euclidean", "symmetric", "minkowski" or "mahalanobis"
+        See `decision_templates`.
+    p : float
+        The power for "minkowski".
+    shrinkage : float or "auto"
+        For "mahalanobis": how far to pull the pooled within-class covariance, `covariance_`, towards a
+        multiple of the identity.
+    nan_policy, member_axis, threads
+        As for the functions.
+
+    Examples
+    --------
+    >>> profiles, y = ff.datasets.load_digits_ensemble()
+    >>> ff.DecisionTemplates().fit(profiles, y).templates_.shape
+    (10, 7, 10)
+    """
+
+    metric: str = "euclidean"
+    p: float = 1.0
+    shrinkage: float | str = "auto"
+
+    templates_: np.ndarray = field(init=False)
+    covariance_: np.ndarray = field(init=False)
+
+    def _formula(self) -> Formula:
+        p = self.p if self.metric == "minkowski" else 1.0
+        covariance = vars(self).get("covariance_") if self.metric == "mahalanobis" else None
+        return RULES["decision_templates"].formula(
+            templates=self.templates_, metric=self.metric, p=p, covariance=covariance
+        )
+
+    def _sum_names(self) -> tuple[str, ...]:
+        return ("class_sums", "filled_class_sums", "gram") if self.metric == "mahalanobis" else ("class_sums",)
+
+    def _check_parameters(self, members: int, classes: int) -> None:
+        positive_number(self.p, "p")
+        solvers.check_shrinkage(self.shrinkage)
+        check_template_size(members, classes)
+        if choice(self.metric, "metric", METRICS) == "mahalanobis":
+            check_mahalanobis_size(members, classes)
+
+    def _solve(self, sums: Sums, classes: np.ndarray) -> State:
+        solved = {"templates_": _mean_profiles(sums["class_sums"], classes)}
+        if self.metric == "mahalanobis":
+            filled, gram = sums["filled_class_sums"], sums["gram"]
+            counts, means = filled[:, 0, -1], _mean_profiles(filled, classes).reshape(len(classes), -1)
+            between = (means * np.sqrt(counts)[:, None]).T
+            scatter = gram - between @ between.T
+            if np.trace(scatter) <= 1e-9 * np.trace(gram):  # no spread within classes, so no direction is special
+                solved["covariance_"] = np.eye(len(gram))
+            else:
+                solved["covariance_"] = solvers.shrink(scatter / counts.sum(), self.shrinkage, sample_count(sums))
+        return solved
+
+
+@estimator
+class DempsterShafer(IncrementalCombiner):
+    """Rogova's Dempster–Shafer rule on fitted decision templates. See `dempster_shafer`.
+
+    Parameters
+    ----------
+    nan_policy, member_axis, threads
+        As for the functions.
+
+    Examples
+    --------
+    >>> profiles, y = ff.datasets.load_digits_ensemble()
+    >>> ff.DempsterShafer().fit(profiles, y).predict(profiles[:2])
+    array([0, 1])
+    """
+
+    templates_: np.ndarray = field(init=False)
+
+    def _formula(self) -> Formula:
+        return RULES["dempster_shafer"].formula(templates=self.templates_)
+
+    def _sum_names(self) -> tuple[str, ...]:
+        return ("class_sums",)
+
+    def _check_parameters(self, members: int, classes: int) -> None:
+        check_template_size(members, classes)
+
+    def _solve(self, sums: Sums, classes: np.ndarray) -> State:
+        return {"templates_": _mean_profiles(sums["class_sums"], classes)}

@@ -1,0 +1,233 @@
+"""Running only as many members as a sample needs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfusion.errors import BadParameter, BadValue
+from fastfusion.execution.call import Call
+from fastfusion.execution.formula import Formula, Kind, in_order
+from fastfusion.fitting.early_exit import fit_schedule
+from fastfusion.fitting.folds import Fold
+from fastfusion.fitting.training import Training
+from fastfusion.inputs.checks import number, one_each
+from fastfusion.inputs.forms import Form, list_members, read_profiles
+from fastfusion.inputs.lazy import is_lazy, read_lazy
+from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Member, Name, Profiles
+from fastfusion.models.base import Combiner
+from fastfusion.models.estimator import estimator
+from fastfusion.rules.declaration import PRIVATE_RULES
+from fastfusion.wrappers.wrapper import Inner, Learned, Wrapper, all_values, fit_inner
+
+Rows: TypeAlias = Any  # whatever the members take: an array, a tensor, a frame, a list, or a dict of those
+Runner: TypeAlias = Callable[[Rows], Member]
+_Outputs: TypeAlias = list[np.ndarray | None]  # each member's values (rows, width), or None if it has not run
+_OutputOf: TypeAlias = Callable[[int, np.ndarray], np.ndarray]  # from a member's position, and the rows
+
+
+def _classes(form: Form) -> int:
+    return 0 if form.classes is None else len(form.classes)
+
+
+def _count(X: Rows) -> int:
+    if isinstance(X, Mapping):
+        return _count(next(iter(X.values())))
+    return X.shape[0] if hasattr(X, "shape") else len(X)
+
+
+def _take(X: Rows, rows: np.ndarray) -> Rows:
+    if isinstance(X, Mapping):
+        return {key: _take(own, rows) for key, own in X.items()}
+    if isinstance(X, Sequence):
+        return [X[row] for row in rows.tolist()]
+    if hasattr(X, "tocsr"):
+        return X.tocsr()[rows]
+    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
+
+
+def _judge(call: Call, outputs: _Outputs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The probabilities from the members so far, how far the best class leads the next, and that class."""
+    probabilities, costs = call.run(call.read(outputs)), call.formula.costs
+    merits = probabilities.astype(np.float64)
+    if costs is not None:
+        merits = merits * costs if costs.ndim == 1 else -merits @ costs
+    second, best = np.partition(merits, -2, axis=1)[:, -2:].T
+    return probabilities, best - second, merits.argmax(axis=1)
+
+
+def _stepping(formula: Formula, form: Form, threads: int | None) -> Call:
+    """The inner model's call, for `_Outputs`."""
+    return Call(formula, form._replace(member_axis=None, class_axis=None, omit=True), "proba", threads)
+
+
+@functools.lru_cache(maxsize=16)
+def _stepping_within(whole: Call) -> Call:
+    return _stepping(whole.formula.parts[0], whole.form, whole.threads)
+
+
+def _settle(whole: Call, count: int, output_of: _OutputOf) -> tuple[np.ndarray, np.ndarray]:
+    """The probabilities, and how many members each sample needed."""
+    call, rows, plan = _stepping_within(whole), np.arange(count), whole.formula.parameters
+    outputs: _Outputs = [None] * len(plan["order"])
+    results, runs = np.zeros((count, _classes(whole.form)), np.float32), np.empty(count, np.int64)
+    for step, (member, threshold) in enumerate(zip(plan["order"].tolist(), [*plan["thresholds"], -1], strict=True)):
+        if not len(rows):
+            break
+        outputs[member] = output_of(member, rows)
+        if threshold < np.inf:
+            probabilities, leads, _ = _judge(call, outputs)
+            results = results.astype(np.result_type(results, probabilities), copy=False)
+            results[rows], runs[rows], goes_on = probabilities, step + 1, ~(leads > threshold)
+            rows, outputs = rows[goes_on], [None if own is None else own[goes_on] for own in outputs]
+    return results, runs
+
+
+def _read_output(output: Member, name: Name, rows: np.ndarray, form: Form) -> np.ndarray:
+    """What a member returned for these rows, as checked values (rows, width)."""
+    classes = _classes(form)
+    if output is None and form.omit:
+        return np.full((len(rows), 1 if form.is_binary else classes), np.nan, np.float32)
+    source = read_profiles({name: output}, form._replace(members=None, shape=None))
+    if (source.leading, source.classes) != ((len(rows),), classes):
+        raise ValueError(
+            f"member {name!r} was given {len(rows)} rows, and should return {classes} classes for each, but it "
+            f"returned the shape {(*source.leading, source.width)}"
+        )
+    return all_values(source, form.omit)[:, 0]
+
+
+def _from_block(block: np.ndarray, member: int, rows: np.ndarray) -> np.ndarray:
+    return block[rows, member]
+
+
+@estimator
+class Cascade(Wrapper):
+    """Runs the members one by one, and stops for a sample once its answer is settled.
+
+    After each member it fuses those run so far, and stops if the best class leads the next by more than that
+    step's threshold. The order and the thresholds are fitted to cost least.
+
+    Parameters
+    ----------
+    combiner : a combiner, or a rule's name
+    member_costs : array (L,), or a dict by name, optional
+        What it costs to run each member on a sample; by default 1.
+    tolerance : float
+        The share of samples whose label may differ from the whole ensemble's.
+    input, class_axis, member_axis, nan_policy, threads
+        As for the functions. They hold for the inner model too.
+
+    Attributes
+    ----------
+    combiner_ : combiner
+    order_ : array (L,)
+        The members' positions, in the order in which they run.
+    thresholds_ : array (L - 1,)
+        inf at a step where it never stops.
+    cost_ : float
+        The mean cost of a training sample.
+
+    Examples
+    --------
+    >>> profiles, y = ff.datasets.load_digits_ensemble()
+    >>> cascade = ff.Cascade("mean").fit(profiles[:1000], y[:1000])
+    >>> bool(cascade.members_run(profiles[1000:]).mean() < 2)
+    True
+    """
+
+    combiner: Inner
+    member_costs: ArrayLike | Mapping[Name, float] | None = None
+    tolerance: float = 0.01
+
+    combiner_: Combiner = field(init=False)
+    order_: np.ndarray = field(init=False)
+    thresholds_: np.ndarray = field(init=False)
+    cost_: float = field(init=False)
+
+    _OUTERMOST = "which decides what is run at all; make the Cascade the outermost model"
+
+    def _member_costs(self, source: Source) -> np.ndarray:
+        given = np.ones(source.members) if self.member_costs is None else self.member_costs
+        placed = in_order(given, "member_costs", Kind("member"), source.member_names)
+        costs = one_each(placed, "member_costs", source.members, "member")
+        if costs.min() < 0 or not costs.any():
+            raise BadParameter(f"member_costs must not be negative, nor all 0; got {self.member_costs!r}")
+        return costs
+
+    def _fit_around(self, training: Training, folds: list[Fold] | None) -> Learned:
+        tolerance, costs = number(self.tolerance, "tolerance", 0, 1), self._member_costs(training.source)
+        model, logs = fit_inner(self._blank(self.combiner), training, None)
+        call, values = (
+            _stepping(model._formula(), model._form(), self.threads),
+            all_values(training.source, training.omit),
+        )
+
+        def judge(members: Sequence[int], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return _judge(call, [values[rows, i] if i in members else None for i in range(len(costs))])[1:]
+
+        cost, order, thresholds = fit_schedule(judge, training.weights, costs, tolerance)
+        return {"combiner_": model, "order_": np.array(order), "thresholds_": thresholds, "cost_": float(cost)}, logs
+
+    def _compose(self, *inner: Formula) -> Formula:
+        costs = inner[0].costs
+        formula = PRIVATE_RULES["cascade"].formula(
+            order=self.order_, thresholds=self.thresholds_, by_costs=costs is not None
+        )
+        return formula._replace(parts=inner, costs=costs)
+
+    def _check_state(self) -> None:
+        if self._state():
+            number(self.cost_, "cost", 0)
+        super()._check_state()
+
+    def _form(self) -> Form:
+        return super()._form()._replace(in_memory=True)
+
+    def members_run(self, profiles: Profiles) -> np.ndarray:
+        """How many members each sample needs, (n,)."""
+        call = self._call("proba")
+        if is_lazy(profiles):
+            read_lazy(profiles, call.form)  # which refuses them
+        source = call.read(profiles)
+        runs = np.empty(source.count, np.int64)
+        for start, block in source.checked_values(call.form.omit):
+            runs[start : start + len(block)] = _settle(call, len(block), functools.partial(_from_block, block))[1]
+        return runs.reshape(source.leading)
+
+    def run(self, members: Sequence[Runner | None] | Mapping[Name, Runner | None], X: Rows) -> np.ndarray:
+        """What `predict_proba` would give, (n, c), from as few calls of the members as the samples need.
+
+        Parameters
+        ----------
+        members : list or dict of callables
+            Each takes the undecided rows of X, and returns its outputs for them. One that no row needs is not called.
+        X : array, tensor, frame, sparse matrix or list, or a dict of those
+            The members' input, with a row for each sample.
+        """
+        call, count = self._call("proba"), _count(X)
+        form, needed = call.form._replace(member_axis=None), len(call.formula.parameters["order"])
+        runners = list_members(members, form)[0]
+        if len(runners) != needed:
+            raise ValueError(f"this Cascade was fitted on {needed} members, but {len(runners)} were given")
+        names = form.members or list(range(needed))
+        for name, runner in zip(names, runners, strict=True):
+            if not callable(runner) and not (runner is None and form.omit):
+                raise TypeError(f"member {name!r} must be a callable, such as model.predict_proba; got {runner!r}")
+
+        def output_of(member: int, rows: np.ndarray) -> np.ndarray:
+            runner = runners[member]
+            output = runner(X if len(rows) == count else _take(X, rows)) if callable(runner) else None
+            try:
+                return _read_output(output, names[member], rows, form)
+            except BadValue as error:
+                error.member = member
+                raise error.at(int(rows[error.sample])) from None
+
+        return _settle(call, count, output_of)[0]

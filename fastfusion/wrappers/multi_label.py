@@ -1,0 +1,213 @@
+"""One two-class combiner, and one threshold, for each label."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfusion.errors import BadParameter
+from fastfusion.execution.call import Call
+from fastfusion.execution.formula import Formula, Kind, in_order
+from fastfusion.execution.sinks import require_labels
+from fastfusion.fitting import labels
+from fastfusion.fitting.multipliers import fit_threshold, label_metric
+from fastfusion.fitting.training import Training, require_in_memory
+from fastfusion.inputs.forms import Form, read_profiles
+from fastfusion.inputs.frames import is_frame
+from fastfusion.inputs.lazy import is_lazy, read_lazy
+from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Fused, Labels, Name, Profiles
+from fastfusion.models.base import Combiner
+from fastfusion.models.estimator import estimator
+from fastfusion.rules.composites import check_multi_label_input
+from fastfusion.rules.declaration import PRIVATE_RULES
+from fastfusion.wrappers.wrapper import Inner, Wrapper, all_values, fit_inner, folds_of, scored, weighted_samples
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
+
+_NO_AND_YES = np.arange(2)
+_NO_AND_YES.setflags(write=False)
+
+
+def _column_names(y: Any) -> list[Name] | None:
+    return list(y.columns) if is_frame(y) else None
+
+
+def _read_truth(y: Any, source: Source, names: list[Name] | None, ignore_label: Name) -> np.ndarray:
+    """(n, c) of 0 and 1, with -1 for what is ignored. A frame's columns are matched with the labels' `names`."""
+    y = labels.in_sample_order(y, source, "y")
+    if is_frame(y) and names is not None:
+        y = np.transpose(in_order({name: np.asarray(y[name]) for name in y.columns}, "y", Kind("class"), names))
+    axis = len(source.leading) if source.class_axis is None else source.class_axis
+    shape = (*source.leading[:axis], source.classes, *source.leading[axis:])
+    truth = np.asarray(y.toarray() if hasattr(y, "toarray") else labels.joined(y))
+    if isinstance(y, list | tuple) and y and all(np.shape(row) == shape[1:] for row in y):  # samples, not batches
+        truth = truth.reshape(-1, *shape[1:])
+    if truth.shape != shape or np.ma.is_masked(y):
+        raise ValueError(
+            f"y needs a 0 or a 1 for each sample and label, the shape {shape}, but has {truth.shape}; scikit-learn's "
+            "MultiLabelBinarizer makes that from lists of labels"
+        )
+    truth = np.moveaxis(truth, axis, -1).reshape(source.count, source.classes)
+    is_ignored = np.zeros(truth.shape, bool) if ignore_label is None else truth == ignore_label
+    is_bad = ~(is_ignored | (truth == 0) | (truth == 1))
+    if is_bad.any():
+        sample = int(is_bad.any(axis=1).argmax())
+        raise ValueError(
+            f"y may hold only 0 and 1, but {source.name_sample(sample)} has {truth[is_bad].tolist()[0]!r}; mark what "
+            "is unknown with a number such as -1, and pass that as ignore_label"
+        )
+    return np.where(is_ignored, -1, truth == 1)
+
+
+def _top(call: Call, k: int, profiles: Profiles) -> tuple[np.ndarray, np.ndarray]:
+    source = call.read(profiles)
+    probabilities = np.moveaxis(call.run(source), -1 if source.class_axis is None else source.class_axis, -1)
+    require_labels(-np.isnan(probabilities[..., 0]).astype(int), call.form._replace(multi_label=False), lambda: source)
+    best = np.argsort(-probabilities, axis=-1, kind="stable")[..., :k]
+    return np.asarray(call.form.classes)[best], np.take_along_axis(probabilities, best, -1)
+
+
+def _top_half(call: Call, k: int, half: int, profiles: Profiles) -> np.ndarray:
+    return _top(call, k, profiles)[half]
+
+
+@estimator
+class MultiLabel(Wrapper):
+    """For samples that may have any number of labels. Each label gets its own two-class combiner and threshold.
+
+    `y` and `predict` are (n, c) of 0 and 1, and the rows of `predict_proba` need not sum to 1.
+
+    Parameters
+    ----------
+    combiner : a combiner, or a rule's name
+    metric : "f1", "balanced_accuracy", "error" or None
+        What each threshold is tuned for, on out-of-fold results. With None they are all 0.5.
+    input : "probabilities" or "multilabel_logits"
+    class_axis, member_axis, nan_policy, threads
+        As for the functions. They hold for the inner models too.
+
+    Attributes
+    ----------
+    combiners_ : list of combiners
+        One for each label, with the classes 0 and 1.
+    thresholds_ : array (c,)
+        A sample has the labels whose probabilities are over these.
+
+    Examples
+    --------
+    >>> profiles = np.array([[[0.3, 0.9]], [[0.1, 0.8]], [[0.4, 0.2]], [[0.2, 0.1]]])
+    >>> ff.MultiLabel("mean").fit(profiles, [[1, 1], [0, 1], [1, 0], [0, 0]]).predict(profiles[:2])
+    array([[1, 1],
+           [0, 1]])
+    """
+
+    combiner: Inner
+    metric: str | None = "f1"
+
+    combiners_: list[Combiner] = field(init=False)
+    thresholds_: np.ndarray = field(init=False)
+
+    _OUTERMOST = "whose results are not one distribution over classes; write MultiLabel around the other model"
+
+    def _fit_label(self, blank: Combiner, training: Training) -> tuple[Combiner, float]:
+        training = weighted_samples(training)
+        if self.metric is None:
+            return fit_inner(blank, training, None)[0], 0.5
+        metric = label_metric(self.metric)
+        model, logs = fit_inner(blank, training, folds_of(training, None))
+        return model, fit_threshold(*scored(logs, training), metric)
+
+    def fit(
+        self,
+        profiles: Profiles,
+        y: Labels,
+        sample_weight: ArrayLike | None = None,
+        classes: Labels | None = None,
+        *,
+        groups: Labels | None = None,
+        ignore_label: Name = None,
+    ) -> MultiLabel:
+        """As for any combiner, but `y` is (n, c) of 0 and 1, and `ignore_label` leaves out single entries of it.
+
+        The labels are named by `classes`, or else by the columns of the members' frames, or of `y`.
+        """
+        require_in_memory(self, profiles)
+        check_multi_label_input(self.input)
+        blank, form = self._blank(self.combiner), self._fresh_form(classes)
+        source = read_profiles(profiles, form)
+        names = source.class_names if form.classes is None else form.classes.tolist()
+        truth = _read_truth(y, source, names, ignore_label)
+        known = labels.choose_classes(classes, names or _column_names(y), None, source.classes)
+        weights, values = labels.sample_weights(sample_weight, source), all_values(source, form.omit)
+        numbers = None if groups is None else labels.distinct_labels(groups, source, "groups")[1]
+        fits = []
+        for j, name in enumerate(known.tolist()):
+            scores = np.ascontiguousarray(values[:, :, j : j + 1])
+            own = Source(
+                scores, scores.shape, source.dtype, "binary" if self.input == "probabilities" else "binary_logits"
+            )
+            own.member_names, column = source.member_names, truth[:, j]
+            training = Training(
+                own, column.clip(0), weights * (column >= 0), _NO_AND_YES, form.omit, self.threads, numbers
+            )
+            try:
+                fits.append(self._fit_label(blank, training))
+            except BadParameter:
+                raise
+            except ValueError as error:
+                raise ValueError(f"for the label {name!r}, with the classes 0 and 1: {error}") from None
+        models, thresholds = zip(*fits, strict=True)
+        state = {"classes_": known, "n_members_": source.members, "member_names_": source.member_names}
+        return self._adopt(self._checked({**state, "combiners_": list(models), "thresholds_": np.array(thresholds)}))
+
+    def _inner_classes(self) -> np.ndarray:
+        return _NO_AND_YES
+
+    def _compose(self, *inner: Formula) -> Formula:
+        if len(inner) != len(self.classes_):
+            raise ValueError("there must be a combiner for each label")
+        parts = (self._probabilities_only(own).by_position(self.member_names_, _NO_AND_YES) for own in inner)
+        return PRIVATE_RULES["per_label"].formula(thresholds=self.thresholds_)._replace(parts=tuple(parts))
+
+    def _form(self) -> Form:
+        return super()._form()._replace(multi_label=True)
+
+    def predict_top_k(self, profiles: Profiles, k: int) -> tuple[Fused, Fused]:
+        """The k most probable labels and their probabilities, each (..., k), best first, whatever the thresholds."""
+        call = self._call("proba")
+        classes = np.asarray(call.form.classes)
+        if isinstance(k, bool) or not isinstance(k, int | np.integer) or not 0 < k <= len(classes):
+            raise ValueError(f"k must be a whole number from 1 to the number of labels, {len(classes)}; got {k!r}")
+        if not is_lazy(profiles):
+            return _top(call, k, profiles)
+        lazy = read_lazy(profiles, call.form)
+        half = functools.partial(functools.partial, _top_half, call.for_chunks(lazy.member_names), k)
+        return lazy.map(half(0), classes.dtype, (k,)), lazy.map(half(1), lazy.dtype, (k,))
+
+    def score(
+        self, profiles: Profiles, y: Labels, sample_weight: ArrayLike | None = None, *, ignore_label: Name = None
+    ) -> float:
+        """The share of samples that `predict` gives exactly the right labels, as scikit-learn's accuracy is."""
+        require_in_memory(self, profiles)
+        call = self._call("labels")
+        source = call.read(profiles)
+        said = require_labels(call.run(source), call.form, lambda: source)
+        classes = np.asarray(call.form.classes).tolist()
+        is_named = source.class_names is not None or classes != list(range(len(classes)))
+        truth = _read_truth(y, source, classes if is_named else None, ignore_label)
+        weights = labels.sample_weights(sample_weight, source) * (truth >= 0).any(axis=1)
+        if not weights.any():
+            raise ValueError("there is no sample (with any weight) to score")
+        is_right = (truth < 0) | (truth == _read_truth(said, source, None, None))
+        return float(np.average(is_right.all(axis=1), weights=weights))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = tags.target_tags.two_d_labels = True
+        return tags

@@ -1,0 +1,44 @@
+"""Fixtures for the tests of files and of the commands."""
+
+from pathlib import Path
+
+import pytest
+
+from fastfusion.io import Reader, reader
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def save():
+    """Write texts as a.csv, b.csv, ... and return their names."""
+    pytest.importorskip("pyarrow")
+
+    def write(*texts):
+        names = [f"{letter}.csv" for letter in "abcdefgh"[: len(texts)]]
+        for name, text in zip(names, texts, strict=True):
+            Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return names
+
+    return write
+
+
+@pytest.fixture
+def read():
+    """The reader of some files, and all their samples."""
+
+    def read_all(files, **options):
+        with Reader(files, **options) as opened:
+            return opened, opened.read()
+
+    return read_all
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Make a file of a thousand rows span many blocks and batches."""
+    monkeypatch.setattr(reader, "_LARGEST_BLOCK", 2048)
+    monkeypatch.setattr(reader, "_SMALLEST_BLOCK", 2048)
