@@ -9,6 +9,7 @@ import numpy as np
 from fastfusion.engine.program import Program
 from fastfusion.engine.recipe import Meaning, Recipe, Setting, Setup
 from fastfusion.engine.stages.tile import Tile, kernel
+from fastfusion.input_kinds import INPUT_KINDS
 from fastfusion.inputs.arrays import copy_into
 from fastfusion.inputs.routes import find_trip
 
@@ -44,17 +45,18 @@ def decode_rows(program: Program, rows: np.ndarray, out: np.ndarray, threads: in
 
 def logarithms(block: np.ndarray, meaning: Meaning, temperatures: np.ndarray | None) -> np.ndarray:
     """The natural logarithms, in float64, of the supports that a checked block (n, L, values) stands for."""
-    logs = block.astype(float)
+    logs, kind = block.astype(float), INPUT_KINDS["logits" if meaning == "scores" else meaning]
     with np.errstate(all="ignore"):
-        if meaning.startswith("binary"):
-            logs = np.concatenate([1 - logs if meaning == "binary" else np.zeros_like(logs), logs], axis=2)
-        if meaning in ("probabilities", "binary"):
+        if kind.is_binary:
+            logs = np.concatenate([np.zeros_like(logs) if kind.is_logits else 1 - logs, logs], axis=2)
+        if not kind.is_logits:
             np.log(logs, out=logs)
             if temperatures is None:
                 return logs
         heat = 1 if temperatures is None else temperatures[:, None]
-        if meaning == "multilabel_logits":
-            return -np.logaddexp(0, -logs / heat)
+        if not kind.is_exclusive:
+            margins = logs if kind.is_logits else logs - np.log1p(-block.astype(float))
+            return -np.logaddexp(0, -margins / heat)
         top = logs.max(axis=2, keepdims=True)
         gaps = np.where(logs == top, 0, logs - top) / heat
         return gaps - np.log(np.exp(gaps).sum(axis=2, keepdims=True))

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastfusion.errors import warn
+from fastfusion.errors import BadParameter, warn
+from fastfusion.input_kinds import INPUT_KINDS, Input, InputKind
 from fastfusion.inputs.arrays import library_of, stored_array, working_dtype
 from fastfusion.inputs.checks import choice
 from fastfusion.inputs.frames import is_frame, is_series, read_columns, read_frames
 from fastfusion.inputs.scores import Paired, ScoreSource, by_name, check_positive_class
 from fastfusion.inputs.source import Part, Source
-from fastfusion.inputs.types import Input, Member, Name, NanPolicy, Profiles
+from fastfusion.inputs.types import Member, Name, NanPolicy, Profiles
 
 MANY_MEMBERS = 64
-_INPUTS = get_args(Input)
 
 
 class Form(NamedTuple):
@@ -35,21 +35,36 @@ class Form(NamedTuple):
     multi_label: bool = False  # whether each column is a question of its own, with its own label
     in_memory: bool = False  # whether Dask arrays are refused
     sanity_check: bool = True  # whether input that its own values refute is refused
+    min_members: int = 1  # a sample with fewer members present is treated as if it had none
+
+    @property
+    def kind(self) -> InputKind:
+        return INPUT_KINDS[self.input]
 
     @property
     def is_binary(self) -> bool:
-        return self.input in ("binary", "binary_logits")
+        return self.kind.is_binary
 
     def checked(self) -> Form:
-        choice(self.input, "input", _INPUTS)
+        choice(self.input, "input", INPUT_KINDS)
         for name, axis in ("member_axis", self.member_axis), ("class_axis", self.class_axis):
             if axis is not None and (isinstance(axis, bool) or not hasattr(axis, "__index__")):
                 raise TypeError(f"{name} must be a whole number or None; got {axis!r}")
+        if not isinstance(self.sanity_check, bool | np.bool_):
+            raise TypeError(f"sanity_check must be True or False; got {self.sanity_check!r}")
+        least = self.min_members
+        if isinstance(least, bool) or not isinstance(least, int | np.integer) or least < 1:
+            raise BadParameter(f"min_members must be a whole number from 1 up; got {least!r}")
         return self
 
     def check_shape(self, members: int, classes: int) -> None:
         if self.input == "logits" and classes == 1:
             raise ValueError('the softmax of a single logit is always 1; for margins pass input="binary_logits"')
+        if members < self.min_members:
+            raise ValueError(
+                f"min_members={self.min_members}, but there are only {members} members, so no sample could be "
+                "fused; lower it, or pass None for each member that is absent"
+            )
         if self.shape is not None and (members, classes) != self.shape:
             raise ValueError(
                 f"this {self.owner} was fitted on {self.shape[0]} members and {self.shape[1]} classes, but these "

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from fastfusion.errors import warn
+from fastfusion.input_kinds import INPUT_KINDS, Input
 from fastfusion.inputs.arrays import FLOAT32, FLOAT64, library_of, real_array, stored_array, working_dtype
 from fastfusion.inputs.names import NameIndex
 from fastfusion.inputs.source import Part, Source
-from fastfusion.inputs.types import Fused, Input, Name
+from fastfusion.inputs.types import Fused, Name
 
 
 def is_frame(value: object) -> bool:
@@ -241,7 +242,7 @@ def read_frames(
 ) -> FrameSource:
     """`members` describes each frame for messages. `known` fixes the classes and their order."""
     dtype = working_dtype(*(own for pair in zip(frames, members, strict=True) for own in _dtypes(*pair)))
-    classes, columns = _align_classes(frames, members, known, input != "probabilities")
+    classes, columns = _align_classes(frames, members, known, INPUT_KINDS[input].is_logits)
     index, rows = _align_rows(frames, members, omit)
     layouts = zip(frames, columns, rows, strict=True)
     parts = [_FramePart(frame, places, len(classes), order, dtype) for frame, places, order in layouts]

@@ -15,10 +15,11 @@ from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.engine.runtime.tasks import address_of
 from fastfusion.engine.stages.plan import SLACK
 from fastfusion.errors import BadValue, Sample
+from fastfusion.input_kinds import INPUT_KINDS, Input
 from fastfusion.inputs.arrays import block_indices, copy_into, sample_step
 from fastfusion.inputs.decoding import decode_rows, decoder, logarithms
 from fastfusion.inputs.routes import Trip, find_trip
-from fastfusion.inputs.types import Fused, Input, Name
+from fastfusion.inputs.types import Fused, Name
 
 if TYPE_CHECKING:
     import pandas
@@ -66,7 +67,8 @@ class Source:
     ) -> None:
         self.data, self.dtype, self.input = data, dtype, input
         self.leading, (self.members, self.width) = shape[:-2], shape[-2:]
-        self.count, self.is_binary = math.prod(self.leading), input in _OF_TWO_COLUMNS
+        self.kind = INPUT_KINDS[input]
+        self.count, self.is_binary = math.prod(self.leading), self.kind.is_binary
         self.classes = 2 if self.is_binary else self.width
         self.meaning: Meaning = _OF_TWO_COLUMNS[input] if self.is_binary and self.width == 2 else input
         if not (self.members and self.width):
@@ -166,9 +168,13 @@ class Source:
             yield start, block
             start += len(block)
 
+    def _are_supports(self) -> bool:
+        """Whether the values need no decoding."""
+        return not self.kind.is_logits and self.width == self.classes and self.temperatures is None
+
     def pieces(self) -> Iterator[tuple[int, int, np.ndarray]]:
         """For the fits: the start, stop and table of runs of samples' supports. Nothing is copied without need."""
-        are_supports = self.meaning == "probabilities" and self.temperatures is None
+        are_supports = self._are_supports()
         table = _row_table(self.data, self.dtype) if are_supports else None
         if table is not None:
             yield 0, self.count, table
@@ -195,7 +201,7 @@ class Source:
             yield start, logarithms(block, self.meaning, self.temperatures) if logs else self._decoded(block)
 
     def _decoded(self, block: np.ndarray) -> np.ndarray:
-        if self.meaning == "probabilities" and self.temperatures is None:
+        if self._are_supports():
             return block
         if JIT_DISABLED:
             return np.exp(logarithms(block, self.meaning, self.temperatures)).astype(self.dtype)
@@ -231,7 +237,7 @@ class Source:
 
     def check(self, start: int, block: np.ndarray, omit: bool) -> None:
         """Refuse or clip one of `blocks` as a kernel would, and make absent members' rows all NaN."""
-        are_supports = self.meaning in ("probabilities", "binary")
+        are_supports = not self.kind.is_logits
         if (block.min() >= 0 and block.max() <= 1) if are_supports else block.min() > -np.inf:
             return
         absent = np.isnan(block)

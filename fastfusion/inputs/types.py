@@ -5,6 +5,8 @@ from typing import Any, Literal, TypeAlias
 
 from numpy.typing import ArrayLike
 
+from fastfusion.input_kinds import Input as Input
+
 Name: TypeAlias = Hashable  # of a member or a class
 Member: TypeAlias = ArrayLike | None  # frames, tensors and Dask arrays all have `__array__`
 Profiles: TypeAlias = ArrayLike | Sequence[Member] | Mapping[Any, Member]
@@ -12,5 +14,4 @@ Labels: TypeAlias = ArrayLike | Sequence[Name]
 # An array, a frame or a Dask array, as the input was. A union would make every caller narrow it.
 Fused: TypeAlias = Any
 
-Input: TypeAlias = Literal["probabilities", "logits", "multilabel_logits", "binary", "binary_logits"]
 NanPolicy: TypeAlias = Literal["raise", "omit"]
