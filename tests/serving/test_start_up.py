@@ -39,13 +39,21 @@ def replace_in(file, old, new):
     file.write_text(text.replace(old, new), encoding="utf-8")
 
 
-@pytest.mark.parametrize("file", ["engine/simd/maths.py", "engine/runtime/tasks.py", "engine/stages/new/stage.py"])
-def test_an_edit_in_any_subfolder_renames_the_kernels(baked, install, file):
-    path = install.root / "fastfusion" / file
-    path.parent.mkdir(exist_ok=True)
-    with path.open("a") as source:
-        source.write("# edited\n")
-    assert len({run("starting", "print_a_name", **each.environment()) for each in (baked, install)}) == 2
+@pytest.mark.parametrize(
+    ("file", "old", "new", "renames"),
+    [
+        ("simd/maths.py", "import math\n", "import math  # edited\n", True),
+        ("stages/driver.py", "Returns 0, or", "Gives 0, or", True),
+        ("stages/plan.py", "BAD_VALUE = 0, 1, 2", "BAD_VALUE = 0, 1, 4", True),
+        ("stages/plan.py", "    out_run_step: int\n", "    out_run_step: int\n    added: int\n", True),
+        ("runtime/compiler.py", '"fastmath": False', '"fastmath": True', True),
+        ("runtime/threads.py", "_CHUNK = ", "_CHUNK = 2 * ", False),
+    ],
+)
+def test_an_edit_renames_the_kernels_that_depend_on_it(baked, install, file, old, new, renames):
+    replace_in(install.root / "fastfusion" / "engine" / file, old, new)
+    before, after = (run("starting", "print_a_name", **each.environment()) for each in (baked, install))
+    assert (before != after) == renames
 
 
 @pytest.mark.parametrize(("switch", "expected"), [("enable", "True"), ("disable", "False")])

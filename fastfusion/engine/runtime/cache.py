@@ -8,50 +8,19 @@ covers everything that its code depends on. A file that is missing or damaged is
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import os
 import pickle
-import sys
 from pathlib import Path
 
 from numba import config
 
-from fastfusion._version import __version__
 from fastfusion.engine.numba_internals import Saved, dumps
 
-_ENGINE = Path(__file__).parents[1]
-_IN_PACKAGE = _ENGINE.parent / "__pycache__" / "kernels"
+_IN_PACKAGE = Path(__file__).parents[2] / "__pycache__" / "kernels"
 _CHECKSUM_BYTES = 32
 
 unsaved: list[str] = []  # kernels that were compiled here and found no folder to be saved in
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-def _modules_in(folder: Path) -> list[Path]:
-    """Bytecode counts only where it stands in for the source."""
-    return [file for kind in ("*.py", "*.pyc") for file in folder.rglob(kind) if file.parent.name != "__pycache__"]
-
-
-@functools.cache
-def _content_digest(path: Path) -> str:
-    """Of a module, or of all the modules below a folder, as they were when first asked for."""
-    files = sorted(_modules_in(path)) if path.is_dir() else [path]
-    files = [file for file in files if file.is_file()]
-    if not files:  # the code lies in a ZIP archive, or in a frozen program
-        files = [file for file in (*path.parents, Path(sys.executable)) if file.is_file()][:1]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-
-
-def source_digest(module: Path) -> str:
-    """Covers the engine, the module and its folder.
-
-    Each is read once, on import, so an upgrade under a running process cannot give old code a new name.
-    """
-    return digest(__version__, *map(_content_digest, (_ENGINE, module.parent, module)))
 
 
 def folders() -> list[Path]:

@@ -18,6 +18,7 @@ from numba import njit, types
 
 from fastfusion.engine import numba_internals as internals
 from fastfusion.engine.runtime import cache
+from fastfusion.engine.runtime.versions import digest, files_digest, reach_digest
 from fastfusion.engine.simd.lanes import Inline, Lanes
 from fastfusion.engine.simd.memory import LanesPointer
 
@@ -33,7 +34,7 @@ Handle = TypeVar("Handle")
 def _platform() -> str:
     versions = numba.__version__, llvmlite.__version__, sys.implementation.cache_tag
     # A free-threaded Python has the same tag, but another object header.
-    return cache.digest(internals.processor(), vector_bytes(), versions, object.__basicsize__, str(numba.config.OPT))
+    return digest(internals.processor(), vector_bytes(), versions, object.__basicsize__, str(numba.config.OPT))
 
 
 @functools.cache
@@ -66,12 +67,17 @@ def pasted(function: Callable) -> Inline:
 class _Compiled(Generic[Handle]):
     _export: Callable
     _restore: Callable
+    _arguments: Callable = tuple
 
     def __init__(self, function: Callable[..., int], name: str | None = None) -> None:
         self._function = function
         self._name = f"{function.__module__.rpartition('.')[2]}.{name or function.__name__}"
-        self._sources = cache.source_digest(Path(inspect.unwrap(function).__globals__["__file__"]))
+        self._files = files_digest(Path(inspect.unwrap(function).__globals__["__file__"]))
         self._loaded: dict[str, tuple[Handle, object]] = {}  # each handle, and what keeps it valid
+
+    @functools.cached_property
+    def _sources(self) -> str:
+        return digest(self._files, _FLAGS, reach_digest(self._function, self._arguments))
 
     def _key(self, variant: str) -> tuple[str, str, str]:
         return f"{self._name}.{variant}", self._sources, _platform()
@@ -90,7 +96,7 @@ class _Compiled(Generic[Handle]):
         original = self._function
         copy = FunctionType(original.__code__, original.__globals__, closure=original.__closure__)
         # Code from several processes meets in one linker, so no two variants may share a symbol.
-        copy.__qualname__ = f"{original.__name__}_{cache.digest(*key)}"
+        copy.__qualname__ = f"{original.__name__}_{digest(*key)}"
         (result,) = njit(types.int64(*arguments), **_FLAGS, **flags)(copy).overloads.values()
         ready, saved = self._export(result)
         cache.save(*key, saved)
