@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastfusion.errors import ImplausibleInput
 from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.types import Name, Profiles
 from fastfusion.selection.text import decimal
-
-__all__ = ["chance_level_warning"]
 
 _MOST_SAMPLES = 10_000
 _MOST_VALUES = 2**22
@@ -24,6 +23,7 @@ _NEGLIGIBLE = 0.05  # a correlation that counts as none, however many samples sh
 _WORKING = 0.4  # of the usual correlation, which weak members reach; too few samples to rule it out are too few to warn
 _WEAKEST = 0.15  # a correlation that it is always enough to rule out
 _FLAT = 0.05  # of the widest member's spread; a baseline varies a little, since each fold has its own priors
+_SURE = 0.4  # a sharpness just above that of uniformly random scores, which is 1/3
 _MOST_NAMED = 8
 _MOST_ROUNDS = 10
 
@@ -96,14 +96,14 @@ class _Outputs(NamedTuple):
                 break
         return camp
 
-    def sharpness(self, profiles: np.ndarray) -> float:
-        """The share of the classes' variance that the members claim to explain.
+    def sharpness(self, profiles: np.ndarray) -> np.ndarray:
+        """The share of the classes' variance that each member claims to explain.
 
-        If they are calibrated, they correlate by that much even where their errors are independent.
+        If the members are calibrated, they correlate by that much even where their errors are independent.
         """
         values = profiles[:, self.members]
         means = np.nanmean(values, axis=0)
-        return float(np.nanvar(values, axis=0).sum() / (means * (1 - means)).sum())
+        return np.nanvar(values, axis=0).sum(axis=1) / (means * (1 - means)).sum(axis=1)
 
 
 def _listed(names: Sequence[Name]) -> str:
@@ -111,15 +111,20 @@ def _listed(names: Sequence[Name]) -> str:
     return shown if len(names) <= _MOST_NAMED else f"{shown} and {len(names) - _MOST_NAMED:,} more"
 
 
-def _among_members(profiles: np.ndarray, names: Sequence[Name] | None, truth: _Outputs | None) -> str | None:
+def _among_members(
+    profiles: np.ndarray, names: Sequence[Name] | None, truth: _Outputs | None, only_sure: bool = False
+) -> str | None:
     outputs = _Outputs.of(profiles)
     if len(outputs.members) < 2:
         return None
     camp = outputs.main_camp()
-    found = outputs.agreement(outputs, camp)
+    found, sharpness = outputs.agreement(outputs, camp), outputs.sharpness(profiles)
     # Where the others agree little, a member that agrees a little less is weak, and it takes many samples to say more.
-    usual = np.nanmedian(found.correlation[camp > 0]) if camp.sum() > 1 else outputs.sharpness(profiles)
+    usual = np.nanmedian(found.correlation[camp > 0]) if camp.sum() > 1 else sharpness.mean()
     strays = (camp == 0) & ~found.is_clear() & found.is_below(max(_WORKING * usual, _WEAKEST))
+    if only_sure:
+        # Random numbers form no camp. Where there is one, a stray that is as bold as its members is no mere noise.
+        strays &= sharpness >= (min(_SURE, np.median(sharpness[camp > 0]) / 2) if camp.sum() > 1 else _SURE)
     if truth is not None:
         is_vouched_for = outputs.agreement(truth, np.ones(1)).is_clear()
         strays &= ~(is_vouched_for & is_vouched_for[camp > 0].any())
@@ -158,7 +163,11 @@ def _with_the_truth(mean: np.ndarray, one_hot: np.ndarray, truth: _Outputs) -> s
 
 
 def find_misalignment(profiles: np.ndarray, names: Sequence[Name] | None, columns: np.ndarray | None) -> str | None:
-    """`chance_level_warning` for checked profiles (n, L, c), and then the same question of the true classes."""
+    """Say which members of checked profiles (n, L, c) agree only by chance, with the others or with the true classes.
+
+    Members whose output hardly varies, such as a baseline that predicts the priors, are left out. Too few samples
+    to tell give None.
+    """
     if len(profiles) < _FEWEST_SAMPLES:
         return None
     rows = _rows_to_judge(*profiles.shape)
@@ -170,26 +179,21 @@ def find_misalignment(profiles: np.ndarray, names: Sequence[Name] | None, column
     return _among_members(profiles, names, truth) or _with_the_truth(mean, one_hot, truth)
 
 
-def chance_level_warning(profiles: Profiles) -> str | None:
-    """Say which members agree with the others no more than shuffled rows would, or None if none do.
+def refuse_misaligned(profiles: Profiles, mend: str) -> None:
+    """Raise if members that are sure of themselves agree no more than shuffled rows would.
 
-    Members whose output hardly varies, such as a baseline that predicts the priors, are left out, and too
-    few samples to tell give None. The rows should not all come from one class.
-
-    Parameters
-    ----------
-    profiles : array (n, L, c), or a list or dict with one array or frame per member
-        A dict's keys name the members in the message. A row with a NaN is an absent member.
-
-    Examples
-    --------
-    >>> profiles, _ = ff.datasets.load_digits_ensemble()
-    >>> print(chance_level_warning(profiles))
-    None
-    >>> profiles[:, 2] = np.roll(profiles[:, 2], 1, axis=0)
-    >>> chance_level_warning(profiles)[:50]
-    'member 2 agrees with the rest only at chance level'
+    The profiles are probabilities, with NaN for an absent member, and should not all come from one class. A dict's
+    keys name the members in the message, which ends with `mend`.
     """
-    source = read_profiles(profiles, Form(omit=True, doubt_axes=False))
+    source = read_profiles(profiles, Form(omit=True, sanity_check=False))
     rows = _rows_to_judge(source.count, source.members, source.classes)
-    return find_misalignment(source.take(rows).to_array(omit=True), source.member_names, None)
+    if len(rows) >= _FEWEST_SAMPLES:
+        found = _among_members(source.take(rows).to_array(omit=True), source.member_names, None, only_sure=True)
+        if found:
+            raise ImplausibleInput(f"{found}; {mend}")
+
+
+def chance_level_warning(profiles: Profiles) -> str | None:
+    """`find_misalignment` for profiles in any form, without labels."""
+    source = read_profiles(profiles, Form(omit=True, sanity_check=False))
+    return find_misalignment(source.to_array(omit=True), source.member_names, None)

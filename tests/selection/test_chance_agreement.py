@@ -4,7 +4,12 @@ from made_ensembles import independent, near_copies
 from scipy.special import expit, softmax
 
 import fastfusion as ff
-from fastfusion.selection.agreement import chance_level_warning, find_misalignment
+from fastfusion.errors import ImplausibleInput
+from fastfusion.selection.agreement import find_misalignment, refuse_misaligned
+
+
+def chance_level_warning(profiles, names=None):
+    return find_misalignment(profiles, names, None)
 
 
 def shuffled(profiles, members, seed=1):
@@ -23,8 +28,7 @@ def test_aligned_members_draw_no_warning(count, classes):
 def test_the_shuffled_member_is_named():
     profiles = shuffled(near_copies()[0], [2])
     assert chance_level_warning(profiles).startswith("member 2 agrees with the rest only at chance level")
-    named = dict(zip("abcd", profiles.swapaxes(0, 1), strict=True))
-    assert chance_level_warning(named).startswith("member 'c' agrees")
+    assert chance_level_warning(profiles, "abcd").startswith("member 'c' agrees")
 
 
 def test_two_camps_that_are_each_aligned_within():
@@ -87,7 +91,8 @@ def test_real_misaligned_networks(shared_data):
 
 
 def test_real_multi_label_networks_are_aligned(shared_data):
-    assert chance_level_warning([np.load(path) for path in (shared_data / "ecg_multilabel").glob("*.npy")]) is None
+    members = [np.load(path) for path in (shared_data / "ecg_multilabel").glob("*.npy")]
+    assert chance_level_warning(np.stack(members, axis=1)) is None
 
 
 @pytest.mark.parametrize(("count", "classes", "strength"), [(170, 2, 0.7), (100, 10, 1.0)])
@@ -109,3 +114,19 @@ def test_the_labels_vouch_for_two_members_that_hardly_agree():
 
 def test_one_shuffled_member_is_found_among_thousands():
     assert chance_level_warning(shuffled(near_copies(100, 3000)[0], [77])).startswith("member 77 agrees")
+
+
+@pytest.mark.parametrize(("members", "strength"), [(2, 2.5), (4, 0.7)], ids=["two sure members", "one of four weak"])
+def test_members_out_of_order_are_refused(members, strength):
+    profiles, _ = independent(3000, members, 2, strength)
+    refuse_misaligned(profiles, "add ids")
+    with pytest.raises(ImplausibleInput, match=r"only at chance level.*; add ids$"):
+        refuse_misaligned(dict(zip("abcd", shuffled(profiles, [1]).swapaxes(0, 1), strict=False)), "add ids")
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 2), (30, 2, 2), (200, 3, 2), (5000, 2, 2), (5000, 5, 3), (500, 7, 10)])
+def test_random_test_data_is_not_refused(shape):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        assert refuse_misaligned(rng.dirichlet(np.ones(shape[2]), shape[:2]), "") is None
+        assert refuse_misaligned(softmax(rng.normal(size=shape), axis=2), "") is None
