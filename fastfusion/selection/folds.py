@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias, TypeGuard, runtime_checkable
 
 import numpy as np
@@ -67,7 +68,10 @@ def read_cv(cv: CrossValidation, training: Training) -> int | list[Fold]:
     if isinstance(cv, str | bytes) or not isinstance(cv, Splitter | Iterable):
         raise TypeError(f"cv must be a number of folds, a splitter, or a list of (train, test) indices; got {cv!r}")
     splits = _split(cv, training) if isinstance(cv, Splitter) else cv
-    return [_checked_fold(split, len(training.columns), training.groups) for split in splits]
+    folds = [_checked_fold(split, len(training.columns), training.groups) for split in splits]
+    if not folds and isinstance(cv, Splitter):
+        raise ValueError(f"{cv!r} gave no fold with samples on both sides; add data from other times or groups")
+    return folds
 
 
 def among(rows: np.ndarray, folds: list[Fold], count: int) -> list[Fold]:
@@ -79,3 +83,26 @@ def among(rows: np.ndarray, folds: list[Fold], count: int) -> list[Fold]:
     if not kept:
         raise ValueError("cv gave no fold with samples on both sides; a generator is spent after one use, so list it")
     return kept
+
+
+@dataclass(frozen=True)
+class InTimeOrder:
+    """A splitter whose folds each train on all that came before the samples that they test.
+
+    `times` has a sortable value for each sample; by default the samples are in order already. Samples of one time
+    stay together. A group is tested only in a fold that has not trained on it.
+    """
+
+    times: np.ndarray | None = field(default=None, repr=False)
+    count: int = 5
+
+    def split(self, X: np.ndarray, y: np.ndarray, groups: np.ndarray | None = None, /) -> Iterator[Fold]:
+        times = np.arange(len(y)) if self.times is None else np.asarray(self.times)
+        starts = np.unique(np.sort(times)[np.arange(1, self.count + 1) * len(times) // (self.count + 1)])
+        periods = np.searchsorted(starts, times, side="right")
+        for period in range(1, len(starts) + 1):
+            is_train, is_test = periods < period, periods == period
+            if groups is not None:
+                is_test &= ~np.isin(groups, groups[is_train])
+            if is_train.any() and is_test.any():
+                yield np.flatnonzero(is_train), np.flatnonzero(is_test)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fastfusion.fitting.folds import make_folds
+from fastfusion.selection.folds import InTimeOrder
 
 
 def test_folds_are_stratified_and_cover_each_sample_once():
@@ -46,3 +47,18 @@ def test_a_class_s_only_group_is_always_trained_on():
 )
 def test_few_samples_or_groups_give_fewer_folds(columns, groups, count):
     assert len(make_folds(np.array(columns, int), 5, groups and np.array(groups))) == count
+
+
+def test_folds_in_time_order_train_only_on_the_past():
+    times = np.random.default_rng(0).integers(0, 40, 300).astype("datetime64[D]")
+    folds = list(InTimeOrder(times).split(times, times))
+    assert len(folds) == 5
+    for train, test in folds:
+        np.testing.assert_array_equal(train, np.flatnonzero(times < times[test].min()))
+    assert len(folds[0][0]) + sum(len(test) for _, test in folds) == 300
+    assert [test.tolist() for _, test in InTimeOrder(count=2).split(times[:6], times[:6])] == [[2, 3], [4, 5]]
+
+
+def test_folds_in_time_order_test_no_group_that_they_trained_on():
+    groups = np.array([0, 1, 1, 2, 0, 3])
+    assert [test.tolist() for _, test in InTimeOrder(count=2).split(groups, groups, groups)] == [[3], [5]]
