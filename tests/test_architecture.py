@@ -13,7 +13,7 @@ from fastfusion.rules import RULES
 PACKAGE = Path(ff.__file__).parent
 # A module may import from its own layer and those before it. The longest name that fits gives its layer.
 LAYERS = [
-    {"_version", "errors", "input_kinds", "reference", "datasets", "destination"},
+    {"_version", "errors", "exporting", "migrations", "input_kinds", "reference", "datasets", "destination"},
     {"engine.numba_internals"},
     {"engine.simd"},
     {"engine.runtime"},

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import decimal
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from inspect import Parameter
@@ -13,9 +14,10 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar, runt
 import numpy as np
 
 from fastfusion.execution.formula import Parameters
-from fastfusion.formats import first_version
+from fastfusion.formats.frozen import Frozen, frozen_model
 from fastfusion.inputs.arrays import library_of
 from fastfusion.inputs.checks import check_limit
+from fastfusion.migrations import upgraded
 from fastfusion.rules import RULES
 from fastfusion.rules.measure import FuzzyMeasure
 
@@ -59,6 +61,7 @@ FindModel: TypeAlias = Callable[[str], "type[Model] | None"]
 class _Reading(NamedTuple):
     unused: dict[int, np.ndarray]
     find_model: FindModel
+    version: int
     depth: int
 
 
@@ -80,32 +83,34 @@ def _check_depth(depth: int) -> None:
     check_limit("the depth to which a model file nests", depth, _DEEPEST, "wrap fewer models in each other")
 
 
-def _is_default(value: object, default: object) -> bool:
-    return isinstance(value, str | int | float | None) and value == default
-
-
 @dataclass
 class Encoder:
     """Turns values into JSON. Their arrays go into `arrays`, and are named by their position there."""
 
     arrays: list[np.ndarray] = field(default_factory=list)
-    version: int = 1  # the earliest format that holds everything so far
 
     def _model(self, model: Model, depth: int) -> Json:
         _check_member_count(getattr(model, "n_members_", 0))
         name, parameters, state = type(model).__name__, model.get_params(deep=False), model._state()
-        known, defaults = first_version.known_parameters(name, parameters), model._defaults()
-        if name == "FixedRule" and parameters["rule"] in RULES:
-            defaults |= RULES[parameters["rule"]].parameters
-        if known is not None:
-            parameters = {k: v for k, v in parameters.items() if k in known or not _is_default(v, defaults.get(k))}
-        if not first_version.can_read(name, parameters, state):
-            self.version = 2
+        only_for_fits = getattr(model, "_FIT_ONLY", ())
         return {
             "class": name,
-            "parameters": {key: self.encode(entry, depth) for key, entry in parameters.items()},
+            "parameters": {
+                key: self._fit_setting(entry, depth) if key in only_for_fits else self.encode(entry, depth)
+                for key, entry in parameters.items()
+            },
             "fitted": {key.strip("_"): self.encode(entry, depth) for key, entry in state.items()},
         }
+
+    def _fit_setting(self, value: object, depth: int) -> Json:
+        """A splitter or a scorer is code. No prediction needs it, so the file keeps a text, which a refit refuses."""
+        count = len(self.arrays)
+        try:
+            return self.encode(value, depth)
+        except TypeError:
+            del self.arrays[count:]
+            described = re.sub(r" at 0x\w+", "", repr(value))  # an address would make equal models give unequal files
+            return f"<{described}, which a model file cannot hold>"
 
     def encode(self, value: Any, depth: int = 0) -> Json:
         _check_depth(depth := depth + 1)
@@ -124,7 +129,7 @@ class Encoder:
         if isinstance(value, datetime.datetime) and not getattr(value, "nanosecond", 0):  # such as a pandas Timestamp
             return {"datetime": value.isoformat()}
         if library_of(value) in ("pandas", "polars", "torch", "jax", "jaxlib") and hasattr(value, "shape"):
-            return self.encode(np.asarray(value), depth - 1)
+            return self.encode(np.asarray(value.detach().cpu() if hasattr(value, "detach") else value), depth - 1)
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in ARRAY_KINDS:
             self.arrays.append(np.asarray(value))
             return {"array" if isinstance(value, np.ndarray) else "scalar": len(self.arrays) - 1}
@@ -132,6 +137,8 @@ class Encoder:
             return {"objects": [self.encode(entry, depth) for entry in value.tolist()]}
         if kind is FuzzyMeasure:
             return {"measure": {"values": self.encode(value._values, depth), "lambda": value.lam}}
+        if (frozen := frozen_model(value)) is not None:
+            return {"frozen": self.encode(frozen, depth)}
         if isinstance(value, Model) and kind.__module__.startswith("fastfusion."):
             return {"model": self._model(value, depth)}
         raise TypeError(
@@ -150,17 +157,19 @@ def _decode_model(fields: Json, reading: _Reading) -> Model:
     kind = reading.find_model(fields["class"])
     if kind is None:
         raise UnknownName(f"the model {fields['class']!r}")
-    parameters = {name: _decode(entry, reading) for name, entry in fields["parameters"].items()}
-    model = kind(*(parameters[name] for name, default in kind._defaults().items() if default is Parameter.empty))
-    attributes = {name.strip("_"): name for name in kind._FITTED}
-    for name, value in parameters.items():
+    attribute_of = {name.strip("_"): name for name in kind._FITTED}
+    stored = fields["parameters"] | {attribute_of.get(key, f"{key}_"): entry for key, entry in fields["fitted"].items()}
+    decoded = {name: _decode(entry, reading) for name, entry in stored.items()}
+    attributes = upgraded(fields["class"], decoded, reading.version)
+    state = {name: attributes.pop(name) for name in kind._FITTED if name in attributes}
+    model = kind(*(attributes[name] for name, default in kind._defaults().items() if default is Parameter.empty))
+    for name, value in attributes.items():
+        if name.endswith("_"):
+            raise UnknownName(f"the fitted attribute {name[:-1]!r}")
         try:
             model.set_params(**{name: value})
         except ValueError:
             raise UnknownName(f"the parameter {name!r}") from None
-    for name in fields["fitted"].keys() - attributes.keys():
-        raise UnknownName(f"the fitted attribute {name!r}")
-    state = {attributes[name]: _decode(entry, reading) for name, entry in fields["fitted"].items()}
     if state:
         _check_member_count(_expect(state["n_members_"], int, "n_members"))
         names = state["member_names_"]
@@ -195,6 +204,8 @@ def _decode(value: Json, reading: _Reading) -> Json:
         return _decode_array(tag, content, reading.unused)
     if tag == "model":
         return _decode_model(content, reading)
+    if tag == "frozen":
+        return Frozen(_decode(content, reading))
     if tag == "measure":
         values, lam = _decode(content["values"], reading), content["lambda"]
         return FuzzyMeasure.from_table(values) if lam is None else FuzzyMeasure._from_solved(values, float(lam))
@@ -208,10 +219,10 @@ def _decode(value: Json, reading: _Reading) -> Json:
     return tuple(entries) if tag == "tuple" else np.fromiter(entries, object, len(entries))
 
 
-def decode_all(value: Json, arrays: list[np.ndarray], find_model: FindModel) -> Model:
+def decode_all(value: Json, arrays: list[np.ndarray], find_model: FindModel, version: int) -> Model:
     """The inverse of `Encoder.encode`."""
     unused = dict(enumerate(arrays))
-    decoded = _decode(value, _Reading(unused, find_model, 1))
+    decoded = _decode(value, _Reading(unused, find_model, version, depth=1))
     if unused:
         raise ValueError(f"nothing uses array {min(unused)}")
     return decoded

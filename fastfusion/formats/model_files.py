@@ -14,8 +14,9 @@ from numpy.lib import format as npy
 from fastfusion._version import __version__
 from fastfusion.destination import Destination
 from fastfusion.formats.encoding import ARRAY_KINDS, Encoder, FindModel, Model, UnknownName, decode_all
+from fastfusion.migrations import VERSION
 
-FORMAT, VERSION = "fastfusion-model", 2
+FORMAT = "fastfusion-model"
 _DOCUMENT = "model.json"
 
 
@@ -36,7 +37,7 @@ def write(model: Model, path: str | os.PathLike) -> None:
     model._check_state()  # what cannot be loaded must not replace a good file
     encoder = Encoder()
     content, arrays = encoder.encode(model), encoder.arrays
-    document = {"format": FORMAT, "version": encoder.version, "written_by": __version__, **content}
+    document = {"format": FORMAT, "version": VERSION, "written_by": __version__, **content}
     text = json.dumps({**document, "arrays": len(arrays)}, indent=1, allow_nan=False)
     with Destination(os.fsdecode(path)) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)  # undated, so equal models give equal files
@@ -90,7 +91,7 @@ def _read(file: IO[bytes], find_model: FindModel) -> Model:
             raise ValueError(f"it declares {count!r} arrays, but holds {len(names) - 1}")
         arrays = [_read_array(archive, f"{number}.npy") for number in range(count)]
     try:
-        model = decode_all({"model": document["model"]}, arrays, find_model)
+        model = decode_all({"model": document["model"]}, arrays, find_model, document["version"])
     except UnknownName as error:
         raise _Refusal(
             f"holds {error}, which this release ({__version__}) does not know; it was written by "

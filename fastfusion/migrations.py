@@ -1,0 +1,112 @@
+"""All that model files and pickles of earlier releases need. No other module knows how old state looked.
+
+A stored model must answer as it did when it was saved. So whenever a default or an attribute changes, `VERSION` goes
+up, and a step here writes into old state what the old release took for granted. Files and pickles share the steps.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, TypeAlias
+
+VERSION = 3
+Attributes: TypeAlias = dict[str, Any]  # an object's parameters and what it has learned, by attribute name
+
+_STAMP = "_format_version"
+
+
+def _is_model(attributes: Attributes) -> bool:
+    return "nan_policy" in attributes
+
+
+def _from_version_1(kind: str, attributes: Attributes) -> Attributes:
+    """Add the parameters that came with version 2. Version 1 files left them out, and its pickles lacked them."""
+    added: Attributes = {"input": "probabilities", "class_axis": None} if _is_model(attributes) else {}
+    if kind == "LogisticStacker":
+        added["variance"] = 1.0
+    if kind == "FusionClassifier" and "estimators_" in attributes:
+        added["_member_classes"] = None
+    return added | attributes
+
+
+def _from_version_2(kind: str, attributes: Attributes) -> Attributes:
+    """Pin the defaults that version 3 changed."""
+    added: Attributes = {}
+    if _is_model(attributes):
+        # Version 2 refused nothing for being implausible, and an upgrade must not take a service down.
+        added["sanity_check"] = "classes_" not in attributes and kind != "FixedRule"
+    return added | attributes
+
+
+_STEPS: dict[int, Callable[[str, Attributes], Attributes]] = {1: _from_version_1, 2: _from_version_2}
+
+
+def upgraded(kind: str, attributes: Attributes, version: int) -> Attributes:
+    """The attributes that an object of the class named `kind` has today. Its inner models are already upgraded."""
+    for step in range(version, VERSION):
+        attributes = _STEPS[step](kind, attributes)
+    return attributes
+
+
+def to_pickle(attributes: Attributes) -> Attributes:
+    """For `__getstate__`: the attributes, with the version of their format."""
+    return {**attributes, _STAMP: VERSION}
+
+
+def from_pickle(thing: object, pickled: Attributes) -> Attributes:
+    """For `__setstate__`: today's attributes, whichever release wrote the pickle."""
+    attributes = dict(pickled)
+    # The first two releases wrote no version. The step from version 1 leaves the state of version 2 as it is.
+    version = attributes.pop(_STAMP, 1)
+    if version > VERSION:
+        raise ValueError(
+            f"this pickle has format version {version}, which is newer than this release reads ({VERSION}); "
+            "upgrade fastfusion"
+        )
+    # A user's subclass is upgraded as the class of ours that it extends.
+    kind = next(base for base in type(thing).__mro__ if base.__module__.partition(".")[0] == "fastfusion")
+    return upgraded(kind.__name__, attributes, version)
+
+
+class Versioned:
+    """A base for results whose pickles hold all their attributes."""
+
+    def __getstate__(self) -> Attributes:
+        return to_pickle(vars(self))
+
+    def __setstate__(self, pickled: Attributes) -> None:
+        vars(self).update(from_pickle(self, pickled))
+
+
+# Pickles of versions 1 and 2 name each class and function by its private module. These modules have since gone.
+_FORMER_MODULES = ("fastfusion.combiners", "fastfusion.serving.warming")
+
+
+def _former_name(name: str) -> object:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(importlib.import_module("fastfusion"), name)
+
+
+class _FormerModules:
+    """An import hook that stands in for those modules, and leads each name in them to today's."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name in _FORMER_MODULES or name.rpartition(".")[0] == "fastfusion.combiners":
+            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = _former_name
+
+
+def open_former_modules() -> None:
+    """The hook goes last, so Python asks it only about modules that do not exist."""
+    sys.meta_path.append(_FormerModules())
