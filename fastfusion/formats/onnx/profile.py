@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fastfusion.engine.stages.plan import SLACK
 from fastfusion.formats.onnx import tensor as xp
 from fastfusion.formats.onnx.tensor import Tensor
 from fastfusion.inputs.types import Input
@@ -104,12 +105,15 @@ def read(
     is_missing = xp.is_nan(values)
     present = 1 - is_missing.astype(np.float64).max(CLASSES)
     values = xp.where(is_missing, 0, values)  # even if not omitted: a runtime's sort need not survive a NaN
+    is_outside = (values < -SLACK) | (values > 1 + SLACK)
     values = values.clip(NEVER, -NEVER) if meaning.endswith("logits") else values.clip(0, 1)
     if meaning == "logits":
         top = values.max(CLASSES)
         present = xp.where(top > NEVER, present, 0)
         values = xp.where((top >= -NEVER) & (values < top), NEVER, values)  # beside +∞, the rest tie at 0
     is_answered = (present.max(MEMBERS) if omit else present.min(MEMBERS)) > 0
+    if not meaning.endswith("logits"):
+        is_answered &= is_outside.astype(np.float64).max(CLASSES).max(MEMBERS) < 1
 
     everyone = xp.constant(np.ones((1, members, 1)))
     present = xp.where(is_answered, present, everyone) if omit else everyone
