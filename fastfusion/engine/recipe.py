@@ -8,11 +8,12 @@ import numpy as np
 
 from fastfusion.engine.runtime.compiler import Kernel
 from fastfusion.engine.stages.plan import FILL_ZERO, LOGARITHMS, SUPPORTS, TAKES_SUPPORTS
+from fastfusion.input_kinds import INPUT_KINDS, Input, InputKind
 
 NOTHING = np.zeros(1)
 
 # What the stored values are. "scores" are logits of which a row of -inf is uniform, as the converters have it.
-Meaning = Literal["probabilities", "logits", "multilabel_logits", "binary", "binary_logits", "scores"]
+Meaning = Input | Literal["scores"]
 
 
 class Setting(NamedTuple):
@@ -26,16 +27,28 @@ class Setting(NamedTuple):
     output: int = SUPPORTS
     tempers_members: bool = False
     tempers_result: bool = False
+    multi_label: bool = False  # whether each column is a question of its own, so that nothing is normalised
+    min_members: int = 1  # with fewer present, the result is as if nobody were
+    honours_masks: bool = True  # whether a class that every member masks with -inf has the probability 0
+
+    @property
+    def kind(self) -> InputKind:
+        return INPUT_KINDS["logits" if self.meaning == "scores" else self.meaning]
 
     @property
     def width(self) -> int:
         """How many values each member gives."""
-        return 1 if self.meaning.startswith("binary") else self.classes
+        return 1 if self.kind.is_binary else self.classes
+
+    @property
+    def normalises(self) -> bool:
+        """Whether the result is divided by its sum, so that a factor which all classes share does not matter."""
+        return self.output != SUPPORTS and not self.multi_label
 
     @property
     def from_logits(self) -> bool:
         """Whether the rule may ask for logarithms."""
-        return self.tempers_members or self.meaning not in ("probabilities", "binary")
+        return self.tempers_members or self.kind.is_logits
 
     @property
     def wants_logs(self) -> bool:

@@ -43,6 +43,7 @@ def twin(normalize: bool | None = False) -> Callable[[Rule], Twin]:
             input: Input = "probabilities",
             class_axis: int | None = None,
             temperature: PerMember | None = None,
+            sanity_check: bool = True,
             **keywords: object,
         ) -> Array:
             if nan_policy not in ("raise", "omit"):

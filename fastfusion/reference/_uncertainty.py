@@ -46,6 +46,7 @@ def uncertainty(
     member_axis: int | None = None,
     class_axis: int | None = None,
     threads: int | None = None,
+    sanity_check: bool = True,
 ) -> Uncertainty:
     """H(Σ_i w[i] d[i]), Σ_i w[i] H(d[i]), and their difference. The twin of `fastfusion.uncertainty`.
 

@@ -43,6 +43,8 @@ out : array or tensor (..., c), optional
     Where to put the result.
 threads : int, optional
     The most threads to use; by default as many as Numba allows.
+sanity_check : bool
+    Whether to refuse profiles whose values refute the way in which they were to be read.
 
 Returns
 -------
@@ -68,6 +70,7 @@ class RuleFunction(Protocol):
         class_axis: int | None = None,
         out: np.ndarray | None = None,
         threads: int | None = None,
+        sanity_check: bool = True,
         **named: Any,
     ) -> Fused: ...
 
@@ -84,8 +87,9 @@ def _prepare(rule: Rule, arguments: tuple, keywords: Parameters) -> Call:
     bound.apply_defaults()
     given = bound.arguments
     formula = rule.formula(given["normalize"], **{name: given[name] for name in rule.parameters})
-    form = Form(given["input"], given["member_axis"], given["class_axis"], omits(given["nan_policy"])).checked()
-    if given["temperature"] is not None and not form.input.endswith("logits"):
+    form = Form(given["input"], given["member_axis"], given["class_axis"], omits(given["nan_policy"]))
+    form = form._replace(sanity_check=given["sanity_check"]).checked()
+    if given["temperature"] is not None and not form.kind.is_logits:
         raise ValueError(
             f"temperature is for logits and margins, but input={form.input!r}; use Calibrated, or set input"
         )

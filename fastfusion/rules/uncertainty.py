@@ -164,6 +164,7 @@ def uncertainty(
     member_axis: int | None = None,
     class_axis: int | None = None,
     threads: int | None = None,
+    sanity_check: bool = True,
 ) -> Uncertainty:
     """The entropy of the members' mean, split into their own doubt and their disagreement.
 
@@ -189,7 +190,7 @@ def uncertainty(
     is_per_label = input == "multilabel_logits"
     source, place = None, None
     if is_per_label or type(profiles) is not np.ndarray:  # then the result's form depends on how it is read
-        form = Form(input, member_axis, class_axis, omits(nan_policy)).checked()
+        form = Form(input, member_axis, class_axis, omits(nan_policy), sanity_check=sanity_check).checked()
         source = None if is_lazy(profiles) else read_profiles(profiles, form)
         place = (read_lazy(profiles, form) if source is None else source).class_axis
     given: Fused = profiles if source is None else source  # a rule takes what has been read already, too
@@ -202,6 +203,7 @@ def uncertainty(
         member_axis=member_axis,
         class_axis=class_axis,
         threads=threads,
+        sanity_check=sanity_check,
     )
     result = result if source is None else np.asarray(result)  # three classes' frames would have wrapped it
     if is_per_label:
