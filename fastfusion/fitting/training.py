@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,11 +10,25 @@ from numpy.typing import ArrayLike
 from fastfusion.fitting import labels
 from fastfusion.fitting.polarity import doubt_order
 from fastfusion.inputs.doubts import doubt
-from fastfusion.inputs.forms import read_profiles
+from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.lazy import is_lazy
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Labels, Name, Profiles
-from fastfusion.models.estimator import Estimator, State
+
+State: TypeAlias = dict[str, Any]  # fitted attributes, by name
+
+
+class Learner(Protocol):
+    """What reading the training data needs of a model."""
+
+    threads: int | None
+    classes_: np.ndarray
+    member_names_: list[Name] | None
+
+    def _omits(self) -> bool: ...
+    def _form(self) -> Form: ...
+    def _fresh_form(self, classes: Labels | None = None) -> Form: ...
+    def _check_limits(self, members: int, classes: int) -> None: ...
 
 
 def fill_absent(block: np.ndarray) -> np.ndarray:
@@ -86,7 +100,7 @@ class Training(NamedTuple):
         return profiles if kept.all() else profiles[kept], self.columns[kept], self.weights[kept]
 
 
-def require_in_memory(model: Estimator, profiles: Profiles) -> None:
+def require_in_memory(model: Learner, profiles: Profiles) -> None:
     if is_lazy(profiles):
         raise TypeError(
             f"{model!r} needs all its training data in memory; pass a sample, such as profiles[:100_000].compute()"
@@ -94,7 +108,7 @@ def require_in_memory(model: Estimator, profiles: Profiles) -> None:
 
 
 def read_training(
-    model: Estimator,
+    model: Learner,
     profiles: Profiles,
     y: Labels,
     sample_weight: ArrayLike | None,
@@ -117,6 +131,7 @@ def read_training(
             doubt(source, form)
     if source.classes < 2:
         raise ValueError("a fit needs at least two classes; for positive-class scores use input='binary' or ff.binary")
+    model._check_limits(source.members, source.classes)
     found, positions, weights = labels.weighted_labels(y, sample_weight, source, ignore_label)
     names = labels.choose_classes(classes, source.class_names, found, source.classes)
     columns = labels.column_numbers(found, positions, names)

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Hashable
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+from collections.abc import Hashable, Mapping
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastfusion.execution.call import Call, Output
-from fastfusion.execution.formula import Formula, fingerprint, is_mutable
+from fastfusion.execution.formula import Formula, Parameters, fingerprint, is_mutable
 from fastfusion.execution.sinks import classes_of, labels_of, require_labels
 from fastfusion.fitting import labels
+from fastfusion.fitting.folds import Fold
 from fastfusion.fitting.training import Training, read_training
 from fastfusion.formats.onnx import export
 from fastfusion.inputs.arrays import LABEL
 from fastfusion.inputs.lazy import is_lazy, read_lazy
 from fastfusion.inputs.types import Fused, Labels, Name, Profiles
-from fastfusion.models.estimator import Estimator, State
+from fastfusion.models.estimator import Estimator, State, estimator
 from fastfusion.serving.scorer import Scorer, profile_shape
 
 if TYPE_CHECKING:
@@ -27,6 +29,10 @@ if TYPE_CHECKING:
     from sklearn.utils import Tags
 
 Self = TypeVar("Self", bound="Combiner")
+# What a model answers with. "probabilities": one distribution over the classes, and the likeliest as the label.
+# "decision": one distribution, and a label by costs or thresholds. "multilabel": a probability and a yes or no for each
+# label. "early_exit": one distribution, from only as many members as the sample needs.
+OutputKind: TypeAlias = Literal["probabilities", "decision", "multilabel", "early_exit"]
 
 
 class _Held(NamedTuple):
@@ -52,8 +58,32 @@ def _top_labels(call: Call, profiles: Profiles) -> np.ndarray:
     return _top_k(call, profiles)[0]
 
 
+def _goes_by_position(formula: Formula) -> bool:
+    """Whether some parameter has an entry for each member, and does not say which member by name."""
+    per_member = [formula.parameters[name] for name, kind in formula.rule.kinds.items() if kind.per == "member"]
+    if np.ndim(formula.temperatures):
+        per_member.append(formula.temperatures)
+    if "measure" in formula.parameters:
+        return getattr(formula.parameters["measure"], "names", None) is None or bool(per_member)
+    is_positional = any(value is not None and not isinstance(value, Mapping) for value in per_member)
+    return is_positional or any(map(_goes_by_position, formula.parts))
+
+
+@estimator
 class Combiner(Estimator):
-    """A subclass is an `estimator` that learns in `_learn`, and says in `_formula` what it then computes."""
+    """The base class of every model that fuses profiles, for annotations and `isinstance`.
+
+    Each has `fit`, `predict`, `predict_proba`, `supports`, `score`, `scorer` and `save`.
+    """
+
+    _: KW_ONLY
+    min_members: int = 1
+
+    # Names beside its class's that stand for it, each with the arguments that it settles.
+    _OTHER_NAMES: ClassVar[dict[str, Parameters]] = {}
+
+    # A subclass learns in `_learn`, says in `_formula` what it then computes, and counts in `_parameter_count` what it
+    # learns. The methods from here to `fit` describe it, so that no other code needs to ask for its class.
 
     def _learn(self, training: Training) -> State:
         """The fitted attributes, beyond the names of classes and members."""
@@ -62,8 +92,32 @@ class Combiner(Estimator):
     def _formula(self) -> Formula:
         raise NotImplementedError
 
+    def _parameter_count(self, members: int, classes: int) -> int:
+        """How many numbers a fit learns, those of inner models included."""
+        raise NotImplementedError
+
+    def _output_kind(self) -> OutputKind:
+        """It follows from the parameters alone, never from the data."""
+        return "probabilities"
+
+    def _needs_fit(self) -> bool:
+        """Whether it learns anything beyond the names of the classes and members."""
+        return True
+
+    def _depends_on_order(self) -> bool:
+        """Whether, once fitted, it would answer differently with the members in another order."""
+        return _goes_by_position(self._formula())
+
+    def _check_parameters(self) -> None:
+        """Refuse bad parameters. A fit calls this before it reads any profile."""
+        self._check_inner()
+
     def _check_inner(self) -> None:
-        """Before any profile is read, since an inner model's stray option would make good ones look bad."""
+        pass
+
+    def _learn_out_of_fold(self, training: Training, folds: list[Fold]) -> Any:
+        """For a model that fits its folds along with itself. With None, each fold is fitted on its own."""
+        return None
 
     def fit(
         self: Self,
@@ -90,7 +144,7 @@ class Combiner(Estimator):
         ignore_label : optional
             Samples with this label are left out.
         """
-        self._check_inner()
+        self._check_parameters()
         training = read_training(self, profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
         return self._adopt({**training.names(), **self._learn(training)})
 
@@ -113,8 +167,7 @@ class Combiner(Estimator):
         return held.calls[output]
 
     def _may_change_in_place(self, formula: Formula) -> bool:
-        inner = (entry for value in self._state().values() for entry in (value if type(value) is list else [value]))
-        return any(map(is_mutable, formula.values())) or any(isinstance(own, Estimator) for own in inner)
+        return any(map(is_mutable, formula.values()))
 
     def _check_state(self) -> None:
         super()._check_state()

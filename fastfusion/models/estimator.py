@@ -14,11 +14,14 @@ import numpy as np
 
 from fastfusion.engine.runtime.threads import check_threads
 from fastfusion.execution.formula import Parameters
+from fastfusion.exporting import public
+from fastfusion.fitting.training import State as State
 from fastfusion.formats import model_files
 from fastfusion.inputs.forms import Form, omits
 from fastfusion.inputs.names import given_classes
 from fastfusion.inputs.types import Input, Labels, Name, NanPolicy
-from fastfusion.models.summary import summarise
+from fastfusion.migrations import from_pickle, to_pickle
+from fastfusion.models import summary
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -34,7 +37,6 @@ else:
 _ONLY_ON_REQUEST = ("groups", "ignore_label")
 
 Self = TypeVar("Self", bound="Estimator")
-State = dict[str, Any]  # fitted attributes, by name
 
 
 class _NotFittedError(ValueError, AttributeError):
@@ -50,8 +52,9 @@ def not_fitted(message: str) -> Exception:
 def estimator(kind: type[Self]) -> type[Self]:
     """A class's fields are its constructor's arguments. Those with `init=False` are what a fit sets."""
     kind = dataclass(eq=False, repr=False)(kind)
-    kind._FITTED = tuple(own.name for own in fields(kind) if not own.init)
-    return kind
+    kind._FITTED = tuple(entry.name for entry in fields(kind) if not entry.init)
+    is_exported = kind.__module__.startswith("fastfusion.") and kind.__name__ in sys.modules["fastfusion"].__all__
+    return public(kind) if is_exported else kind
 
 
 @estimator
@@ -75,11 +78,14 @@ class Estimator:
         super().__setattr__(name, value)
         vars(self).pop("_held", None)  # calls that were prepared for the old value
 
-    def __getstate__(self) -> State:
+    def _attributes(self) -> State:
         return {name: value for name, value in vars(self).copy().items() if name != "_held"}
 
+    def __getstate__(self) -> State:
+        return to_pickle(self._attributes())
+
     def __setstate__(self, state: State) -> None:
-        vars(self).update(state)
+        vars(self).update(from_pickle(self, state))
         self._adopt(self._state())
 
     @classmethod
@@ -112,7 +118,7 @@ class Estimator:
     def __str__(self) -> str:
         """Once fitted, also what it learned."""
         model = self._snapshot()
-        return summarise(model) if model._state() else repr(model)
+        return summary.summarise(model) if model._state() else repr(model)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
@@ -171,6 +177,30 @@ class Estimator:
         """Write a model file, which `fastfusion.load` opens. A failure leaves an earlier file whole."""
         model_files.write(self._snapshot(), path)
 
+    def _inner_models(self) -> list[Estimator]:
+        """The fitted models that it holds directly."""
+        held = (entry for value in self._state().values() for entry in (value if type(value) is list else [value]))
+        return [entry for entry in held if isinstance(entry, Estimator)]
+
+    def _title(self) -> str:
+        """What a summary calls it inside another model."""
+        return type(self).__name__
+
+    def _facts(self) -> State:
+        """The numbers that a summary lists, by name."""
+        return summary.facts({"threshold_": getattr(self, "threshold_", None), **self._state()})
+
+    def _member_columns(self) -> summary.Columns:
+        """The columns that it adds to a summary's table of members."""
+        return summary.member_columns(self._state())
+
+    def _unfitted(self: Self) -> Self:
+        """A copy with the same parameters, and nothing learned."""
+        return type(self)(**copy.deepcopy(self.get_params(deep=False)))
+
+    def _check_limits(self, members: int, classes: int) -> None:
+        """Refuse a size that it cannot fit. A fit calls this as soon as it knows the shape, before any work."""
+
     def _omits(self) -> bool:
         check_threads(self.threads)
         return omits(self.nan_policy)
@@ -187,7 +217,7 @@ class Estimator:
         for value in state.values():
             if isinstance(value, np.ndarray):  # kernels keep copies, which a change in place would not reach
                 value.setflags(write=False)
-        kept = {name: value for name, value in self.__getstate__().items() if name not in self._FITTED}
+        kept = {name: value for name, value in self._attributes().items() if name not in self._FITTED}
         object.__setattr__(self, "__dict__", {**kept, **state})
         return self
 
@@ -224,6 +254,7 @@ class Estimator:
             known,
             doubt_axes=doubt_axes,
             sanity_check=self.sanity_check,
+            min_members=vars(self).get("min_members", 1),
         ).checked()
 
     def _form(self) -> Form:

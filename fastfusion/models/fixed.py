@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastfusion.execution.call import Call
 from fastfusion.execution.formula import Formula, Parameters
+from fastfusion.exporting import public
 from fastfusion.fitting import labels
 from fastfusion.fitting.polarity import doubt_order
 from fastfusion.fitting.training import Training
@@ -24,6 +25,7 @@ from fastfusion.rules import RULES
 _RULE_PARAMETERS = ("normalize", *sorted({name for rule in RULES.values() for name in rule.parameters}))
 
 
+@public
 class FixedRule(Combiner):
     """One of the rule functions with its parameters. It needs `fit` only to learn the names of the classes.
 
@@ -52,10 +54,13 @@ class FixedRule(Combiner):
         threads: int | None = None,
         input: Input = "probabilities",
         class_axis: int | None = None,
+        sanity_check: bool = True,
+        min_members: int = 1,
         **parameters: Any,
     ) -> None:
         self.rule, self.nan_policy, self.member_axis, self.threads = rule, nan_policy, member_axis, threads
-        self.set_params(input=input, class_axis=class_axis, **parameters)
+        self.set_params(input=input, class_axis=class_axis, sanity_check=sanity_check, min_members=min_members)
+        self.set_params(**parameters)
 
     def get_params(self, deep: bool = True) -> Parameters:
         return {**super().get_params(), **self._given()}
@@ -76,6 +81,18 @@ class FixedRule(Combiner):
 
     def _formula(self) -> Formula:
         return RULES[choice(self.rule, "rule", RULES)].formula(**self._given())
+
+    def _parameter_count(self, members: int, classes: int) -> int:
+        return 0
+
+    def _needs_fit(self) -> bool:
+        return False
+
+    def _title(self) -> str:
+        return f"FixedRule({self.rule!r})"
+
+    def _check_parameters(self) -> None:
+        self._formula()
 
     def _learn(self, training: Training) -> State:
         source, call = training.source, Call(self._formula(), self._fresh_form())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import field
+from typing import ClassVar
 
 import numpy as np
 
@@ -48,6 +49,12 @@ class FuzzyIntegral(IncrementalCombiner):
     density_sum: float | None = None
 
     measure_: FuzzyMeasure = field(init=False)
+    _OTHER_NAMES: ClassVar = {"sugeno": {"integral": "sugeno"}, "choquet": {"integral": "choquet"}}
+
+    def _parameter_count(self, members: int, classes: int) -> int:
+        if self.measure == "full":
+            return 2 ** min(members, 62)
+        return members if self.measure == "lambda" else members * (members + 1) // 2
 
     def _integral(self) -> str:
         if self.integral is None:
@@ -63,10 +70,13 @@ class FuzzyIntegral(IncrementalCombiner):
     def _needs_every_class(self) -> bool:
         return False
 
-    def _check_parameters(self, members: int, classes: int) -> None:
-        self._integral()
+    def _check_limits(self, members: int, classes: int) -> None:
         most = _MOST_MEMBERS[choice(self.measure, "measure", _MOST_MEMBERS)]
         check_limit(f"the number of members for measure={self.measure!r}", members, most, "use a simpler measure")
+
+    def _check_parameters(self) -> None:
+        self._integral()
+        choice(self.measure, "measure", _MOST_MEMBERS)
         if self.density_sum is not None:
             positive_number(self.density_sum, "density_sum")
             if self.measure != "lambda":
@@ -75,7 +85,8 @@ class FuzzyIntegral(IncrementalCombiner):
     def _learn(self, training: Training) -> State:
         if self._sum_names():
             return super()._learn(training)
-        self._check_parameters(training.source.members, training.source.classes)
+        self._check_parameters()
+        self._check_limits(training.source.members, training.source.classes)
         fit = measure_fits.fit_full if self.measure == "full" else measure_fits.fit_two_additive
         table = fit(*training.filled())
         return {"measure_": FuzzyMeasure.from_table(table)}

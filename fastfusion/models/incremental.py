@@ -17,10 +17,10 @@ from fastfusion.fitting.training import Training, effective_count, read_training
 from fastfusion.inputs.lazy import is_lazy, read_lazy
 from fastfusion.inputs.types import Labels, Name, Profiles
 from fastfusion.models.base import Combiner
-from fastfusion.models.estimator import State, estimator, not_fitted
+from fastfusion.models.estimator import Estimator, State, estimator, not_fitted
 
 Self = TypeVar("Self", bound="IncrementalCombiner")
-_NOT_LEARNED_FROM = ("member_axis", "class_axis", "threads")
+_NOT_LEARNED_FROM = ("member_axis", "class_axis", "threads", "sanity_check")
 
 
 class TooFewSamples(ValueError):
@@ -79,9 +79,6 @@ class IncrementalCombiner(Combiner):
         """Whether it has a parameter for each class."""
         return True
 
-    def _check_parameters(self, members: int, classes: int) -> None:
-        """Refuse bad parameters, and sizes past the limits, before any data is read."""
-
     def _solve(self, sums: Sums, classes: np.ndarray) -> State:
         raise NotImplementedError
 
@@ -89,7 +86,8 @@ class IncrementalCombiner(Combiner):
         return self._learned(self._sums_of(training), training.classes, complete=True)
 
     def _sums_of(self, training: Training) -> Sums:
-        self._check_parameters(training.source.members, training.source.classes)
+        self._check_parameters()
+        self._check_limits(training.source.members, training.source.classes)
         return {name: SUMS[name].compute(training) for name in ("tally", *self._sum_names())}
 
     def _solved(self, sums: Sums, classes: np.ndarray) -> State:
@@ -116,7 +114,7 @@ class IncrementalCombiner(Combiner):
         return self._adopt({**names, **self._learned(sums, names["classes_"], complete)})
 
     def _names(self) -> State:
-        return {name: vars(self)[name] for name in Combiner._FITTED}
+        return {name: vars(self)[name] for name in Estimator._FITTED}
 
     def _gather_lazily(self, given: _Given, resume: bool) -> tuple[State, Sums]:
         """What `partial_fit` on each chunk and a tree of `merge` would hold, but with no solve on the way."""
@@ -127,10 +125,10 @@ class IncrementalCombiner(Combiner):
         if resume:
             labels.check_same_classes(classes, self.classes_)
             member_names, classes = self.member_names_, self.classes_
-        self._check_parameters(members, columns)
+        self._check_limits(members, columns)
         found = distinct_labels(given.y, given.ignore_label) if classes is None else None
         names, is_doubted = labels.choose_classes(classes, None, found, columns), classes is None and columns == 2
-        blank = type(self)(**self.get_params())._for_a_worker()
+        blank = self._unfitted()._for_a_worker()
         sum_chunk = functools.partial(blank._sum_chunk, names, given.ignore_label, is_doubted)
         sums = sum_lazily(sum_chunk, lazy.array, given.y, given.sample_weight)
         if is_doubted:
@@ -153,6 +151,7 @@ class IncrementalCombiner(Combiner):
         return sums
 
     def _gather(self, given: _Given, resume: bool) -> tuple[State, Sums]:
+        self._check_parameters()
         if is_lazy(given.profiles):
             return self._gather_lazily(given, resume)
         training = read_training(self, *given[:4], resume, ignore_label=given.ignore_label)
@@ -245,7 +244,8 @@ class IncrementalCombiner(Combiner):
         if not self._state():
             return
         shape = self.n_members_, len(self.classes_)
-        self._check_parameters(*shape)
+        self._check_parameters()
+        self._check_limits(*shape)
         if vars(self).get("_sums", {}).keys() != ({"tally", *self._sum_names()} if self._sum_names() else set()):
             raise ValueError("the sums are not those that its parameters call for; fit it again")
         for name, values in vars(self).get("_sums", {}).items():

@@ -77,6 +77,9 @@ class LogPool(Combiner):
     bias_: np.ndarray = field(init=False)
     floor_: float = field(init=False)
 
+    def _parameter_count(self, members: int, classes: int) -> int:
+        return members + classes + 1
+
     def _formula(self) -> Formula:
         return RULES["log_pool"].formula(weights=self.weights_, bias=self.bias_, floor=self.floor_, rescale=True)
 

@@ -53,6 +53,10 @@ class LogStacker(CrossFitted):
     bias_: np.ndarray = field(init=False)
     _RULE = PRIVATE_RULES["log_stacker"]
 
+    def _parameter_count(self, members: int, classes: int) -> int:
+        matrices = members * classes**2
+        return (matrices if matrices <= MOST_SEARCHED else members) + classes
+
     def _fit(self, training: Training, folds: Sequence[Fold]) -> list[Parameters]:
         examples = read_examples(training)
         z, (count, members, classes) = examples.values, examples.values.shape

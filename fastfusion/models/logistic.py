@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import field
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -58,6 +58,17 @@ class LogisticStacker(CrossFitted):
     weights_: np.ndarray = field(init=False)
     bias_: np.ndarray = field(init=False)
     _RULE = RULES["logistic"]
+    _OTHER_NAMES: ClassVar = {"logistic": {}}
+
+    def _parameter_count(self, members: int, classes: int) -> int:
+        return members * classes**2 + classes
+
+    def _check_parameters(self) -> None:
+        self._ladders(0)
+
+    def _check_limits(self, members: int, classes: int) -> None:
+        check_limit("members × classes for a logistic stacker", members * classes, MOST_VALUES, "use LogPool")
+        check_template_size(members, classes)
 
     def _ladders(self, size: int) -> list[list[Prior]]:
         if not isinstance(self.variance, str):
@@ -69,8 +80,7 @@ class LogisticStacker(CrossFitted):
     def _fit(self, training: Training, folds: Sequence[Fold]) -> list[Parameters]:
         members, classes = training.source.members, training.source.classes
         ladders = self._ladders(members * classes**2)
-        check_limit("members × classes for a logistic stacker", members * classes, MOST_VALUES, "use LogPool")
-        check_template_size(members, classes)
+        self._check_limits(members, classes)
         examples = read_examples(training)
         centre = np.einsum("n,nik->ik", examples.shares, examples.values).astype(np.float32)
         examples.values[...] -= centre  # the bias's prior is on the score of the mean profile

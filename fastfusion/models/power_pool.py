@@ -98,6 +98,9 @@ class PowerPool(CrossFitted):
     epsilon_: float = field(init=False)
     _RULE = RULES["power_pool"]
 
+    def _parameter_count(self, members: int, classes: int) -> int:
+        return members + classes + 3
+
     def _fit(self, training: Training, folds: Sequence[Fold]) -> list[Parameters]:
         examples = read_examples(training)
         problem = _Problem(examples)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
 
@@ -16,9 +16,12 @@ _MOST_COLUMNS, _MOST_LISTED = 12, 20
 Columns = dict[str, np.ndarray]  # each has a value for each member
 
 
-@runtime_checkable
-class Fitted(Protocol):
+class Described(Protocol):
     def _state(self) -> Parameters: ...
+    def _title(self) -> str: ...
+    def _facts(self) -> Parameters: ...
+    def _member_columns(self) -> Columns: ...
+    def _inner_models(self) -> Sequence[Described]: ...
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -29,8 +32,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def _own_class_lead(tables: np.ndarray) -> np.ndarray:
     """For (L, c, c): how far the diagonal's mean is above the rest's."""
-    classes, own = tables.shape[1], np.einsum("ijj->i", tables)
-    return own / classes - (tables.sum(axis=(1, 2)) - own) / (classes * (classes - 1))
+    classes, diagonal = tables.shape[1], np.einsum("ijj->i", tables)
+    return diagonal / classes - (tables.sum(axis=(1, 2)) - diagonal) / (classes * (classes - 1))
 
 
 def _weights(weights: np.ndarray) -> Columns:
@@ -64,56 +67,53 @@ def _listed(entries: list[str]) -> str:
     return ", ".join(entries[:_MOST_LISTED]) + ", ..." * (len(entries) > _MOST_LISTED)
 
 
-def _facts(state: Parameters) -> Iterator[str]:
-    """Single numbers, and short lists of them."""
+def facts(state: Parameters) -> Parameters:
+    """The public fitted attributes that are single numbers or lists of numbers, and are not for each member."""
+    return {
+        name: value
+        for name, value in state.items()
+        if not (name.startswith("_") or name in _NAMES or name in _PER_MEMBER)
+        and (isinstance(value, numbers.Real) or (isinstance(value, np.ndarray) and value.ndim == 1))
+    }
+
+
+def member_columns(state: Parameters) -> Columns:
+    columns: Columns = {}
     for name, value in state.items():
-        if name.startswith("_") or name in _NAMES or name in _PER_MEMBER:
-            continue
-        if isinstance(value, numbers.Real):
-            yield f"{name} = {_number(float(value))}"
-        elif isinstance(value, np.ndarray) and value.ndim == 1:
-            yield f"{name} = [{_listed(list(map(_number, value)))}]"
+        if name in _PER_MEMBER:
+            columns |= _PER_MEMBER[name](value)
+    return columns
 
 
-def _walk(model: Fitted, path: tuple[int, ...] = (), depth: int = 0) -> Iterator[tuple[Fitted, tuple[int, ...], int]]:
-    """Each model from the outermost in, with the numbers of the parts that lead to it."""
-    yield model, path, depth
-    state = model._state()
-    if "combiner_" in state:
-        yield from _walk(state["combiner_"], path, depth + 1)
-    for k, part in enumerate(state.get("combiners_", ())[:_MOST_COLUMNS]):
-        yield from _walk(part, (*path, k), depth + 1)
+def _fact(name: str, value: float | np.ndarray) -> str:
+    shown = f"[{_listed(list(map(_number, value)))}]" if isinstance(value, np.ndarray) else _number(float(value))
+    return f"{name} = {shown}"
 
 
-def _tag(path: tuple[int, ...]) -> str:
-    return "".join(f"[{k}]" for k in path) + " " * bool(path)
+def _walk(model: Described, tag: str = "", depth: int = 0) -> Iterator[tuple[Described, str, int]]:
+    """Each model from the outermost in. Where a model has several parts, the tag numbers them, as in "[1][0]"."""
+    yield model, tag, depth
+    parts = model._inner_models()
+    for k, part in enumerate(parts[:_MOST_COLUMNS]):
+        yield from _walk(part, f"{tag}[{k}]" if len(parts) > 1 else tag, depth + 1)
 
 
-def summarise(outermost: Fitted) -> str:
+def summarise(outermost: Described) -> str:
     state = outermost._state()
     members, classes = state["n_members_"], list(map(printable, state["classes_"]))
-    lines = [
-        printable(repr(outermost)),
-        f"{members} member{'s' * (members != 1)}; {len(classes)} classes: {_listed(classes)}",
-    ]
+    noun = "member" if members == 1 else "members"
+    lines = [printable(repr(outermost)), f"{members} {noun}; {len(classes)} classes: {_listed(classes)}"]
     columns: list[list[str]] = []
-    for model, path, depth in _walk(outermost):
-        own = model._state()
-        facts = "; ".join(_facts({"threshold_": getattr(model, "threshold_", None), **own}))
+    for model, tag, depth in _walk(outermost):
+        prefix, parts = f"{tag} " if tag else "", len(model._inner_models())
+        told = "; ".join(_fact(name, value) for name, value in model._facts().items())
         if depth:
-            name = (
-                f"{type(model).__name__}({own_rule!r})"
-                if (own_rule := vars(model).get("rule"))
-                else type(model).__name__
-            )
-            lines.append(f"{'  ' * depth}{_tag(path)}{name}{': ' * bool(facts)}{facts}")
-        elif facts:
-            lines.append(facts)
-        if len(own.get("combiners_", ())) > _MOST_COLUMNS:
-            lines.append(f"{'  ' * (depth + 1)}the first {_MOST_COLUMNS} of its {len(own['combiners_'])} parts:")
-        for attribute in (name for name in own if name in _PER_MEMBER):
-            found = _PER_MEMBER[attribute](own[attribute])
-            columns += [[_tag(path) + title, *map(_number, values)] for title, values in found.items()]
+            lines.append("  " * depth + prefix + model._title() + (f": {told}" if told else ""))
+        elif told:
+            lines.append(told)
+        if parts > _MOST_COLUMNS:
+            lines.append("  " * (depth + 1) + f"the first {_MOST_COLUMNS} of its {parts} parts:")
+        columns += [[prefix + title, *map(_number, values)] for title, values in model._member_columns().items()]
     if not columns and not state["member_names_"]:
         return "\n".join(lines)
     names = ["member", *map(printable, state["member_names_"] or range(members))]

@@ -70,11 +70,18 @@ class DecisionTemplates(IncrementalCombiner):
     def _sum_names(self) -> tuple[str, ...]:
         return ("class_sums", "filled_class_sums", "gram") if self.metric == "mahalanobis" else ("class_sums",)
 
-    def _check_parameters(self, members: int, classes: int) -> None:
+    def _parameter_count(self, members: int, classes: int) -> int:
+        values = members * classes
+        return values * classes + (values * (values + 1) // 2 if self.metric == "mahalanobis" else 0)
+
+    def _check_parameters(self) -> None:
         positive_number(self.p, "p")
         solvers.check_shrinkage(self.shrinkage)
+        choice(self.metric, "metric", METRICS)
+
+    def _check_limits(self, members: int, classes: int) -> None:
         check_template_size(members, classes)
-        if choice(self.metric, "metric", METRICS) == "mahalanobis":
+        if self.metric == "mahalanobis":
             check_mahalanobis_size(members, classes)
 
     def _solve(self, sums: Sums, classes: np.ndarray) -> State:
@@ -115,7 +122,10 @@ class DempsterShafer(IncrementalCombiner):
     def _sum_names(self) -> tuple[str, ...]:
         return ("class_sums",)
 
-    def _check_parameters(self, members: int, classes: int) -> None:
+    def _parameter_count(self, members: int, classes: int) -> int:
+        return members * classes**2
+
+    def _check_limits(self, members: int, classes: int) -> None:
         check_template_size(members, classes)
 
     def _solve(self, sums: Sums, classes: np.ndarray) -> State:

@@ -108,7 +108,10 @@ class WeightedAverage(IncrementalCombiner):
     def _needs_every_class(self) -> bool:
         return self.per != "member"
 
-    def _check_parameters(self, members: int, classes: int) -> None:
+    def _parameter_count(self, members: int, classes: int) -> int:
+        return members * {"member": 1, "class": classes}.get(self.per, classes**2)
+
+    def _check_parameters(self) -> None:
         per, method = choice(self.per, "per", ("member", "class", "profile")), choice(self.method, "method", _METHODS)
         solvers.check_shrinkage(self.shrinkage)
         if not isinstance(self.nonnegative, bool | np.bool_):
@@ -117,18 +120,20 @@ class WeightedAverage(IncrementalCombiner):
             raise ValueError(f'per="profile" is a least-squares fit, so method={method!r} cannot apply; leave it out')
         if method == "greedy" and per != "member":
             raise ValueError('method="greedy" gives one weight per member; set per="member"')
-        if per == "profile":
+
+    def _check_limits(self, members: int, classes: int) -> None:
+        if self.per == "profile":
             check_limit(
                 'members × classes for per="profile"', members * classes, _MOST_PROFILE_VALUES, 'use per="class"'
             )
             check_template_size(members, classes)
-        elif method.endswith("variance"):
+        elif self.method in ("min_variance", "inverse_variance"):
             check_limit("members² × classes", members**2 * classes, _MOST_MOMENTS, 'use method="accuracy"')
 
     def _learn(self, training: Training) -> State:
         if self._sum_names():
             return super()._learn(training)
-        self._check_parameters(training.source.members, training.source.classes)
+        self._check_parameters()
         return {"weights_": _select_greedily(*training.filled())}
 
     def _solve(self, sums: Sums, classes: np.ndarray) -> State:

@@ -18,9 +18,11 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from fastfusion import convert
 from fastfusion.errors import warn
+from fastfusion.exporting import public
 from fastfusion.fitting.folds import make_folds
 from fastfusion.fitting.labels import distinct_labels, show_names
 from fastfusion.inputs.types import Labels
+from fastfusion.migrations import from_pickle, to_pickle
 from fastfusion.models.base import Combiner
 from fastfusion.models.temperature import TemperatureScaling
 from fastfusion.sklearn.combining import (
@@ -49,6 +51,7 @@ class _Fusing(NamedTuple):
     rows: np.ndarray
 
 
+@public
 class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Composition):
     """Trains several classifiers and fuses their outputs, in place of `VotingClassifier` or `StackingClassifier`.
 
@@ -105,7 +108,7 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
 
     combiner_: Combiner
     temperatures_: np.ndarray | None
-    _member_classes: dict[str, list[Hashable]] | None = None  # the first release's pickles go by each `classes_`
+    _member_classes: dict[str, list[Hashable]] | None  # with None, each member's `classes_` serves
 
     # The weights are only handed on, so it is the members and the combiner that request them.
     __metadata_request__fit: ClassVar = {"sample_weight": UNUSED}
@@ -304,6 +307,12 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
                 raise ValueError(f"input_features should have length equal to n_features_in_, {self.n_features_in_}")
         prefix = type(self).__name__.lower()
         return np.array([f"{prefix}_{name}_{label}" for name in self.columns_ for label in self.classes_], object)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return to_pickle(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(from_pickle(self, state))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

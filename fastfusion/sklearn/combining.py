@@ -14,12 +14,13 @@ from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from fastfusion.inputs.types import Labels, Profiles
 from fastfusion.models.base import Combiner
+from fastfusion.models.estimator import Estimator
 from fastfusion.models.fixed import FixedRule
+from fastfusion.models.names import as_combiner
 from fastfusion.sklearn.outputs import thawed
 from fastfusion.wrappers.calibrated import Calibrated
 from fastfusion.wrappers.cascade import Cascade
 from fastfusion.wrappers.multi_label import MultiLabel
-from fastfusion.wrappers.wrapper import as_combiner
 
 CombinerChoice: TypeAlias = Combiner | FrozenEstimator | str | None
 
@@ -76,7 +77,7 @@ def with_temperatures(combiner: Combiner, temperatures: np.ndarray) -> Combiner:
         cascade = copy.copy(combiner).set_params(combiner=clone(inner))
         return cascade._adopt({**combiner._state(), "combiner_": inner})
     whole = Calibrated(clone(combiner), "members", nan_policy=combiner.nan_policy, threads=combiner.threads)
-    names = {name: getattr(combiner, name) for name in Combiner._FITTED}
+    names = {name: getattr(combiner, name) for name in Estimator._FITTED}
     return whole._adopt({**names, "combiner_": combiner, "temperatures_": temperatures})
 
 

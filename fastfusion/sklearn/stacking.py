@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +14,11 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from fastfusion import convert
 from fastfusion.errors import warn
+from fastfusion.exporting import public
 from fastfusion.inputs.arrays import real_array
 from fastfusion.inputs.binary import binary
 from fastfusion.inputs.types import Labels
+from fastfusion.migrations import from_pickle, to_pickle
 from fastfusion.sklearn.combining import CombinerChoice, class_labels, fit_combiner, require_two_classes
 from fastfusion.sklearn.outputs import USE_OVR, in_unit_range, look_like_pairs
 from fastfusion.sklearn.tables import Features
@@ -44,6 +47,7 @@ def _warn_of_raw_features(blocks: list[np.ndarray], is_positive: np.ndarray) -> 
             return
 
 
+@public
 class StackedProfiles(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Turns the table that `StackingClassifier` makes back into profiles, and fuses them.
 
@@ -159,6 +163,12 @@ class StackedProfiles(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """The combiner's label: unless it is a `Decision`, the first class with the largest `predict_proba`."""
         profiles = self._read(X)
         return self.combiner_.predict(profiles)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return to_pickle(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(from_pickle(self, state))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -16,6 +16,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metadata_routing import UNUSED
 
 from fastfusion import convert
+from fastfusion.exporting import public
 from fastfusion.fitting.training import effective_count
 from fastfusion.inputs.checks import choice
 from fastfusion.inputs.types import Labels
@@ -54,6 +55,7 @@ def _weigh_by_distance(
     return convert.distance_weighted(distances / weights, columns, classes)
 
 
+@public
 class ProbabilityTree(DecisionTreeClassifier):
     """A `DecisionTreeClassifier` whose leaves estimate probabilities that are fit to fuse.
 
