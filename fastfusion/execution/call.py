@@ -44,7 +44,7 @@ class Call:
         own = NORMALISED if formula.is_normalised else SUPPORTS
         self._output = TOP if isinstance(output, int) else _ENGINE_OUTPUTS.get(output, own)
         is_unasked = output in ("supports", "function") and formula.normalize is None and formula.rule.normalize is None
-        self._normaliser = formula.rule.name if is_unasked else None
+        self._normaliser = formula.rule.name if is_unasked and not form.multi_label else None
         if output not in ("supports", "function", "labels") and not form.multi_label:
             self._normaliser = doubts.PROBABILITIES
         self._has_names = formula.has_names()
@@ -154,7 +154,18 @@ class Call:
             formula = formula.by_position(
                 *(names or formula.names_or(self.form.members, self.form.classes)), self.form.omit
             )
-        setting = Setting(members, classes, dtype, self.form.omit, meaning or self.form.input, self._output)
+        form = self.form
+        setting = Setting(
+            members,
+            classes,
+            dtype,
+            form.omit,
+            meaning or form.input,
+            self._output,
+            multi_label=form.multi_label,
+            min_members=form.min_members,
+            honours_masks=form.honours_masks,
+        )
         setup = set_up(formula, setting, temperatures)
         positive_only = self.output == "function" and self.form.is_binary and setup.recipe.results is None
         return setup._replace(top=top, positive_only=positive_only)

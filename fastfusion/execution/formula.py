@@ -102,7 +102,7 @@ class Formula(NamedTuple):
 
     def has_names(self) -> bool:
         """Whether it matters what the members and classes are called."""
-        return any(isinstance(value, Mapping) or library_of(value) == "pandas" for value in self.values())
+        return any(map(_is_named, self.values()))
 
     def names_or(self, members: Names, classes: Names) -> tuple[Names, Names]:
         """These names, or where there are none yet those that a parameter has, so that the rest can be checked."""
@@ -117,6 +117,8 @@ class Formula(NamedTuple):
         """With the parameters that were given by name put in the order of the members, or of the classes."""
 
         def placed(value: Any, name: str, kind: Kind | None) -> Any:
+            if getattr(value, "member_names", None) is not None:  # a fuzzy measure
+                return value.for_members(members, omit)
             check_label_order(value, name, members, classes)
             if not isinstance(value, Mapping):
                 return value
@@ -133,6 +135,11 @@ class Formula(NamedTuple):
             temperatures=placed(self.temperatures, "temperature", Kind("member")),
             parts=tuple(part.by_position(members, classes, omit) for part in self.parts),
         )
+
+
+def _is_named(parameter: object) -> bool:
+    is_labelled = isinstance(parameter, Mapping) or library_of(parameter) == "pandas"
+    return is_labelled or getattr(parameter, "member_names", None) is not None
 
 
 def in_order(given: ArrayLike | Mapping, name: str, kind: Kind, names: Names, omit: bool = False) -> ArrayLike:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.recipe import Setting, Setup
-from fastfusion.engine.stages.plan import LABELS, NORMALISED, SUPPORTS
+from fastfusion.engine.stages.plan import LABELS, NORMALISED
 from fastfusion.execution.formula import Formula
 from fastfusion.inputs.checks import check_limit, finite_array, positive_number
 
@@ -32,7 +32,7 @@ def _costs(given: np.ndarray, classes: int) -> np.ndarray:
 def set_up(formula: Formula, setting: Setting, outer: np.ndarray | None = None) -> Setup:
     """`outer` are members' temperatures from further out. Those of a chain multiply."""
     check_limit("the number of classes", setting.classes, _MOST_CLASSES, "check the order of the axes")
-    if setting.classes == 1 and setting.output != SUPPORTS and not formula.parts:
+    if setting.classes == 1 and setting.normalises and not formula.parts:
         raise ValueError(
             "normalising a single column would make every result 1; for positive-class scores pass "
             'input="binary" or use ff.binary, or ask for supports with normalize=False'
@@ -49,5 +49,5 @@ def set_up(formula: Formula, setting: Setting, outer: np.ndarray | None = None) 
     )
     recipe = formula.rule.prepare(setting, **formula.parameters)
     inner = recipe.part_setting or setting._replace(output=NORMALISED)
-    parts = tuple(set_up(part, inner, temperatures) for part in formula.parts)
+    parts = tuple(set_up(part, inner._replace(multi_label=False), temperatures) for part in formula.parts)
     return Setup(recipe, setting, None if parts else temperatures, temperature, costs, parts)

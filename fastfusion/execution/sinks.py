@@ -21,7 +21,7 @@ def sink_axes(program: Program) -> tuple[tuple[int, ...], np.dtype, bool]:
     """The shape and dtype of one sample's result, and whether that has a value for each class."""
     setup = program.setup
     is_label = setup.setting.output == LABELS
-    is_bare = setup.positive_only or (is_label and setup.recipe.results is None)
+    is_bare = setup.positive_only or (is_label and not setup.setting.multi_label and setup.recipe.results is None)
     # A rule's own results are not classes, even where there happen to be as many.
     has_classes = setup.recipe.results is None or bool(setup.parts)
     is_per_class = has_classes and not is_bare and not setup.top and program.results == setup.setting.classes

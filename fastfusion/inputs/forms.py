@@ -36,6 +36,7 @@ class Form(NamedTuple):
     in_memory: bool = False  # whether Dask arrays are refused
     sanity_check: bool = True  # whether input that its own values refute is refused
     min_members: int = 1  # a sample with fewer members present is treated as if it had none
+    honours_masks: bool = True  # whether a class that every member gives a logit of -inf gets exactly 0
 
     @property
     def kind(self) -> InputKind:
