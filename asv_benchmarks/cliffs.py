@@ -83,7 +83,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sweeps", nargs="*", metavar="|".join(sweeps))
     parser.add_argument("--rules", nargs="+", choices=list(RULES), default=list(_FAMILIES), metavar="RULE")
-    parser.add_argument("--write", type=Path, metavar="FOLDER", help="the folder of performance.md")
+    parser.add_argument("--write", type=Path, metavar="FOLDER", help="the folder of measurements.md")
     options = parser.parse_args()
     if set(options.sweeps) - set(sweeps):
         parser.error(f"the sweeps are {', '.join(sweeps)}")
@@ -94,7 +94,7 @@ def main() -> None:
         parts += [f"{sweeps[name].__doc__}:", markdown_table(["Rule", *columns], rows)]
     print(text := "\n\n".join(parts))
     if options.write:
-        replace_section(options.write / "performance.md", "sweeps", text)
+        replace_section(options.write / "measurements.md", "sweeps", text)
 
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ def measure(name: str) -> tuple[list[str], bool]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("words", nargs="*", metavar="WORD")
-    parser.add_argument("--write", type=Path, metavar="FOLDER", help="the folder of performance.md")
+    parser.add_argument("--write", type=Path, metavar="FOLDER", help="the folder of measurements.md")
     options = parser.parse_args()
     results = {name: measure(name) for name in CASES if all(word in name for word in options.words)}
     if not results:
@@ -130,7 +130,7 @@ def main() -> None:
             parts.append(markdown_table([heading, "fastfusion", "Fastest peer"], rows))
     print(text := "\n\n".join(parts))
     if options.write:
-        replace_section(options.write / "performance.md", "forms", text)
+        replace_section(options.write / "measurements.md", "forms", text)
     sys.exit(not all(is_met for _, is_met in results.values()))
 
 

@@ -66,7 +66,7 @@ def report_findings(
     by_name = {group.__name__: group for group in groups}
     parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("groups", nargs="*", metavar="|".join(by_name))
-    parser.add_argument("--write", type=Path, metavar="FOLDER", help="the folder of performance.md")
+    parser.add_argument("--write", type=Path, metavar="FOLDER", help="the folder of measurements.md")
     options = parser.parse_args()
     if set(options.groups) - set(by_name):
         parser.error(f"the groups are {', '.join(by_name)}")
@@ -78,7 +78,7 @@ def report_findings(
             print(finding.verdict(), flush=True)
             rows.append(finding.row())
         if options.write:
-            page = options.write / "performance.md"
+            page = options.write / "measurements.md"
             replace_section(page, f"{section}: machine", machine)
             replace_section(
                 page, f"{section}: {name}", markdown_table([str(by_name[name].__doc__), "Measured", "Detail"], rows)

@@ -2,7 +2,7 @@
 
 python asv_benchmarks/speed_table.py                       # the four standard shapes, both dtypes
 python asv_benchmarks/speed_table.py --shape 100000 9 20   # your own
-python asv_benchmarks/speed_table.py --write docs          # renew the table and plot of docs/performance.md
+python asv_benchmarks/speed_table.py --write docs          # renew the table and plot of docs/measurements.md
 """
 
 from __future__ import annotations
@@ -166,7 +166,7 @@ def main() -> None:
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
     parser.add_argument("--rules", nargs="+", choices=list(RULES), default=list(RULES), metavar="RULE")
     parser.add_argument("--peers", nargs="*", choices=peers.installed(), default=peers.installed())
-    parser.add_argument("--write", type=Path, metavar="FOLDER", help="the folder for performance.md and speed.png")
+    parser.add_argument("--write", type=Path, metavar="FOLDER", help="the folder for measurements.md and speed.png")
     options = parser.parse_args()
     shapes, wrong = {"your shape": tuple(options.shape)} if options.shape else SHAPES, set()
     results = {
@@ -177,7 +177,7 @@ def main() -> None:
     text = report(results, options.peers, wrong)
     print(text, *misses(results), sep="\n")
     if options.write:
-        replace_section(options.write / "performance.md", "speed table", text)
+        replace_section(options.write / "measurements.md", "speed table", text)
         plot(results, options.write / "speed.png")
 
 

@@ -13,8 +13,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def required_modules():
-    """Those of every extra that `test` takes in, which is all but two."""
-    wanted = [line for line in metadata.requires("fastfusion") if not re.search("extra == .(bench|lint).", line)]
+    """Those of every extra that `test` takes in, which is all but three."""
+    wanted = [line for line in metadata.requires("fastfusion") if not re.search("extra == .(bench|docs|lint).", line)]
     names = {re.match(r"[\w-]+", line)[0].lower() for line in wanted}
     return {IMPORTED_AS.get(name, name.replace("-", "_")) for name in names} | {"distributed"}
 

@@ -3,6 +3,7 @@
 import doctest
 import glob
 import importlib
+import inspect
 import pkgutil
 import re
 import runpy
@@ -19,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Python blocks run unless they say otherwise, and shell blocks only if they say so.
 BLOCK = re.compile(r"(?:(?<!<!-- not run -->\n)```python|(<!-- run -->)\n```sh)\n(.*?)```", re.DOTALL)
-EXTRAS = ("dask", "matplotlib", "onnxruntime", "pandas", "polars", "pyarrow", "sklearn", "spox")
+EXTRAS = ("dask", "matplotlib", "onnxruntime", "pandas", "polars", "pyarrow", "sklearn", "spox", "torch", "jax")
 
 
 @pytest.fixture(autouse=True)
@@ -66,9 +67,18 @@ def test_the_deep_ensemble_s_figures_can_be_made_again(monkeypatch, capsys):
 
 def test_the_docstrings_give_what_they_show():
     runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+    tests = {}
     for found in pkgutil.walk_packages(ff.__path__, "fastfusion."):
-        for test in doctest.DocTestFinder().find(importlib.import_module(found.name), extraglobs={"ff": ff, "np": np}):
-            runner.run(test)
+        module = importlib.import_module(found.name)
+        # Public names claim their public module, so a search of the module that defines them would pass them over.
+        ours = [
+            thing for thing in vars(module).values() if str(getattr(thing, "__module__", "")).startswith("fastfusion")
+        ]
+        for thing in filter(lambda thing: inspect.isclass(thing) or inspect.isfunction(thing), ours):
+            finder, names = doctest.DocTestFinder(), {**vars(module), "ff": ff, "np": np}
+            tests |= {test.docstring: test for test in finder.find(thing, module=False, globs=names)}
+    for test in tests.values():
+        runner.run(test)
     assert runner.tries > 100
     assert not runner.failures
 
@@ -78,7 +88,7 @@ def anchors_of(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):

@@ -1,0 +1,45 @@
+"""MkDocs hooks that add the pages which are not kept in docs/: the repository's front pages, and the reference."""
+
+import importlib
+import inspect
+import re
+from pathlib import Path
+
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+
+import fastfusion as ff
+
+ROOT = Path(__file__).parents[1]
+FRONT_PAGES = {"README.md": "index.md", "CHANGELOG.md": "CHANGELOG.md", "CONTRIBUTING.md": "CONTRIBUTING.md"}
+MODULES = ("convert", "datasets", "io", "plot", "sklearn", "reference")
+
+
+def entries(module: str, names: list[str], heading_level: int = 2) -> str:
+    options = f"    options: {{heading_level: {heading_level}}}"
+    return "".join(f"::: {module}.{name}\n{options}\n\n" for name in names)
+
+
+def reference_pages() -> dict[str, str]:
+    functions = [name for name in ff.__all__ if inspect.isfunction(getattr(ff, name))]
+    classes = [name for name in ff.__all__ if inspect.isclass(getattr(ff, name))]
+    modules = "# Other modules\n\n"
+    for name in MODULES:
+        module = importlib.import_module(f"fastfusion.{name}")
+        modules += f"## {module.__name__}\n\n{inspect.getdoc(module)}\n\n{entries(module.__name__, module.__all__, 3)}"
+    return {
+        "reference/functions.md": f"# Functions\n\n{entries('fastfusion', functions)}",
+        "reference/classes.md": "# Classes\n\nEvery model also has the methods of [`Combiner`][fastfusion.Combiner].\n\n"
+        + entries("fastfusion", classes),
+        "reference/modules.md": modules,
+    }
+
+
+def on_files(files: Files, config: MkDocsConfig) -> Files:
+    pages = reference_pages()
+    for name, page in FRONT_PAGES.items():
+        # On the site these pages lie beside the others, and not one folder above them.
+        pages[page] = re.sub(r"\]\(docs/", "](", (ROOT / name).read_text("utf-8"))
+    for page, text in pages.items():
+        files.append(File.generated(config, page, content=text))
+    return files
