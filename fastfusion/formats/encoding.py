@@ -137,6 +137,8 @@ class Encoder:
             return {"objects": [self.encode(entry, depth) for entry in value.tolist()]}
         if kind is FuzzyMeasure:
             return {"measure": {"values": self.encode(value._values, depth), "lambda": value.lam}}
+        if hasattr(value, "_score_func"):  # a scorer of scikit-learn, whose text still gives its title and direction
+            return repr(value)
         if (frozen := frozen_model(value)) is not None:
             return {"frozen": self.encode(frozen, depth)}
         if isinstance(value, Model) and kind.__module__.startswith("fastfusion."):
