@@ -29,7 +29,7 @@ def reference_pages() -> dict[str, str]:
         modules += f"## {module.__name__}\n\n{inspect.getdoc(module)}\n\n{entries(module.__name__, module.__all__, 3)}"
     return {
         "reference/functions.md": f"# Functions\n\n{entries('fastfusion', functions)}",
-        "reference/classes.md": "# Classes\n\nEvery model also has the methods of [`Combiner`][fastfusion.Combiner].\n\n"
+        "reference/classes.md": "# Classes\n\nEvery model has the methods of [`Combiner`][fastfusion.Combiner].\n\n"
         + entries("fastfusion", classes),
         "reference/modules.md": modules,
     }

@@ -1,3 +1,4 @@
+import math
 import os
 import re
 from importlib import metadata
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 
 IMPORTED_AS = {"scikit-learn": "sklearn", "xgboost-cpu": "xgboost"}
+QUICK_CASES = 2
 
 # With a test process on every core, threads that spin while they wait only slow the others.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -44,3 +46,18 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real data sets are not beside this checkout")
     return folder
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow tests, and most cases of the others")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The quick tier runs each test that is not slow, on a few of its cases, spread evenly over them."""
+    if not config.getoption("--quick"):
+        return
+    cases = {}
+    for item in items:
+        if not item.get_closest_marker("slow"):
+            cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    items[:] = [item for each in cases.values() for item in each[:: math.ceil(len(each) / QUICK_CASES)]]
