@@ -1,22 +1,23 @@
-"""Opening a model file. It stands above the rest, since a file may hold any of the public models."""
+"""Opening a model file."""
 
 from __future__ import annotations
 
 import os
 from typing import Any
 
-import fastfusion
+from fastfusion.exporting import public
 from fastfusion.formats.model_files import read
-from fastfusion.models.estimator import Estimator
+from fastfusion.models.names import model_class
 
 
-def _public_model(name: str) -> type[Estimator] | None:
-    kind = getattr(fastfusion, name) if name in fastfusion.__all__ and name[0].isupper() else None
-    return kind if isinstance(kind, type) and issubclass(kind, Estimator) else None
-
-
+@public
 def load(path: str | os.PathLike) -> Any:
     """Open a file that a model's `save` wrote. No code in the file is ever run.
+
+    Returns
+    -------
+    model
+        Of the class that was saved, with the answers that it gave then, whichever release saved it.
 
     Raises
     ------
@@ -29,4 +30,4 @@ def load(path: str | os.PathLike) -> Any:
     >>> ff.load("model.ffm")
     FixedRule('trimmed_mean', trim=2)
     """
-    return read(path, _public_model)
+    return read(path, model_class)

@@ -39,6 +39,8 @@ def _from_version_2(kind: str, attributes: Attributes) -> Attributes:
     if _is_model(attributes):
         # Version 2 refused nothing for being implausible, and an upgrade must not take a service down.
         added["sanity_check"] = "classes_" not in attributes and kind != "FixedRule"
+        if kind != "TemperatureScaling":
+            added["min_members"] = 1
     return added | attributes
 
 

@@ -120,7 +120,7 @@ def test_foreign_files(content, load):
 @pytest.mark.parametrize(
     ("place", "value", "message"),
     [
-        ("version", 3, "format version 3, which is newer"),
+        ("version", 4, "format version 4, which is newer"),
         ("model/class", "Stacker", "the model 'Stacker'"),
         ("model/class", "load", "the model 'load'"),
         ("model/parameters/penalty", 1, "the parameter 'penalty'"),

@@ -62,42 +62,13 @@ def document_of(path):
         return json.loads(archive.read("model.json"))
 
 
-def keys_in(value):
-    """Every path to a key, so that the order of parameters and the numbers of arrays do not count."""
-    if isinstance(value, list):
-        return set().union(*map(keys_in, value))
-    if not isinstance(value, dict):
-        return set()
-    return {*value, *(f"{key}/{inner}" for key, entry in value.items() for inner in keys_in(entry))}
-
-
 @pytest.mark.parametrize("name", EXPECTED)
-def test_what_the_first_release_wrote_is_written_as_it_wrote_it(name, tmp_path):
-    ff.load(FOLDER / f"{name}.ffm").save(tmp_path / "model")
+def test_an_old_model_is_saved_in_the_newest_format_with_every_parameter(name, tmp_path):
+    model = ff.load(FOLDER / f"{name}.ffm")
+    model.save(tmp_path / "model")
     again = document_of(tmp_path / "model")
-    assert (again["version"], keys_in(again)) == (1, keys_in(document_of(FOLDER / f"{name}.ffm")))
-
-
-@pytest.mark.parametrize(
-    ("model", "version"),
-    [
-        (ff.FixedRule("log_pool", weights=[1, 1, 1], rescale=False), 1),
-        (ff.FixedRule("log_pool", weights=[1, 1, 1], rescale=True), 2),
-        (ff.FixedRule("power_pool", weights=[1, 1, 1], alpha=1), 2),
-        (ff.FixedRule(class_axis=2), 2),
-        (ff.LogisticStacker(variance=1), 1),
-        (ff.LogisticStacker(variance=2), 2),
-        (ff.TemperatureScaling("logits"), 1),
-        (ff.TemperatureScaling("multilabel_logits"), 2),
-        (ff.AutoFusion("brier", 2, candidates=[ff.median, ff.WeightedAverage()]), 1),
-        (ff.AutoFusion("f1", 2, candidates=["mean"]), 2),
-        (ff.AutoFusion("brier", 2, candidates=["mean", ff.Calibrated("mean")]), 2),
-    ],
-    ids=lambda value: type(value).__name__,
-)
-def test_only_what_is_new_takes_version_2(model, version, tmp_path):
-    model.fit(np.array(INPUTS["more_profiles"]), INPUTS["more_y"]).save(tmp_path / "model")
-    assert document_of(tmp_path / "model")["version"] == version
+    assert again["version"] == 3
+    assert again["model"]["parameters"].keys() >= model.get_params(deep=False).keys()
 
 
 def test_names_in_a_version_1_file_keep_their_types():
