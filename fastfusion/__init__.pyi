@@ -10,6 +10,7 @@ from .errors import BadValue as BadValue
 from .errors import FusionWarning as FusionWarning
 from .errors import ImplausibleInput as ImplausibleInput
 from .inputs.binary import binary as binary
+from .judging.explanation import explain as explain
 from .loading import load as load
 from .models.base import Combiner as Combiner
 from .models.fixed import FixedRule as FixedRule

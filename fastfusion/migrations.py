@@ -41,6 +41,8 @@ def _from_version_2(kind: str, attributes: Attributes) -> Attributes:
         added["sanity_check"] = "classes_" not in attributes and kind != "FixedRule"
         if kind != "TemperatureScaling":
             added["min_members"] = 1
+    if kind == "Diagnosis":
+        added |= {"auc": None, "constant": []}
     return added | attributes
 
 
