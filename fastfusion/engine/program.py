@@ -13,7 +13,7 @@ from fastfusion.engine.recipe import NOTHING, Setup
 from fastfusion.engine.runtime.compiler import Kernel, lane_count, vector_bytes
 from fastfusion.engine.runtime.tasks import address_of
 from fastfusion.engine.runtime.threads import run_task
-from fastfusion.engine.stages import choose, decode, driver, finish, load, logarithms, repair, store
+from fastfusion.engine.stages import choose, decode, driver, finish, load, logarithms, masks, repair, store, underflow
 from fastfusion.engine.stages.plan import (
     LABELS,
     LOGARITHMS,
@@ -52,34 +52,73 @@ class Laid(NamedTuple):
     kept: list  # whatever the plan points at
 
 
+def _applies_masks(setup: Setup) -> bool:
+    recipe = setup.recipe
+    return setup.setting.applies_masks and not (recipe.is_safe_to_normalise or setup.parts or recipe.results)
+
+
+def _recovers_underflow(setup: Setup) -> bool:
+    recipe, setting = setup.recipe, setup.setting
+    may_all_underflow = not (recipe.is_safe_to_normalise and setting.kind.is_exclusive)
+    would_be_missed = setting.wants_logs or (setting.normalises and may_all_underflow)
+    return recipe.scales_with_input and setting.from_logits and would_be_missed
+
+
 def _decoding(setup: Setup) -> list[Kernel]:
-    setting, takes_supports = setup.setting, setup.recipe.takes == TAKES_SUPPORTS
-    if setting.meaning == "multilabel_logits":
-        return [decode.sigmoid if takes_supports else decode.log_sigmoid]
-    stages = [decode.pair_up] * (setting.width < setting.classes)
-    stages += [decode.take_logs] * (setting.tempers_members and setting.meaning in ("probabilities", "binary"))
-    return stages + [decode.softmax if takes_supports else decode.anchor] * setting.from_logits
+    setting, kind, stages = setup.setting, setup.setting.kind, []
+    if setting.width < setting.classes:
+        stages.append(decode.pair_up)
+    if setting.tempers_members and not kind.is_logits:
+        stages.append(decode.take_logs if kind.is_exclusive else decode.take_log_odds)
+    if _applies_masks(setup):
+        stages.append(masks.find_masks)
+    if setting.from_logits and setup.recipe.takes == TAKES_SUPPORTS:
+        stages.append(decode.softmax if kind.is_exclusive else decode.sigmoid)
+    elif setting.from_logits:
+        stages.append(decode.anchor if kind.is_exclusive else decode.log_sigmoid)
+    return stages
+
+
+def _scaling(setup: Setup) -> list[Kernel]:
+    """The stages from a kernel's result to supports, probabilities or their logarithms."""
+    recipe, setting, stages = setup.recipe, setup.setting, []
+    is_in_logs = recipe.gives_logs or setting.wants_logs
+    if _recovers_underflow(setup):
+        stages.append(underflow.recover)
+    elif is_in_logs and not recipe.gives_logs:
+        stages.append(logarithms.to_logs)
+    if _applies_masks(setup):
+        stages.append(masks.veto_masked if is_in_logs or recipe.scaled else masks.zero_masked)
+
+    if setting.output == LOGARITHMS and setting.multi_label:
+        return [*stages, logarithms.logs_of_labels]
+    if setting.output == LOGARITHMS:
+        return [*stages, logarithms.from_logs, logarithms.log_shares]
+    if is_in_logs:
+        stages.append(logarithms.from_logs)
+    elif recipe.scaled:
+        stages.append(finish.unscale)
+    if setting.normalises and not is_in_logs:
+        stages.append(finish.normalise)
+    if setting.multi_label and setting.output != SUPPORTS:
+        stages.append(finish.settle_labels)
+    return stages
 
 
 def _finishing(setup: Setup, is_part: bool) -> list[Kernel]:
-    recipe, setting = setup.recipe, setup.setting
-    blank = [finish.blank] * ((setting.omit or bool(setup.parts)) and not is_part)
-    if recipe.results is not None:
+    setting = setup.setting
+    blank = [finish.blank] if (setting.omit or setup.parts) and not is_part else []
+    if setup.recipe.results is not None:
         return blank
-    if recipe.gives_logs or setting.wants_logs:
-        stages = [logarithms.to_logs] * (not recipe.gives_logs) + [logarithms.from_logs]
-        stages += [logarithms.log_shares] * (setting.output == LOGARITHMS)
-    else:
-        stages = [finish.unscale] * recipe.scaled + [finish.normalise] * (setting.output != SUPPORTS)
-    if setting.output == LABELS:
-        return [*stages, finish.take_argmax if setup.costs is None else choose.by_costs]
-    return stages + ([choose.top_k] if setting.output == TOP else blank)
+    if setting.output == LABELS and not setting.multi_label:
+        return [*_scaling(setup), finish.take_argmax if setup.costs is None else choose.by_costs]
+    return _scaling(setup) + ([choose.top_k] if setting.output == TOP else blank)
 
 
 def _scales(setup: Setup) -> tuple[np.ndarray, np.ndarray]:
     """`Plan.scales` and `Plan.double_scales`. They stay positive and finite, so that 0 and -inf keep their meaning."""
     setting = setup.setting
-    unit = 1 if setting.meaning in ("probabilities", "binary") else 1 / math.log(2)
+    unit = 1 / math.log(2) if setting.kind.is_logits else 1
     temperatures = np.ones(setting.members) if setup.temperatures is None else setup.temperatures
     wide, own = np.finfo(float), np.finfo(setting.dtype)
     with np.errstate(all="ignore"):
@@ -109,7 +148,8 @@ class Program:
         self._by_value: Program | None = None
 
         # How many values the sink writes for each sample.
-        self.results = recipe.results or 2 * setup.top or (1 if setting.output == LABELS else setting.classes)
+        has_one_label = setting.output == LABELS and not setting.multi_label
+        self.results = recipe.results or 2 * setup.top or (1 if has_one_label else setting.classes)
         self.results = 1 if setup.positive_only else self.results
         vectors = setting.members * setting.classes / lane_count(setting.dtype)
         self.cost: float = vectors * (8 + recipe.cost + 8 * setting.from_logits) / 4  # nanoseconds for a sample
@@ -132,7 +172,7 @@ class Program:
         The classes can then be taken as more samples, or the negative class be left out.
         """
         setting = self.setup.setting
-        is_alone = setting.meaning in ("multilabel_logits", "binary_logits") or not setting.from_logits
+        is_alone = setting.kind.link == "sigmoid" or not setting.from_logits
         is_whole = self.setup.positive_only if setting.width < setting.classes else not self.setup.positive_only
         is_row_needed = setting.output != SUPPORTS or (setting.omit and setting.width > 1)
         if self._by_value is None and is_alone and self._treats_classes_alike and is_whole and not is_row_needed:
@@ -172,15 +212,18 @@ class Program:
             piece = -(-columns // -(-columns // fitting))
         loaded = piece if loads_pieces else columns
         stride = loaded | 1 if across else columns  # an odd stride spreads rows over the cache's sets
-        has_logs = recipe.gives_logs or setting.wants_logs
+        keeps_logits = _recovers_underflow(self.setup)
+        has_logs = recipe.gives_logs or setting.wants_logs or keeps_logits
         sizes = {
             "weights": members + 2,
             "fused": max(columns, recipe.results or 0),
             "exponents": 2 * columns,
             "logs": 2 * columns * has_logs,
-            "anchors": 4 * members * (recipe.takes != TAKES_SUPPORTS),
+            "anchors": 4 * members * (recipe.takes != TAKES_SUPPORTS or keeps_logits),
             "coming": (members // (vector_bytes() // 8) + 1) * setting.from_logits,
             "partial_sums": 2 * lanes * (setting.classes >= MANY_CLASSES and not across),
+            "masks": (columns + 1) * _applies_masks(self.setup),
+            "kept_logits": members * stride * keeps_logits,
             "top": 2 * self.setup.top,
             "supports": members * stride,
             "spare": self._own_spare(stride) + spare_for_parts,
@@ -277,12 +320,17 @@ class Program:
             ahead=ahead,
             fetches_later=fetches_later,
             takes=recipe.takes,
-            margins=setting.meaning == "binary_logits",
-            blank_is_even=setting.meaning in ("scores", "probabilities"),
+            margins=setting.kind.is_logits,
+            is_softmax=setting.kind.is_exclusive,
+            keeps_logits=_recovers_underflow(setup),
+            blank_is_even=setting.meaning == "scores" or not setting.kind.is_logits,
             fill=recipe.fill,
             rescale=recipe.rescale,
             scaled=recipe.scaled,
             output=setting.output,
+            normalises=setting.normalises,
+            wants_logs=setting.wants_logs,
+            min_members=setting.min_members if setting.omit else 1,
             sums_by_lanes=setting.classes >= MANY_CLASSES and recipe.reach != "profile",
         )
         record = np.array(plan, np.int64)

@@ -55,6 +55,11 @@ class Setting(NamedTuple):
         """Whether a result that underflows would be missed."""
         return self.tempers_result or self.output == LOGARITHMS
 
+    @property
+    def applies_masks(self) -> bool:
+        """Whether a class that every member masks must be given the probability 0."""
+        return self.honours_masks and self.normalises and self.kind.is_logits
+
 
 class Recipe(NamedTuple):
     """A kernel, and everything that the driver must hand to it. `Tile` describes the parameters."""
@@ -74,6 +79,9 @@ class Recipe(NamedTuple):
     takes: int = TAKES_SUPPORTS  # anything else needs `Setting.from_logits`
     scaled: bool = False
     gives_logs: bool = False  # finite ones, with vetoes
+    scales_with_input: bool = False  # whether stages/underflow.py may run the kernel again on magnified supports
+    # Whether a class that every member masks gets 0, and softmaxes never give 0 for all classes.
+    is_safe_to_normalise: bool = False
     # The kernel leaves so many final values in `fused`, for any output: a vector each, or with lanes across
     # classes a lane each. The driver only blanks them where nobody is present.
     results: int | None = None

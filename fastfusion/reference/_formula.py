@@ -65,8 +65,15 @@ def _per_label(model: Model, batch: Batch) -> Fused:
     else:
         d = batch.rows(values, np.arange(batch.n_members)).d
         pairs, input = np.stack([1 - d, d], axis=-1), "binary"
-    each = [_fuse(part, Batch(pairs[:, :, j], input), True) for j, part in enumerate(model.parts)]
+    each = [
+        _fuse(part, replace(batch, values=pairs[:, :, j], input=input, multi_label=False), True)
+        for j, part in enumerate(model.parts)
+    ]
     return Fused(*np.stack(each, axis=-1)[:, :, 1])
+
+
+def _has_enough(values: Array, batch: Batch) -> Array:
+    return (~np.isnan(values).any(axis=2)).sum(axis=1) >= batch.min_members
 
 
 def _cascade(model: Model, batch: Batch) -> Fused:
@@ -78,7 +85,7 @@ def _cascade(model: Model, batch: Batch) -> Fused:
         result[:, undecided] = _fuse(model.parts[0], replace(batch, values=seen[undecided]), True)
         if step < len(thresholds):
             second, best = np.sort(_merits(model.parts[0], result[0]), axis=1)[:, -2:].T
-            undecided &= ~(best - second > thresholds[step])
+            undecided &= ~((best - second > thresholds[step]) & _has_enough(seen, batch))
     return Fused(*result)
 
 
@@ -93,18 +100,24 @@ _COMPOSITES = {"blend": _blend, "per_label": _per_label, "cascade": _cascade, "e
 
 
 def _fuse(model: Model, batch: Batch, normalize: bool) -> Fused:
+    batch = replace(batch, wants_logs=batch.wants_logs or model.temperature != 1)
     if model.rule.name in _COMPOSITES:
         fused = _COMPOSITES[model.rule.name](model, batch)
     else:
         temperatures = None if model.temperatures is None else np.asarray(model.temperatures, np.float64)
-        batch = replace(batch, normalize=normalize or model.temperature != 1, temperatures=temperatures)
+        normalize = normalize or model.temperature != 1
+        batch = replace(batch, normalize=normalize and not batch.multi_label, temperatures=temperatures)
         fused = batch.fuse(RULES[model.rule.name](batch, **model.parameters))
+        if normalize and batch.multi_label:
+            fused = Fused(fused.supports.clip(0, 1), np.where(fused.supports < 0, -np.inf, np.minimum(fused.logs, 0)))
     return fused if model.temperature == 1 else softened(fused.logs, model.temperature)
 
 
-def _labels(model: Model, mu: Array) -> Array:
+def _labels(model: Model, mu: Array, multi_label: bool) -> Array:
     if model.rule.name == "per_label":
         return np.where(np.isnan(mu), -1, mu > _parameter(model, "thresholds"))
+    if multi_label:
+        return np.where(np.isnan(mu), -1, mu > 0.5)
     return np.where(np.isnan(mu[:, 0]), -1, _merits(model, mu).argmax(axis=1))
 
 
@@ -115,14 +128,22 @@ def evaluate(
     input: Input,
     omit: bool,
     output: Literal["supports", "proba", "log_proba", "labels"],
+    multi_label: bool = False,
+    min_members: int = 1,
+    honours_masks: bool = True,
 ) -> Array:
     """The formula's result on profiles (n, L, c), or for binary input (n, L) or (n, L, 2).
 
-    Binary input gives two columns. With nobody present the result is NaN, and the label is -1.
+    Binary input gives two columns. With fewer than `min_members` present the result is NaN, and the label is -1.
     """
     given = stack(profiles, input, 1, 2 if np.ndim(profiles) == 3 else None)
-    batch = Batch(checked(given, input, omit), input)
+    values = checked(given, input, omit)
+    batch = Batch(values, input, multi_label=multi_label, honours_masks=honours_masks, min_members=min_members)
+    batch = replace(batch, wants_logs=output == "log_proba")
     with np.errstate(all="ignore"):
         fused = _fuse(formula, batch, output != "supports" or formula.normalize is not False)
         result = (fused.logs if output == "log_proba" else fused.supports).astype(given.values.dtype)
-    return _labels(formula, result) if output == "labels" else result
+    if output == "log_proba":  # A possible class stays finite, even where it is too low for the type.
+        result[(result == -np.inf) & (fused.logs > -np.inf)] = np.finfo(result.dtype).min
+    result[~_has_enough(values, batch)] = np.nan
+    return _labels(formula, result, multi_label) if output == "labels" else result

@@ -1,13 +1,13 @@
 """The Sugeno and Choquet integrals."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Batch, Formula, Rows
-from ._parameters import finite
+from ._batch import Batch, Formula, Logs, Rows
+from ._parameters import finite, in_member_order
 from ._reading import ROUNDING_SLACK, Array
 from ._twin import twin
 
@@ -21,6 +21,8 @@ class Measure(Protocol):
     def densities(self) -> Array | None: ...
     @property
     def lam(self) -> float | None: ...
+    @property
+    def member_names(self) -> list[Hashable] | None: ...
     def table(self) -> Array: ...
 
 
@@ -44,9 +46,14 @@ def _checked_table(values: ArrayLike, n_members: int) -> Array:
     return np.clip(table, 0.0, 1.0)
 
 
-def _read_measure(measure: Measure | ArrayLike, n_members: int) -> RunningWorth:
+def _read_measure(measure: Measure | ArrayLike, batch: Batch) -> RunningWorth:
+    n_members = batch.n_members
     if isinstance(measure, Measure) and measure.densities is not None and measure.lam is not None:
-        return _lambda_worth(finite(measure.densities, "the measure's densities", (n_members,)), measure.lam)
+        densities: ArrayLike = measure.densities
+        if measure.member_names is not None and batch.names is not None:
+            by_name = dict(zip(measure.member_names, measure.densities, strict=True))
+            densities = in_member_order(by_name, "the measure", batch)
+        return _lambda_worth(finite(densities, "the measure's densities", (n_members,)), measure.lam)
     table = _checked_table(measure.table() if isinstance(measure, Measure) else measure, n_members)
     return lambda members: table[np.cumsum(1 << members, axis=1)]
 
@@ -74,11 +81,11 @@ def sugeno(batch: Batch, measure: Measure | ArrayLike) -> Formula:
     >>> sugeno([[0.1], [0.7], [0.5]], [0, 0.3, 0.1, 0.4, 0.4, 0.5, 0.8, 1])
     array([0.5])
     """
-    running_worth = _read_measure(measure, batch.n_members)
+    running_worth = _read_measure(measure, batch)
 
-    def formula(rows: Rows) -> Array:
-        alpha, g = _cuts(rows.d, rows.present, running_worth)
-        return np.minimum(alpha, g).max(axis=1)
+    def formula(rows: Rows) -> Array | Logs:
+        alpha, g = _cuts(rows.values, rows.present, running_worth)
+        return rows.result(np.minimum(alpha, np.log(g) if rows.in_logs else g).max(axis=1))
 
     return formula
 
@@ -94,10 +101,12 @@ def choquet(batch: Batch, measure: Measure | ArrayLike) -> Formula:
     >>> choquet([[0.1], [0.7], [0.5]], [0, 0.3, 0.1, 0.4, 0.4, 0.5, 0.8, 1])
     array([0.44])
     """
-    running_worth = _read_measure(measure, batch.n_members)
+    running_worth = _read_measure(measure, batch)
 
-    def formula(rows: Rows) -> Array:
-        alpha, g = _cuts(rows.d, rows.present, running_worth)
+    def formula(rows: Rows) -> Array | Logs:
+        alpha, g = _cuts(rows.values, rows.present, running_worth)
+        if rows.in_logs:  # The same area, cut the other way: each value times what it adds to the worth.
+            return rows.average(alpha, np.maximum(np.diff(g, axis=1, prepend=0.0), 0.0))
         widths = -np.diff(alpha, axis=1, append=0.0)
         return (widths * g).sum(axis=1)
 

@@ -29,11 +29,32 @@ def _log_power_mean(d: Array, w: Array, alpha: float, pivot: Array) -> Array:
     return np.log(pivot) + np.where(total > 0.5, np.log1p(shortfall), np.log(total)) / alpha
 
 
+def log_mean(logs: Array, w: Array, alpha: float, normalize: bool) -> Array:
+    """The logarithm of the power mean under positive weights that sum to 1; up to a constant, if `normalize`."""
+    is_positive = logs > -np.inf
+    held, lost = weighted_sum(w, is_positive), weighted_sum(w, ~is_positive)
+    if alpha == 0:  # As in a product, the classes with the least weight on zeros share the mass.
+        survives = lost <= lost.min(axis=1, keepdims=True) * (1 + 1e-12)
+        return np.where(survives, weighted_sum(w, np.where(is_positive, logs, 0)), -np.inf)
+    # The mean is that of the positive values, times (the weight that they hold)^(1/α).
+    pivot = logs.max(axis=1) if alpha > 0 else logs.min(axis=1)
+    log_held = np.where(lost < 0.5, np.log1p(-lost), np.log(held))
+    exponents = np.where(is_positive, alpha * (logs - pivot[:, None]), 0)
+    total, shortfall = (weighted_sum(w, is_positive * f(exponents)) / held for f in (np.exp, np.expm1))
+    log_total = np.where(total > 0.5, np.log1p(shortfall), np.log(total))
+    if normalize:
+        log_held -= log_held.max(axis=1, keepdims=True)
+    means = pivot + log_total / alpha + log_held / alpha
+    return np.where(pivot > -np.inf, means, -np.inf)
+
+
 def _power_mean(rows: Rows, weights: Array, alpha: float, normalize: bool) -> Array | Logs:
     """(Σ_i w[i] d[i, j]^α)^(1/α); up to a common scale if it is to be normalised."""
     w = shares(weights[rows.present])
-    if alpha == 0 and rows.exact_logs is not None:
+    if abs(alpha) < _NEGLIGIBLE_ALPHA and rows.exact_logs is not None:
         return Logs(weighted_sum(w[w > 0], rows.exact_logs[:, w > 0]))
+    if rows.in_logs:  # Beyond 1e30, the mean equals its limit to every digit.
+        return Logs(log_mean(rows.logs[:, w > 0], w[w > 0], np.clip(alpha, -1e30, 1e30), normalize))
     d, w = rows.d[:, w > 0], w[w > 0]
     smallest, largest = d.min(axis=1), d.max(axis=1)
     pivot = largest if alpha > 0 else smallest
@@ -61,7 +82,7 @@ def mean(batch: Batch) -> Formula:
     >>> mean([[0.6, 0.4], [0.2, 0.8]])
     array([0.4, 0.6])
     """
-    return lambda rows: rows.d.mean(axis=1)
+    return lambda rows: rows.average(rows.values)
 
 
 @twin()
@@ -124,9 +145,12 @@ def weighted_average(batch: Batch, weights: PerMember) -> Formula:
             raise ValueError("weights sum to zero, so they cannot be rescaled")
         w = w / w.sum()
 
-    def formula(rows: Rows) -> Array:
+    def formula(rows: Rows) -> Array | Logs:
         if w.ndim == 1 and (w >= 0).all():
-            return weighted_sum(shares(w[rows.present]), rows.d)
+            return rows.average(rows.values, shares(w[rows.present])[:, None])
+        if w.ndim == 2 and (w >= 0).all() and rows.in_logs:
+            absent_weight = np.delete(w, rows.present, axis=0).sum(axis=0)
+            return rows.average(rows.values, w[rows.present] + absent_weight / len(rows.present))
         d = filled(rows.d, rows.present, L)
         if w.ndim == 1:
             return weighted_sum(w, d)
@@ -146,6 +170,7 @@ def logistic(batch: Batch, weights: PerMember, *, bias: ArrayLike | None = None)
     >>> logistic([[0.25, 0.75]], [np.log(81) * np.eye(2)])
     array([0.1, 0.9])
     """
+    batch.require_one_class()
     L, c = batch.n_members, batch.n_classes
     w = finite(in_member_order(weights, "weights", batch), "weights", (L, c, c))
     b = np.zeros(c) if bias is None else finite(bias, "bias", (c,))

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Batch, Formula, Rows
-from ._means import weighted_sum
+from ._batch import Batch, Formula, Logs, Rows
 from ._parameters import member_weights, shares
 from ._reading import Array
 from ._twin import twin
@@ -22,7 +21,7 @@ def minimum(batch: Batch) -> Formula:
     >>> minimum([[0.6, 0.4], [0.2, 0.8]])
     array([0.2, 0.4])
     """
-    return lambda rows: rows.d.min(axis=1)
+    return lambda rows: rows.result(rows.values.min(axis=1))
 
 
 @twin()
@@ -34,7 +33,14 @@ def maximum(batch: Batch) -> Formula:
     >>> maximum([[0.6, 0.4], [0.2, 0.8]])
     array([0.6, 0.8])
     """
-    return lambda rows: rows.d.max(axis=1)
+    return lambda rows: rows.result(rows.values.max(axis=1))
+
+
+def _middle(rows: Rows, dropped: int) -> Array | Logs:
+    """The mean without so many values at each end, or without as many as leave one."""
+    m = len(rows.present)
+    t = min(dropped, (m - 1) // 2)
+    return rows.average(np.sort(rows.values, axis=1)[:, t : m - t])
 
 
 @twin()
@@ -46,7 +52,7 @@ def median(batch: Batch) -> Formula:
     >>> median([[0.6, 0.4], [0.2, 0.8], [0.3, 0.7]])
     array([0.3, 0.7])
     """
-    return lambda rows: np.median(rows.d, axis=1)
+    return lambda rows: _middle(rows, len(rows.present))
 
 
 def _dropped(trim: float, n_members: int) -> int:
@@ -69,13 +75,7 @@ def trimmed_mean(batch: Batch, trim: float = 1) -> Formula:
     """
     if not 0 <= trim < math.inf or 2 * _dropped(trim, batch.n_members) >= batch.n_members:
         raise ValueError(f"trim must not be negative, and must leave one of {batch.n_members} members")
-
-    def formula(rows: Rows) -> Array:
-        m = len(rows.present)
-        t = min(_dropped(trim, m), (m - 1) // 2)
-        return np.sort(rows.d, axis=1)[:, t : m - t].mean(axis=1)
-
-    return formula
+    return lambda rows: _middle(rows, _dropped(trim, len(rows.present)))
 
 
 def _stretched(b: Array, m: int) -> Array:
@@ -97,8 +97,4 @@ def owa(batch: Batch, weights: ArrayLike) -> Formula:
     """
     # These weigh ranks, which have no names.
     b = shares(member_weights(weights, replace(batch, names=None)))
-
-    def formula(rows: Rows) -> Array:
-        return weighted_sum(_stretched(b, len(rows.present)), np.sort(rows.d, axis=1)[:, ::-1])
-
-    return formula
+    return lambda rows: rows.average(np.sort(rows.values, axis=1)[:, ::-1], _stretched(b, len(rows.present))[:, None])

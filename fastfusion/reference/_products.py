@@ -21,7 +21,9 @@ def split(factors: Array, exact_logs: Array | None = None) -> Array:
     return np.stack([whole, fraction])
 
 
-def product_of_powers(parts: Array, powers: Array, normalize: bool, log_scale: Array | float = 0.0) -> Logs:
+def product_of_powers(
+    parts: Array, powers: Array, normalize: bool, log_scale: Array | float = 0.0, masked: Array | bool = False
+) -> Logs:
     """exp(log_scale[j]) Π_i factors[i, j]^powers[i], of factors that `split` gave."""
     is_zero = parts[0] == -np.inf
     zeros = weighted_sum(powers, is_zero)
@@ -34,6 +36,7 @@ def product_of_powers(parts: Array, powers: Array, normalize: bool, log_scale: A
         return Logs(np.where(zeros > 0, -np.inf, coarse + fine) * _LOG_2)
 
     # As a floor under the zeros shrinks to nothing, only the classes with the fewest zeros keep any mass.
+    zeros = np.where(masked, np.inf, zeros)
     survives = zeros == zeros.min(axis=1, keepdims=True)
     coarse = np.where(survives, coarse, -np.inf)
     return Logs((coarse - coarse.max(axis=1, keepdims=True) + fine) * _LOG_2)
@@ -103,7 +106,7 @@ def grouped_product(batch: Batch, groups: PerMember, *, floor: float = 0.0) -> F
 
 @twin(normalize=True)
 def log_pool(
-    batch: Batch, weights: PerMember, *, bias: ArrayLike | None = None, floor: float = 1e-6, rescale: bool = False
+    batch: Batch, weights: PerMember, *, bias: ArrayLike | None = None, floor: float | None = None, rescale: bool = True
 ) -> Formula:
     """μ[j] ∝ exp(bias[j]) Π_i max(d[i, j], floor)^w[i]. The twin of `fastfusion.log_pool`.
 
@@ -112,16 +115,20 @@ def log_pool(
     >>> log_pool([[0.1, 0.9], [0.5, 0.5]], [0.5, 2.0])
     array([0.25, 0.75])
     """
-    _check_floor(floor)
+    batch.require_one_class()
+    are_logits = batch.input.endswith("logits")
+    least = (0.0 if are_logits else 1e-6) if floor is None else floor
+    _check_floor(least)
     w = finite(in_member_order(weights, "weights", batch), "weights", (batch.n_members,))
-    if (w < 0).any():
-        raise ValueError("weights must be non-negative")
+    if (w < 0).any() and not are_logits:
+        raise ValueError("weights must be non-negative, except on logits")
     b = np.zeros(batch.n_classes) if bias is None else finite(bias, "bias", (batch.n_classes,))
 
     def formula(rows: Rows) -> Logs:
         powers = w[rows.present]
         if rescale and len(powers) < len(w):
-            powers = shares(powers) * w.sum()
-        return product_of_powers(_floored(rows.d, rows.exact_logs, floor), powers, True, b - b.max())
+            powers = powers + (w.sum() - powers.sum()) / len(powers) if (w < 0).any() else shares(powers) * w.sum()
+        parts = _floored(rows.d, rows.exact_logs, least)
+        return product_of_powers(parts, powers, True, b - b.max(), batch.masked(rows))
 
     return formula

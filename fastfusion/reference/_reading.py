@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 Array = np.ndarray
 Name = TypeVar("Name", bound=Hashable)
-Input = Literal["probabilities", "logits", "multilabel_logits", "binary", "binary_logits"]
+Input = Literal["probabilities", "logits", "multilabel", "multilabel_logits", "binary", "binary_logits"]
 Profiles = ArrayLike | Sequence[ArrayLike | None] | Mapping[Name, ArrayLike | None]
 
 ROUNDING_SLACK = 1e-6
@@ -111,7 +111,7 @@ def checked(given: Stack, input: Input, omit: bool) -> Array:
     values = np.array(given.values, np.float64, order="C").reshape(-1, *given.values.shape[-2:])
     if not omit:
         _refuse(values, np.isnan(values), "pass nan_policy='omit' to leave that member out")
-    if input in ("probabilities", "binary"):
+    if input in ("probabilities", "multilabel", "binary"):
         outside = (values < -ROUNDING_SLACK) | (values > 1 + ROUNDING_SLACK)
         _refuse(values, outside, "supports lie in [0, 1], so pass scores through softmax or divide percentages")
         values = np.clip(values, 0.0, 1.0) + 0.0  # Adding 0 turns -0.0 into 0.0.

@@ -82,6 +82,7 @@ def dempster_shafer(batch: Batch, templates: PerMember) -> Formula:
     >>> dempster_shafer([[1.0, 0.0]], [[[1.0, 0.0]], [[0.0, 1.0]]])
     array([0.9, 0.1])
     """
+    batch.require_one_class()
     all_templates = _read_templates(templates, batch)
 
     def formula(rows: Rows) -> Logs:

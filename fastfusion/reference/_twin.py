@@ -35,7 +35,7 @@ def twin(normalize: bool | None = False) -> Callable[[Rule], Twin]:
         def call(
             profiles: Profiles,
             *parameters: object,
-            normalize: bool | None = normalize,
+            normalize: bool | None = None,
             nan_policy: Literal["raise", "omit"] = "raise",
             member_axis: int | None = None,
             out: ArrayLike | None = None,
@@ -52,9 +52,13 @@ def twin(normalize: bool | None = False) -> Callable[[Rule], Twin]:
             if default and not scaled:
                 raise ValueError(f"{rule.__name__} is always normalised: leave normalize out")
             given = stack(profiles, input, member_axis, class_axis)
-            batch = Batch(checked(given, input, nan_policy == "omit"), input, scaled, names=given.names)
+            multi_label = input.startswith("multilabel") and not normalize
+            values = checked(given, input, nan_policy == "omit")
+            batch = Batch(values, input, scaled and not multi_label, names=given.names, multi_label=multi_label)
             batch = replace(batch, temperatures=member_temperatures(temperature, batch))
             supports = batch.fuse(rule(batch, *parameters, **keywords)).supports
+            if multi_label and scaled:
+                supports = supports.clip(0, 1)
             with np.errstate(over="ignore", under="ignore"):
                 result = supports.reshape(*given.values.shape[:-2], batch.n_classes).astype(given.values.dtype)
             result = np.moveaxis(result, -1, given.class_place) if given.single is None else result[..., 1]

@@ -21,8 +21,8 @@ def _entropy(p: Array) -> Array:
 
 
 def entropies(batch: Batch, weights: PerMember | None) -> Array:
-    """(n, 3), or for multi-label logits (n, 3, c). With nobody present they are NaN."""
-    given, is_per_label = member_weights(weights, batch), batch.input == "multilabel_logits"
+    """(n, 3), or for multi-label input (n, 3, c). With nobody present they are NaN."""
+    given, is_per_label = member_weights(weights, batch), batch.input.startswith("multilabel")
     is_present = ~np.isnan(batch.values).any(axis=2)
     result = np.full((len(is_present), 3, *[batch.n_classes] * is_per_label), np.nan)
     for pattern in np.unique(is_present[is_present.any(axis=1)], axis=0):
@@ -30,7 +30,8 @@ def entropies(batch: Batch, weights: PerMember | None) -> Array:
         values, w = batch.values[samples][:, present], shares(given[present])
         with np.errstate(all="ignore"):
             d = batch.rows(values, present).d
-            d = np.stack([batch.rows(-values, present).d, d], axis=-1) if is_per_label else d
+            if is_per_label:
+                d = np.stack([1 - d if batch.input == "multilabel" else batch.rows(-values, present).d, d], axis=-1)
         total, aleatoric = _entropy(np.tensordot(w, d, (0, 1))), np.tensordot(w, _entropy(d), (0, 1))
         result[samples] = np.stack([total, aleatoric, np.maximum(total - aleatoric, 0.0)], axis=1)
     return result

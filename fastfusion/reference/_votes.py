@@ -23,6 +23,9 @@ def majority_vote(batch: Batch, *, weights: PerMember | None = None) -> Formula:
     w = member_weights(weights, batch)
 
     def formula(rows: Rows) -> Array:
+        if batch.multi_label:
+            undecided = 0.5 if rows.exact_logs is None else 0.0
+            return weighted_sum(shares(w[rows.present]), (np.sign(rows.order - undecided) + 1) / 2)
         is_top = rows.order == rows.order.max(axis=2, keepdims=True)
         return weighted_sum(shares(w[rows.present]), is_top / is_top.sum(axis=2, keepdims=True))
 
@@ -40,6 +43,7 @@ def borda(batch: Batch) -> Formula:
     >>> borda([[0.5, 0.3, 0.2], [0.2, 0.4, 0.4]])
     array([0.5  , 0.625, 0.375])
     """
+    batch.require_one_class()
     c = batch.n_classes
 
     def formula(rows: Rows) -> Array:

@@ -13,6 +13,7 @@ from fastfusion.engine.simd.memory import advance, zeros_at
 from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.plan import FILL_MEAN
 from fastfusion.engine.stages.tile import Tile, kernel
+from fastfusion.inputs.arrays import real_array
 from fastfusion.inputs.checks import finite_array
 from fastfusion.rules.columns import folding
 from fastfusion.rules.declaration import PER_MEMBER, declare
@@ -43,7 +44,7 @@ def _sum_over_profile(first: Tile, tiles: int) -> int:
 
 
 def prepare_mean(setting: Setting, weights: np.ndarray | None = None) -> Recipe:
-    return Recipe(_mean, weights=weights)
+    return Recipe(_mean, weights=weights, scales_with_input=True, is_safe_to_normalise=True)
 
 
 @declare()
@@ -79,6 +80,8 @@ def weighted_average(setting: Setting, weights: ArrayLike) -> Recipe:
     array([0.3, 0.7])
     """
     members, classes = setting.members, setting.classes
+    if real_array(weights, "weights").ndim == 3:
+        check_template_size(members, classes)
     weights = finite_array(weights, "weights")
     if weights.shape == (members,):
         if weights.min() >= 0 and weights.any():
@@ -92,9 +95,8 @@ def weighted_average(setting: Setting, weights: ArrayLike) -> Recipe:
         weights = np.repeat(weights[:, None] / total, classes, axis=1)
     check_fits(weights, setting, "the weights")
     if weights.shape == (members, classes):
-        return Recipe(_sum_by_class, cost=3, by_class=weights, fill=FILL_MEAN)
+        return Recipe(_sum_by_class, cost=3, by_class=weights, fill=FILL_MEAN, scales_with_input=weights.min() >= 0)
     if weights.shape == (members, classes, classes):
-        check_template_size(members, classes)
         return linear_recipe(_sum_over_profile, setting, weights)
     raise ValueError(
         f"for {members} members and {classes} classes, weights need the shape ({members},), "

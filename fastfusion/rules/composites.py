@@ -15,7 +15,8 @@ from fastfusion.engine.simd.memory import advance, read_record, zeros_at
 from fastfusion.engine.stages.choose import merit_of
 from fastfusion.engine.stages.parts import copy_input, part_of, run_part
 from fastfusion.engine.stages.plan import BAD_VALUE, CLEAN, LABELS, LOGARITHMS, NORMALISED, SLACK, TOP, Plan
-from fastfusion.engine.stages.tile import Tile, count_present, kernel
+from fastfusion.engine.stages.tile import Tile, count_present, is_answered, kernel
+from fastfusion.input_kinds import INPUT_KINDS
 from fastfusion.inputs.checks import finite_array, one_each
 from fastfusion.rules.declaration import declare
 
@@ -101,9 +102,9 @@ def _per_label(tile: Tile) -> int:
 
 
 def check_multi_label_input(input: str) -> None:
-    if input not in ("probabilities", "multilabel_logits"):
+    if input not in INPUT_KINDS or INPUT_KINDS[input].is_binary or INPUT_KINDS[input].link == "softmax":
         raise ValueError(
-            f'each label needs a score of its own from every member, so input must be "probabilities", or for '
+            f'each label needs a score of its own from every member, so input must be "multilabel", or for '
             f'logits "multilabel_logits"; got {input!r}'
         )
 
@@ -115,6 +116,7 @@ def per_label(setting: Setting, thresholds: ArrayLike) -> Recipe:
     checked, are_margins = one_each(thresholds, "thresholds", setting.classes, "label"), setting.from_logits
     inner = setting._replace(
         classes=2,
+        multi_label=False,
         meaning="binary_logits" if are_margins else "binary",
         output=LOGARITHMS if setting.output == LOGARITHMS else NORMALISED,
     )
@@ -156,7 +158,7 @@ def _cascade(tile: Tile) -> int:
             run_part(part)
             for j in range(tile.classes):
                 tile.spare[j] = part.fused[j]
-            lead = where(count_present(part) > 0, _lead(part, by_costs, are_logs), -inf)
+            lead = where(is_answered(part), _lead(part, by_costs, are_logs), -inf)
             stops = is_open & (lead > tile.doubles[step])
             for j in range(tile.classes):
                 tile.fused[j] = where(stops, tile.spare[j], tile.fused[j])

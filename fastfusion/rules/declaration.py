@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping
@@ -30,9 +31,9 @@ normalize : bool
     Whether to divide each sample's result by its sum.
 nan_policy : "raise" or "omit"
     With "omit", a member whose row holds a NaN is absent for that sample.
-input : "probabilities", "logits", "multilabel_logits", "binary" or "binary_logits"
-    What the values are: supports in [0, 1]; logits for a softmax, or for a sigmoid each; or one score or margin
-    from each member, as an array (..., L), a frame, a list or a dict.
+input : "probabilities", "logits", "multilabel", "multilabel_logits", "binary" or "binary_logits"
+    What the values are: supports in [0, 1] or logits, for one class a sample; the same with each label a question
+    of its own; or one score or margin from each member, as an array (..., L), a frame, a list or a dict.
 temperature : float or array (L,), optional
     Divides the logits or margins.
 member_axis : int, optional
@@ -89,6 +90,7 @@ def _prepare(rule: Rule, arguments: tuple, keywords: Parameters) -> Call:
     formula = rule.formula(given["normalize"], **{name: given[name] for name in rule.parameters})
     form = Form(given["input"], given["member_axis"], given["class_axis"], omits(given["nan_policy"]))
     form = form._replace(sanity_check=given["sanity_check"]).checked()
+    form = form._replace(multi_label=not (form.kind.is_exclusive or keywords.get("normalize")))
     if given["temperature"] is not None and not form.kind.is_logits:
         raise ValueError(
             f"temperature is for logits and margins, but input={form.input!r}; use Calibrated, or set input"
@@ -110,8 +112,8 @@ def _prepared(rule: Rule, arguments: tuple, keywords: Parameters) -> Call:
     if call is None:
         if len(_calls) >= _REMEMBERED:
             _calls.clear()
-        call = _calls[key] = _prepare(rule, arguments, keywords)
-        call.formula = call.formula.frozen()
+        # Other callers will share this call, so it holds nothing that this one could change.
+        call = _calls[key] = _prepare(rule, *copy.deepcopy((arguments, keywords)))
     return call
 
 

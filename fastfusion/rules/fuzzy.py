@@ -13,7 +13,7 @@ from fastfusion.engine.simd.networks import merges, sorting_cost
 from fastfusion.engine.stages.sort import sort_columns_with_weights
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
 from fastfusion.execution.formula import Parameters
-from fastfusion.inputs.checks import finite_array
+from fastfusion.inputs.arrays import real_array
 from fastfusion.rules.declaration import declare
 from fastfusion.rules.measure import FuzzyMeasure
 from fastfusion.rules.parameters import check_fits, check_members
@@ -84,7 +84,7 @@ def _prepare(setting: Setting, measure: FuzzyMeasure, kernels: tuple[Kernel, Ker
     members = setting.members
     check_members(setting, networks.MOST_MEMBERS)
     if not isinstance(measure, FuzzyMeasure):
-        if finite_array(measure, "measure").shape != (2**members,):
+        if real_array(measure, "measure").shape != (2**members,):
             raise TypeError(
                 "measure must be a FuzzyMeasure; make one with ff.FuzzyMeasure.from_densities, from a value "
                 "per member, or ff.FuzzyMeasure.from_table, from a value per subset"
@@ -101,6 +101,7 @@ def _prepare(setting: Setting, measure: FuzzyMeasure, kernels: tuple[Kernel, Ker
         indices=pairs,
         spare_like_supports=True,
         rescale=False,
+        scales_with_input=True,
     )
     if measure.lam is None:
         return recipe._replace(kernel=kernels[1], weights=2.0 ** np.arange(members), numbers=measure._values)

@@ -59,7 +59,7 @@ def linear_recipe(chosen: Kernel, setting: Setting, weights: np.ndarray, cost: f
         cost + setting.classes * 4 / setting.dtype.itemsize,
         "profile",
         doubles=blocks.pack(weights.reshape(-1, setting.classes).T),
-        indices=np.array([setting.omit, setting.wants_logs]),
+        indices=np.array([setting.omit]),
         spare=2 * (setting.members * setting.classes + blocks.padded(setting.classes)),
         depth=blocks.depth_for(setting),
     )

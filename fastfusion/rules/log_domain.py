@@ -18,28 +18,40 @@ from fastfusion.engine.simd.lanes import (
     single_precision,
     vabs,
     vmax,
+    vmin,
     where,
     widen,
 )
 from fastfusion.engine.simd.maths import exp2_or_0, wide_log2
 from fastfusion.engine.simd.memory import LanesPointer, Scalars, advance, as_wide, size_of, zeros_at
-from fastfusion.engine.stages.plan import SUPPORTS, TAKES_LOGS, TAKES_RELATIVE_LOGS
+from fastfusion.engine.stages.plan import LOWEST_LOG, TAKES_LOGS, TAKES_RELATIVE_LOGS
 from fastfusion.engine.stages.tile import Tile, count_present, fetch_coming, kernel, log_scale, member_log
 
-_LOWEST, _HUGE = -1e300, 1e8
+_LARGEST_SUM, _HUGE = 1e307, 1e8
 
 
 @inlined
 def share_out(tile: Tile, given: Scalars, is_rescaled: int, powers: LanesPointer) -> None:
-    """Each member's power, in float64 lanes: 0 if it is absent, and if rescaled the others take over its share."""
-    total, held = 0.0, zeros_at(powers)
+    """Each member's power, in float64 lanes: 0 if it is absent, and if rescaled the others take over its share.
+
+    They do so in proportion to their own powers. Where some are negative that could flip signs, so they do it equally.
+    """
+    total, held, is_signed = 0.0, zeros_at(powers), False
     for i in range(tile.members):
         powers[i] = widen(tile.weights[i]) * given[i]
         total, held = total + given[i], held + powers[i]
+        is_signed |= given[i] < 0
     if is_rescaled and any_lane(count_present(tile) < tile.members):
-        even = total / widen(vmax(count_present(tile), 1))
+        even = (total - held) / widen(vmax(count_present(tile), 1))
         for i in range(tile.members):
-            powers[i] = where(held > 0, powers[i] * (total / held), widen(tile.weights[i]) * even)
+            equally = fma(widen(tile.weights[i]), even, powers[i])
+            powers[i] = equally if is_signed else where(held > 0, powers[i] * (total / held), equally)
+
+
+@inlined
+def _is_unsound(total: Lanes) -> Lanes:
+    """Whether a sum may hold a masked logit, or one so low that `member_log` would have raised it."""
+    return (total != total) | (vabs(total) >= -LOWEST_LOG)
 
 
 @kernel
@@ -57,7 +69,7 @@ def _pool(tile: Tile) -> int:
         if has_digits_to_spare:
             offset = where(vabs(top * factors[i]) < _HUGE, fma(top, factors[i], offset), inf)
     times = widen(1 - count_present(tile)) if tile.indices[1] else zero + 1
-    probe = full_like(zero, 0 if floor == -inf else -inf)
+    largest = full_like(zero, 0 if floor == -inf else inf)
     for j in range(0, tile.columns if floor == -inf else 0, 2):  # in pairs, which share each member's factor
         k = j + 1 if j + 1 < tile.columns else j
         one, other = times * tile.by_class[j] - offset, times * tile.by_class[k] - offset
@@ -68,10 +80,10 @@ def _pool(tile: Tile) -> int:
             fetch_coming(tile, i, j)
             fetch_coming(tile, i, k)
         tile.logs[j], tile.logs[k], tile.vetoes[j], tile.vetoes[k] = one, other, 0, 0
-        probe += (one + other) * 0  # NaN if either is not finite
-    for j in range(tile.columns if any_lane(probe != 0) else 0):
+        largest += vabs(one) + vabs(other)
+    for j in range(tile.columns if any_lane(_is_unsound(largest)) else 0):
         total, vetoes = tile.logs[j] if floor == -inf else zero - inf, zero
-        if any_lane((total != total) | (total == -inf)):
+        if any_lane(_is_unsound(total)):
             careful = times * tile.by_class[j]
             for i in range(tile.members):
                 own = member_log(tile, i, j)
@@ -79,7 +91,7 @@ def _pool(tile: Tile) -> int:
                 vetoes += where((own > -inf) | (zero + floor > -inf), 0, powers[i])
             if tile.indices[2]:
                 careful, vetoes = where(vetoes > 0, 0, careful), where(vetoes > 0, 1, zero)
-            tile.logs[j] = where(total > -inf, total, vmax(careful, _LOWEST))
+            tile.logs[j] = where(_is_unsound(total), vmax(vmin(careful, _LARGEST_SUM), -_LARGEST_SUM), total)
             tile.vetoes[j] = narrow(single_precision(vetoes), zeros_at(tile.vetoes))
     return 0
 
@@ -96,6 +108,8 @@ def pool_of_logits(
 ) -> Recipe:
     """log2 μ[j] = bias[j] + (1 - m) log2 priors[j] + Σ_i powers[i] log2 max(d[i, j], floor), with m members present."""
     by_class = np.log2(priors) if priors is not None else np.zeros(setting.classes) if bias is None else bias
+    # With no floor, a class that every member masks has the most vetoes, if each member's zero counts as one.
+    is_safe = not (floor or is_mean) and powers.min() > 0
     return Recipe(
         _pool,
         cost=4,
@@ -104,8 +118,9 @@ def pool_of_logits(
         indices=np.array([rescale, priors is not None, is_mean]),
         by_class=by_class[None],
         spare=4 * setting.members,
-        takes=TAKES_LOGS if floor or setting.output == SUPPORTS else TAKES_RELATIVE_LOGS,
+        takes=TAKES_RELATIVE_LOGS if setting.normalises and not floor else TAKES_LOGS,
         gives_logs=True,
+        is_safe_to_normalise=is_safe,
         rescale=False,
     )
 
@@ -127,7 +142,7 @@ def _grouped(tile: Tile) -> int:
             mean = where(present > 0, vmax(mean, floor), 0)
             total, vetoes = total + where(mean > -inf, mean, 0), where(mean > -inf, vetoes, vetoes + 1)
             group = advance(group, group[0] + 1)
-        tile.logs[j], tile.vetoes[j] = vmax(total, _LOWEST), vetoes
+        tile.logs[j], tile.vetoes[j] = vmax(total, -_LARGEST_SUM), vetoes
     return 0
 
 

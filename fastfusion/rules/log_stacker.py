@@ -12,10 +12,11 @@ from fastfusion.engine.simd.maths import LN2, wide_log2
 from fastfusion.engine.simd.memory import as_wide, zeros_at
 from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
+from fastfusion.inputs.arrays import real_array
 from fastfusion.inputs.checks import finite_array, one_each
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
 from fastfusion.rules.linear import linear_map, linear_recipe, scores_of
-from fastfusion.rules.parameters import check_fits, check_template_size
+from fastfusion.rules.parameters import check_fits, check_template_size, require_one_class
 
 OFFSET = 0.001  # added before the logarithm, so that no support is a veto
 
@@ -73,6 +74,9 @@ def log_stacker(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None 
     Weights of shape (L,) stand for those multiples of the identity.
     """
     members, classes = setting.members, setting.classes
+    require_one_class(setting, "log_stacker")
+    if real_array(weights, "weights").ndim == 3:
+        check_template_size(members, classes)
     weights = finite_array(weights, "weights")
     if weights.shape not in ((members,), (members, classes, classes)):
         raise ValueError(
@@ -87,6 +91,5 @@ def log_stacker(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None 
         return Recipe(
             _log_stacker_by_member, 14, doubles=weights, by_class=by_class, spare=2 * members, gives_logs=True
         )
-    check_template_size(members, classes)
     weights -= weights.mean(axis=1, keepdims=True)  # the same as centring z
     return linear_recipe(_log_stacker, setting, weights, 14)._replace(by_class=by_class, gives_logs=True)

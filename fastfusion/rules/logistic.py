@@ -18,7 +18,7 @@ from fastfusion.engine.stages.tile import Tile
 from fastfusion.inputs.checks import finite_array, one_each
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
 from fastfusion.rules.linear import linear_recipe, map_supports, scores_of
-from fastfusion.rules.parameters import check_fits, check_template_size
+from fastfusion.rules.parameters import check_fits, check_template_size, require_one_class
 
 # An absolute error in a score is a relative one in its probability. This many float32 roundings of a base-2 score
 # are 7e-6 of it.
@@ -126,6 +126,7 @@ def logistic(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = N
     array([0.1, 0.9])
     """
     members, classes = setting.members, setting.classes
+    require_one_class(setting, "logistic")
     check_template_size(members, classes)
     weights = finite_array(weights, "weights")
     if weights.shape != (members, classes, classes):
@@ -136,8 +137,12 @@ def logistic(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = N
     bias = np.zeros(classes) if bias is None else one_each(bias, "bias", classes, "class")
     check_fits(4 * (np.abs(weights).sum() + np.abs(bias).sum()), setting, "the weights and bias")
     weights /= math.log(2)
+    # Beside the score of a masked class, the others' powers could underflow.
+    gives_logs = setting.wants_logs or setting.applies_masks
     recipe = linear_recipe(_logistic, setting, weights, 4)._replace(
-        by_class=(bias - bias.max())[None] / math.log(2), gives_logs=setting.wants_logs
+        by_class=(bias - bias.max())[None] / math.log(2),
+        indices=np.array([setting.omit, gives_logs]),
+        gives_logs=gives_logs,
     )
     if setting.dtype.itemsize == 8 or classes < MANY_CLASSES:
         return recipe

@@ -97,6 +97,7 @@ def _prepare_ranked(setting: Setting, weights_for: Callable[[int], np.ndarray]) 
         doubles=np.array(ranks),
         indices=pairs,
         spare=members + 1,
+        scales_with_input=True,
     )
 
 
@@ -107,11 +108,11 @@ def _middle_ranks(count: int, trim: int) -> np.ndarray:
 
 
 def prepare_minimum(setting: Setting, weights: np.ndarray | None = None) -> Recipe:
-    return Recipe(_minimum, weights=weights)
+    return Recipe(_minimum, weights=weights, scales_with_input=True)
 
 
 def prepare_maximum(setting: Setting, weights: np.ndarray | None = None) -> Recipe:
-    return Recipe(_maximum, weights=weights)
+    return Recipe(_maximum, weights=weights, scales_with_input=True, is_safe_to_normalise=True)
 
 
 def _resample(weights: np.ndarray, count: int) -> np.ndarray:

@@ -23,6 +23,16 @@ def check_members(setting: Setting, most: int) -> None:
     check_limit("the number of members under this rule", setting.members, most, mend)
 
 
+def require_one_class(setting: Setting, rule: str) -> None:
+    """For a rule that sets the classes against one another."""
+    if setting.multi_label:
+        raise ValueError(
+            f"{rule} makes the classes compete, so it has no meaning for multi-label input; use a rule that takes "
+            "each label alone, such as mean or majority_vote, or fit ff.MultiLabel around this one. If each sample "
+            "has exactly one class, pass normalize=True"
+        )
+
+
 def check_template_size(members: int, classes: int) -> None:
     mend = "use a rule that treats the classes one by one, such as the mean"
     check_limit("members × classes²", members * classes**2, _MOST_TEMPLATE_VALUES, mend)

@@ -44,13 +44,12 @@ from fastfusion.inputs.arrays import FLOAT64
 from fastfusion.inputs.checks import number, one_each, positive_number
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, RULES, declare
 from fastfusion.rules.order import greatest_weighted, least_weighted
-from fastfusion.rules.parameters import relative_weights
+from fastfusion.rules.parameters import relative_weights, require_one_class
 
 _MOST_BETA, _DEEPEST_EXPONENT = 10_000, 2.0**22  # exponents are whole numbers held in float32
 _MOST_EPSILON = 1e6
 _AS_ZERO, _AS_INFINITE = 1e-200, 1e30  # beyond these α, the mean equals its limit to every digit
 _POWER_OF_ZERO = 1e300  # under a negative α
-_LOWEST = -1e300  # of a finite logarithm, so that β cannot make it overflow
 
 
 @kernel
@@ -168,7 +167,7 @@ def _log2_shifted(tile: Tile, member: int, column: int) -> tuple[Lanes, Lanes]:
     """log2(d + ε) as a large part, -inf for a 0, and a small one. β would magnify the rounding of their sum."""
     if tile.indices[0]:
         own, least = member_log(tile, member, column), tile.doubles[2]
-        large = where(own > least, vmax(own, _LOWEST), least)
+        large = where(own > least, own, least)
         small = zeros_at(tile.logs)
         if least > -math.inf:
             small = log2(exp2_or_0(0 - vabs(own - least)) + 1)
@@ -261,6 +260,7 @@ def power_pool(
     >>> ff.power_pool([[0.5, 0.5], [0.0, 1.0]], [1, 1], alpha=1, beta=2)
     array([0.1, 0.9])
     """
+    require_one_class(setting, "power_pool")
     alpha, beta = number(alpha, "alpha"), number(positive_number(beta, "beta"), "beta", 0, _MOST_BETA)
     alpha = math.copysign(min(abs(alpha), _AS_INFINITE), alpha) if abs(alpha) > _AS_ZERO else 0
     epsilon = number(epsilon, "epsilon", 0, _MOST_EPSILON)

@@ -26,7 +26,7 @@ from fastfusion.engine.stages.plan import FILL_ONE
 from fastfusion.engine.stages.tile import Tile, count_present, kernel, total_weight
 from fastfusion.inputs.checks import number
 from fastfusion.rules.averages import prepare_mean
-from fastfusion.rules.declaration import PER_MEMBER, declare
+from fastfusion.rules.declaration import PER_MEMBER, RULES, declare
 from fastfusion.rules.log_domain import pool_of_logits
 from fastfusion.rules.order import greatest_weighted, least_weighted, prepare_maximum, prepare_minimum
 from fastfusion.rules.parameters import relative_weights
@@ -158,11 +158,17 @@ def _prepare(setting: Setting, alpha: float, weights: ArrayLike | None) -> Recip
         return Recipe(_root_of_product, cost=4, fill=FILL_ONE)
     if abs(alpha) < _AS_ZERO:
         return Recipe(_geometric_mean, cost=12, weights=weights)
-    if abs(alpha) < _SMALL_ALPHA or weights[weights > 0].min() < _SMALL_WEIGHT:
+    is_delicate = abs(alpha) < _SMALL_ALPHA or weights[weights > 0].min() < _SMALL_WEIGHT
+    # A root would magnify what the softmax rounds to 0, so these stay in logarithms where that would be seen.
+    is_seen = setting.wants_logs or (setting.normalises and is_delicate)
+    if setting.from_logits and is_seen and (is_delicate or abs(alpha) < 1):
+        return RULES["power_pool"].prepare(setting._replace(multi_label=False), weights, alpha=alpha)
+    if is_delicate:
         return Recipe(_careful_power_mean, cost=80, weights=weights, doubles=np.array([alpha]), scaled=True)
     if alpha == -1:
-        return Recipe(_harmonic_mean, cost=4, weights=weights, spare=setting.members)
-    return Recipe(_power_mean, cost=20, weights=weights, numbers=np.array([alpha, abs(alpha), 1 / alpha]))
+        return Recipe(_harmonic_mean, cost=4, weights=weights, spare=setting.members, scales_with_input=True)
+    numbers = np.array([alpha, abs(alpha), 1 / alpha])
+    return Recipe(_power_mean, cost=20, weights=weights, numbers=numbers, scales_with_input=True)
 
 
 @declare(

@@ -32,9 +32,10 @@ from fastfusion.engine.stages.tile import Tile, count_present, kernel
 from fastfusion.inputs.checks import check_limit, number, one_each
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
 from fastfusion.rules.log_domain import groups_of_logits, pool_of_logits, share_out
-from fastfusion.rules.parameters import check_members, non_negative_weights
+from fastfusion.rules.parameters import check_members, require_one_class
 
 MOST_MEMBERS = 100_000  # exponents are whole numbers held in float32
+POOL_FLOOR = 1e-6  # the log pool's default for probabilities, whose zeros often come from rounding
 _LIFT = 60  # a group's mean is taken times 2 to this power, so that denormal supports keep their digits
 _HEADROOM, _AT_ONCE = 98, 8  # a product starts from 2 to this power, and is rescaled after so many factors
 _MOST_WEIGHT = 100_000  # exponents again
@@ -250,7 +251,12 @@ def grouped_product(setting: Setting, groups: ArrayLike, *, floor: float = 0.0) 
     bias=PER_CLASS,
 )
 def log_pool(
-    setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = None, floor: float = 1e-6, rescale: bool = False
+    setting: Setting,
+    weights: ArrayLike,
+    *,
+    bias: ArrayLike | None = None,
+    floor: float | None = None,
+    rescale: bool = True,
 ) -> Recipe:
     """The logarithmic opinion pool: a product with a power for each member; always normalised.
 
@@ -259,10 +265,11 @@ def log_pool(
     Parameters
     ----------
     weights : array (L,)
-        Non-negative, and used as given: all 1 is the product, and all 1/L the geometric mean.
+        Used as given: all 1 is the product, and all 1/L the geometric mean. On logits they may be negative, as in
+        contrastive decoding.
     bias : array (c,), optional
-    floor : float
-        Supports are raised to at least this.
+    floor : float, optional
+        Supports are raised to at least this. By default it is 1e-6 for probabilities, and logits have none.
     rescale : bool
         Whether the members present take over the weight of those that are absent.
 
@@ -271,9 +278,17 @@ def log_pool(
     >>> ff.log_pool([[0.1, 0.9], [0.5, 0.5]], [0.5, 1])
     array([0.25, 0.75])
     """
+    require_one_class(setting, "log_pool")
+    if floor is None:
+        floor = 0.0 if setting.kind.is_logits else POOL_FLOOR
     threshold, _ = _floor(setting, floor)
-    weights = non_negative_weights(weights, setting.members)
-    check_limit("the sum of the weights", math.ceil(weights.sum()), _MOST_WEIGHT, "scale them down")
+    weights = one_each(weights, "weights", setting.members, "member")
+    if weights.min() < 0 and not setting.kind.is_logits:
+        raise ValueError(
+            f"weights must not be negative, but weight {weights.argmin()} is {weights.min()}; a negative one would "
+            'magnify the rounding of small probabilities, so it needs logits, with input="logits"'
+        )
+    check_limit("the sum of the weights", math.ceil(np.abs(weights).sum()), _MOST_WEIGHT, "scale them down")
     bias = np.zeros(setting.classes) if bias is None else one_each(bias, "bias", setting.classes, "class")
     if not isinstance(rescale, bool | np.bool_):
         raise TypeError(f"rescale must be True or False; got {rescale!r}")

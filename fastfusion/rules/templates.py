@@ -17,7 +17,7 @@ from fastfusion.engine.stages.tile import Tile, count_present, total_weight
 from fastfusion.execution.formula import Kind, Parameters
 from fastfusion.inputs.checks import check_limit, choice, finite_array, positive_number
 from fastfusion.rules.declaration import declare
-from fastfusion.rules.parameters import check_members, check_template_size
+from fastfusion.rules.parameters import check_members, check_template_size, require_one_class
 
 METRICS = ("euclidean", "symmetric", "minkowski", "mahalanobis")
 _MOST_MAHALANOBIS_VALUES = 4096
@@ -340,6 +340,7 @@ def dempster_shafer(setting: Setting, templates: ArrayLike) -> Recipe:
     >>> ff.dempster_shafer([[0.3, 0.7], [0.6, 0.4], [0.5, 0.5]], templates).round(4)
     array([0.5558, 0.4442])
     """
+    require_one_class(setting, "dempster_shafer")
     check_members(setting, _MOST_MEMBERS)
     checked = _check_templates(setting, templates)
     cost = 12 + 0.7 * setting.classes

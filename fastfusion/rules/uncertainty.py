@@ -26,7 +26,7 @@ from fastfusion.engine.simd.maths import LN2, exp2, exp2_m1, log2_parts, polynom
 from fastfusion.engine.simd.memory import LanesPointer, advance, zeros_at
 from fastfusion.engine.simd.vector import Vector
 from fastfusion.engine.stages.finish import sum_of_result
-from fastfusion.engine.stages.plan import TAKES_LOGS
+from fastfusion.engine.stages.plan import TAKES_LOGS, TAKES_SUPPORTS
 from fastfusion.engine.stages.tile import Tile, kernel, member_log, total_weight
 from fastfusion.inputs.forms import Form, omits, read_profiles
 from fastfusion.inputs.lazy import is_lazy, read_lazy
@@ -115,12 +115,15 @@ def _of_rows(tile: Tile) -> int:
 
 @kernel
 def _of_labels(tile: Tile) -> int:
-    # From log2 σ, 1 - σ keeps its digits too.
+    # indices[0]: whether the input is logits. From log2 σ, 1 - σ keeps its digits too.
     yes, no, classes = advance(tile.spare, tile.members), advance(tile.spare, 2 * tile.members), tile.classes
     for j in range(classes):
         for i in range(tile.members):
-            logarithm = narrow(member_log(tile, i, j), zeros_at(yes))
-            yes[i], no[i] = exp2(logarithm), 0 - exp2_m1(logarithm)
+            if tile.indices[0]:
+                logarithm = narrow(member_log(tile, i, j), zeros_at(yes))
+                yes[i], no[i] = exp2(logarithm), 0 - exp2_m1(logarithm)
+            else:
+                yes[i], no[i] = tile.supports[i * tile.stride + j], 1 - tile.supports[i * tile.stride + j]
         for_yes, for_no = _mean_of(tile, yes, 1), _mean_of(tile, no, 1)
         aleatoric = epistemic = zeros_at(yes)
         for side in range(2):
@@ -135,12 +138,20 @@ def _of_labels(tile: Tile) -> int:
 
 @declare(normalize=None, public=False, weights=PER_MEMBER)
 def entropies(setting: Setting, weights: ArrayLike | None = None) -> Recipe:
-    """The total, aleatoric and epistemic uncertainty, side by side. For multi-label logits, c values of each."""
+    """The total, aleatoric and epistemic uncertainty, side by side. For multi-label input, c values of each."""
     given = relative_weights(weights, setting)
-    if setting.meaning == "multilabel_logits":
-        spare, results = 3 * setting.members, 3 * setting.classes
-        return Recipe(_of_labels, 70, "profile", weights=given, spare=spare, takes=TAKES_LOGS, results=results)
-    are_ours = np.array([setting.meaning != "probabilities"])
+    if not setting.kind.is_exclusive:
+        return Recipe(
+            _of_labels,
+            70,
+            "profile",
+            weights=given,
+            indices=np.array([setting.from_logits]),
+            spare=3 * setting.members,
+            takes=TAKES_LOGS if setting.from_logits else TAKES_SUPPORTS,
+            results=3 * setting.classes,
+        )
+    are_ours = np.array([setting.kind.is_logits or setting.kind.is_binary])
     return Recipe(
         _of_rows, 25, "row", weights=given, indices=are_ours, spare=setting.members + setting.classes, results=3
     )
@@ -173,21 +184,21 @@ def uncertainty(
     Parameters
     ----------
     profiles, nan_policy, input, temperature, member_axis, class_axis, threads
-        As for the rules. For multi-label probabilities, pass `input="binary"` and the `member_axis`.
+        As for the rules.
     weights : array (L,), or a dict by name, optional
         Non-negative, and rescaled to sum to 1. Equal by default.
 
     Returns
     -------
     Uncertainty
-        The named tuple (total, aleatoric, epistemic), in nats. Each is (...,), or (..., c) for multi-label logits.
+        The named tuple (total, aleatoric, epistemic), in nats. Each is (...,), or (..., c) for multi-label input.
 
     Examples
     --------
     >>> np.round(ff.uncertainty([[0.9, 0.1], [0.1, 0.9]]), 4)
     array([0.6931, 0.3251, 0.3681])
     """
-    is_per_label = input == "multilabel_logits"
+    is_per_label = not Form(input).checked().kind.is_exclusive
     source, place = None, None
     if is_per_label or type(profiles) is not np.ndarray:  # then the result's form depends on how it is read
         form = Form(input, member_axis, class_axis, omits(nan_policy), sanity_check=sanity_check).checked()

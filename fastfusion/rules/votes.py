@@ -17,7 +17,7 @@ from fastfusion.engine.stages.plan import TAKES_ORDER, TAKES_SUPPORTS
 from fastfusion.engine.stages.tile import Tile, holds_a_class, kernel, total_weight
 from fastfusion.inputs.checks import check_limit
 from fastfusion.rules.declaration import PER_MEMBER, declare
-from fastfusion.rules.parameters import relative_weights
+from fastfusion.rules.parameters import relative_weights, require_one_class
 
 _MOST_COMPARED = 28  # classes whose ranks come quicker from comparing every pair than from sorting
 
@@ -43,6 +43,18 @@ def _majority_vote(tile: Tile) -> int:
             tile.fused[j] += where(row[j] == top, share, 0)
     for j in range(tile.columns):
         tile.fused[j] /= total_weight(tile)
+    return 0
+
+
+@kernel
+def _vote_on_each_label(tile: Tile) -> int:
+    undecided = tile.numbers[0]
+    for j in range(tile.columns):
+        votes = zeros_at(tile.supports)
+        for i in range(tile.members):
+            value, weight = tile.supports[i * tile.stride + j], tile.weights[i]
+            votes += where(value > undecided, weight, where(value == undecided, weight * 0.5, 0))
+        tile.fused[j] = votes / total_weight(tile)
     return 0
 
 
@@ -110,6 +122,8 @@ def _ranked_by(setting: Setting) -> int:
 def majority_vote(setting: Setting, *, weights: ArrayLike | None = None) -> Recipe:
     """The share of members whose top class is each class. A member's tie splits its vote.
 
+    With multi-label input, each member votes for every label that it gives more than 0.5.
+
     Parameters
     ----------
     weights : array (L,), optional
@@ -120,7 +134,11 @@ def majority_vote(setting: Setting, *, weights: ArrayLike | None = None) -> Reci
     >>> ff.majority_vote([[0.2, 0.8], [0.5, 0.5]])
     array([0.25, 0.75])
     """
-    return Recipe(_majority_vote, 4, "row", weights=relative_weights(weights, setting), takes=_ranked_by(setting))
+    weights, takes = relative_weights(weights, setting), _ranked_by(setting)
+    if setting.multi_label:
+        undecided = np.array([0 if setting.from_logits else 0.5])
+        return Recipe(_vote_on_each_label, 2, weights=weights, numbers=undecided, takes=takes)
+    return Recipe(_majority_vote, 4, "row", weights=weights, takes=takes)
 
 
 @declare()
@@ -134,6 +152,7 @@ def borda(setting: Setting) -> Recipe:
     >>> ff.borda([[0.1, 0.3, 0.6], [0.2, 0.5, 0.3]])
     array([0.  , 0.75, 0.75])
     """
+    require_one_class(setting, "borda")
     classes, takes = setting.classes, _ranked_by(setting)
     check_limit("the number of classes under borda", classes, networks.MOST_MEMBERS, "use majority_vote")
     if classes <= _MOST_COMPARED:

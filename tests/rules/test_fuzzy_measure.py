@@ -6,6 +6,7 @@ from decimal import Decimal, localcontext
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from rule_variants import random_table
@@ -182,3 +183,27 @@ def test_every_breach_of_monotonicity_is_found():
                 table[subset] = table[subset | 1 << member] + 0.01
                 with pytest.raises(ValueError, match=r"monoton|\[0, 1\]"):
                     FuzzyMeasure.from_table(table)
+
+
+@pytest.mark.parametrize("module", [ff, ff.reference], ids=["kernel", "twin"])
+@pytest.mark.parametrize("hold", [dict, pd.Series])
+def test_named_densities_meet_the_members_of_those_names(module, hold):
+    measure = pickle.loads(pickle.dumps(ff.FuzzyMeasure.from_densities(hold({"good": 0.9, "bad": 0.1}))))
+    members = {"bad": np.array([[0.2, 0.8]]), "good": np.array([[0.9, 0.1]])}
+    assert measure.member_names == ["good", "bad"]
+    assert_allclose(module.choquet(members, measure), [[0.83, 0.17]])
+    assert_allclose(module.choquet([members["good"], members["bad"]], measure), [[0.83, 0.17]])
+    with pytest.raises(ValueError, match="worse"):
+        module.choquet({"worse": members["bad"], "good": members["good"]}, measure)
+
+
+@pytest.mark.parametrize("rule", [ff.sugeno, ff.choquet])
+@pytest.mark.parametrize("densities", [[0.3, 0.6, 0.5], [0.1, 0.2, 0.1], [0, 1, 0], [1, 0.5, 0.5]])
+def test_a_member_left_out_of_a_dict_is_absent_under_a_named_measure(rule, densities):
+    a, c = np.random.default_rng(0).dirichlet(np.ones(3), (2, 9))
+    measure = ff.FuzzyMeasure.from_densities(dict(zip("abc", densities, strict=True)))
+    assert_allclose(rule({"c": c, "a": a}, measure, nan_policy="omit"), rule([a, None, c], measure, nan_policy="omit"))
+
+
+def test_a_series_that_only_counts_its_rows_has_no_names():
+    assert ff.FuzzyMeasure.from_densities(pd.Series([0.9, 0.1])).member_names is None

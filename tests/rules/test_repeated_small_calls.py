@@ -58,3 +58,12 @@ def test_a_fitted_shape_is_still_required():
     ff.FixedRule("median").predict_proba(PROFILES)
     with pytest.raises(ValueError, match="fitted on 3 members"):
         fitted.predict_proba(PROFILES)
+
+
+def test_a_remembered_call_holds_nothing_of_an_earlier_caller():
+    first, second = np.array([1.0, 2, 3, 4]), np.array([1.0, 2, 3, 4])
+    first.flags.writeable = False
+    ff.weighted_average(PROFILES.astype(np.float32), first)
+    first.flags.writeable = True
+    first[0] = 100
+    np.testing.assert_allclose(ff.weighted_average(PROFILES, second), np.average(PROFILES, 1, second))

@@ -234,7 +234,8 @@ def test_absent_member_of_a_weighted_rule(side):
     side.omit(0.1 + 2 * 0.4, "weighted_average", [0.1, NAN, 0.7], [[1], [2], [0]])
     # Q passes through 0, .6, 1 and 1, so Q(1/2) is .8.
     side.omit(0.8 * 0.7 + 0.2 * 0.1, "owa", [0.1, NAN, 0.7], [0.6, 0.4, 0])
-    side.omit([0.25, 0.75], "log_pool", [[0.1, 0.9], [0.9, NAN]], [0.5, 2])
+    side.omit([0.25, 0.75], "log_pool", [[0.1, 0.9], [0.9, NAN]], [0.5, 2], rescale=False)
+    side.omit([0.25, 0.75], "log_pool", [[0.1, 0.9], [0.9, NAN]], [0.1, 0.4])
     side.omit(0.2 * 0.6, "grouped_product", [0.2, NAN, NAN, 0.6], [0, 0, 1, 2], normalize=False)
 
 

@@ -1,5 +1,6 @@
 """Bad input is refused with its cause and its mend, and misleading defaults warn."""
 
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -259,3 +260,24 @@ def test_samples_on_the_member_axis_warn():
     ff.mean(good(3, 64))
     ff.mean(good(65, 65))
     ff.mean(list(good(3, 65).swapaxes(0, 1)))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda wide, huge: ff.weighted_average(wide, huge),
+        lambda wide, huge: ff.logistic(wide, huge),
+        lambda wide, huge: ff.decision_templates(wide, huge.swapaxes(0, 1)),
+        lambda wide, huge: ff.sugeno(wide, huge),
+        lambda wide, huge: ff.FuzzyMeasure.from_table(np.broadcast_to(np.float32(1), 2**25)),
+    ],
+)
+def test_a_parameter_past_a_limit_is_refused_before_it_is_copied(call):
+    wide, huge = np.full((1, 2, 5800), 0.5, np.float32), np.broadcast_to(np.float32(1), (2, 5800, 5800))
+    tracemalloc.start()
+    try:
+        with pytest.raises((ValueError, TypeError), match=r"at most|must be a FuzzyMeasure"):
+            call(wide, huge)
+        assert tracemalloc.get_traced_memory()[1] < 10_000_000
+    finally:
+        tracemalloc.stop()

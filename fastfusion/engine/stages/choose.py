@@ -9,7 +9,7 @@ from fastfusion.engine.simd.lanes import Lanes, fma, full_like, lane_numbers, wh
 from fastfusion.engine.simd.memory import advance, as_doubles, as_scalars, read_record, width_of, zeros_at
 from fastfusion.engine.stages.finish import first_largest
 from fastfusion.engine.stages.plan import Plan
-from fastfusion.engine.stages.tile import Tile, count_present, holds_a_class, kernel
+from fastfusion.engine.stages.tile import Tile, holds_a_class, is_answered, kernel
 
 
 @inlined
@@ -32,7 +32,7 @@ def by_costs(tile: Tile) -> int:
     for j in range(tile.classes):
         merit = merit_of(tile, j)
         label, best = where(merit > best, j, label), where(merit > best, merit, best)
-    tile.fused[0] = where(count_present(tile) > 0, label, -1)
+    tile.fused[0] = where(is_answered(tile), label, -1)
     return 0
 
 
@@ -40,7 +40,7 @@ def by_costs(tile: Tile) -> int:
 def top_k(tile: Tile) -> int:
     """The results are the k largest probabilities, then their classes' numbers."""
     plan, fused, lanes = read_record(Plan, tile.plan), tile.fused, width_of(tile.fused)
-    results, k, is_anyone = advance(tile.weights, plan.at_results), plan.results // 2, count_present(tile) > 0
+    results, k, is_anyone = advance(tile.weights, plan.at_results), plan.results // 2, is_answered(tile)
     for j in range(tile.columns):
         fused[j] = where(holds_a_class(tile, j) & is_anyone, fused[j], -1)
     for rank in range(k):

@@ -33,7 +33,15 @@ from fastfusion.engine.stages.plan import (
     TAKES_RELATIVE_LOGS,
     Plan,
 )
-from fastfusion.engine.stages.tile import Tile, fetch_coming, fold_partial_sums, holds_a_class, kernel, partial_sums
+from fastfusion.engine.stages.tile import (
+    Tile,
+    fetch_coming,
+    fold_partial_sums,
+    holds_a_class,
+    kept_logits,
+    kernel,
+    partial_sums,
+)
 
 _RUN = 16  # vectors that are added in the working precision, before their sum is widened
 
@@ -59,6 +67,20 @@ def take_logs(tile: Tile) -> int:
             value = row[j]
             is_bad |= (value < -SLACK) | (value > 1 + SLACK)
             row[j] = where(value > 0, where(value < 1, log2(value), 0), where(value != value, value, -inf))
+    return BAD_VALUE if any_lane(is_bad) else CLEAN
+
+
+@kernel
+def take_log_odds(tile: Tile) -> int:
+    """Multi-label supports that are to be tempered become margins, to base 2."""
+    is_bad = zeros_at(tile.supports) > 0
+    for i in range(tile.members):
+        row = advance(tile.supports, i * tile.stride)
+        for j in range(tile.columns):
+            value = row[j]
+            is_bad |= (value < -SLACK) | (value > 1 + SLACK)
+            margin = where(value > 0, where(value < 1, log2(value) - log2(1 - value), inf), -inf)
+            row[j] = where(value != value, value, margin)
     return BAD_VALUE if any_lane(is_bad) else CLEAN
 
 
@@ -141,16 +163,28 @@ def _double_scale(tile: Tile, member: int) -> float:
     return as_scalars(read_record(Plan, tile.plan).double_scales, tile.supports)[member]
 
 
+@inlined
+def _keep_logits(tile: Tile, member: int) -> None:
+    kept = kept_logits(tile)
+    for k in range(member * tile.stride, member * tile.stride + tile.columns):
+        kept[k] = tile.supports[k]
+
+
 @kernel
 def softmax(tile: Tile) -> int:
-    status = CLEAN
+    status, keeps_logits = CLEAN, read_record(Plan, tile.plan).keeps_logits
     for i in range(tile.members):
         row = advance(tile.supports, i * tile.stride)
         (top, is_odd), absent = _find_top(tile, row), zeros_at(row)
         if is_odd:
             top, absent, _ = _mend(tile, row, top)
             status |= SUSPECT if any_lane(absent > 0) else CLEAN
-        share = where(absent > 0, nan, 1 / exponentiate(tile, row, top, _double_scale(tile, i), row, i))
+        if keeps_logits:
+            _keep_logits(tile, i)
+        total = exponentiate(tile, row, top, _double_scale(tile, i), row, i)
+        if keeps_logits:
+            tile.anchors[2 * i], tile.anchors[2 * i + 1] = widen(top), wide_log2(total)
+        share = where(absent > 0, nan, 1 / total)
         for j in range(tile.columns):
             row[j] *= share
     return status
@@ -181,6 +215,9 @@ def sigmoid(tile: Tile) -> int:
     is_absent, last = zeros_at(tile.supports) > 0, tile.columns - 1
     for i in range(tile.members):
         row, scale = advance(tile.supports, i * tile.stride), _double_scale(tile, i)
+        if read_record(Plan, tile.plan).keeps_logits:
+            _keep_logits(tile, i)
+            tile.anchors[2 * i], tile.anchors[2 * i + 1] = 0, 0  # Where a sigmoid is tiny, its logarithm is the margin.
         for j in range(tile.columns):
             margin = row[j]
             power = exp2_or_0(vabs(margin) * -0.5 * scale)

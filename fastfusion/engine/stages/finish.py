@@ -22,8 +22,16 @@ from fastfusion.engine.simd.lanes import (
 from fastfusion.engine.simd.maths import ldexp
 from fastfusion.engine.simd.memory import advance, as_scalars, read_record, width_of, zeros_at
 from fastfusion.engine.simd.transpose import gather_2, gather_4
-from fastfusion.engine.stages.plan import LABELS, SUPPORTS, Plan
-from fastfusion.engine.stages.tile import Tile, count_present, fold_partial_sums, holds_a_class, kernel, partial_sums
+from fastfusion.engine.stages.plan import LABELS, Plan
+from fastfusion.engine.stages.tile import (
+    Tile,
+    count_present,
+    fold_partial_sums,
+    holds_a_class,
+    is_answered,
+    kernel,
+    partial_sums,
+)
 
 
 @kernel
@@ -50,7 +58,7 @@ def unscale(tile: Tile) -> int:
     Keeping the classes with the fewest vetoes is the limit as the zeros behind them approach 0.
     """
     fewest = shift = zeros_at(tile.fused)
-    if read_record(Plan, tile.plan).output != SUPPORTS:
+    if read_record(Plan, tile.plan).normalises:
         last = tile.columns - 1
         tile.vetoes[last] = where(holds_a_class(tile, last), tile.vetoes[last], inf)
         fewest, shift = full_like(shift, inf), full_like(shift, -inf)
@@ -120,16 +128,26 @@ def first_largest(tile: Tile) -> tuple[Lanes, Lanes]:
 @kernel
 def take_argmax(tile: Tile) -> int:
     """Leave the label in column 0."""
-    tile.fused[0] = where(count_present(tile) > 0, first_largest(tile)[1], -1)
+    tile.fused[0] = where(is_answered(tile), first_largest(tile)[1], -1)
+    return 0
+
+
+@kernel
+def settle_labels(tile: Tile) -> int:
+    """For multi-label input: each label's probability, or whether it is more likely than not."""
+    gives_labels = read_record(Plan, tile.plan).output == LABELS
+    for j in range(tile.columns):
+        support = tile.fused[j]
+        tile.fused[j] = where(support > 0.5, full_like(support, 1), 0) if gives_labels else vmax(vmin(support, 1), 0)
     return 0
 
 
 @kernel
 def blank(tile: Tile) -> int:
-    """Where nobody is present the results are NaN, and labels are -1."""
-    if any_lane(count_present(tile) == 0):
-        plan, lanes = read_record(Plan, tile.plan), width_of(tile.fused)
+    """Where too few members are present the results are NaN, and labels are -1."""
+    plan, lanes = read_record(Plan, tile.plan), width_of(tile.fused)
+    if any_lane(count_present(tile) < plan.min_members):
         results = advance(tile.weights, plan.at_results)
         for j in range((plan.results + lanes - 1) // lanes if tile.across_classes else plan.results):
-            results[j] = where(count_present(tile) > 0, results[j], -1.0 if plan.output == LABELS else nan)
+            results[j] = where(is_answered(tile), results[j], -1.0 if plan.output == LABELS else nan)
     return 0

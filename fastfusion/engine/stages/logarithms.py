@@ -6,22 +6,24 @@ from math import inf
 
 from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd.lanes import (
+    Lanes,
     any_lane,
     full_like,
     max_across,
     min_across,
     narrow,
     sum_across,
+    vabs,
     vmax,
     vmin,
     where,
     widen,
 )
 from fastfusion.engine.simd.maths import LN2, log2, log2_1p, wide_log2
-from fastfusion.engine.simd.memory import as_doubles, read_record, zeros_at
+from fastfusion.engine.simd.memory import as_doubles, is_single, read_record, zeros_at
 from fastfusion.engine.stages.decode import exponentiate
 from fastfusion.engine.stages.finish import sum_of_result
-from fastfusion.engine.stages.plan import LOGARITHMS, SUPPORTS, Plan
+from fastfusion.engine.stages.plan import LOGARITHMS, Plan
 from fastfusion.engine.stages.tile import Tile, holds_a_class, kernel
 
 
@@ -58,36 +60,55 @@ def from_logs(tile: Tile) -> int:
     """Supports; or their shares, tempered; or what `log_shares` needs."""
     plan, logs, last, like = read_record(Plan, tile.plan), tile.logs, tile.columns - 1, zeros_at(tile.fused)
     logs[last] = where(holds_a_class(tile, last), logs[last], -inf)
-    top, vetoes = logs[last], where(holds_a_class(tile, last), tile.vetoes[last], 0)
-    for j in range(last):
-        top, vetoes = vmax(top, logs[j]), vmax(vetoes, tile.vetoes[j])
+    top, vetoes = logs[last], where(holds_a_class(tile, last), vabs(tile.vetoes[last]), 0)
+    for j in range(last):  # A zero under a negative power counts as a negative veto.
+        top, vetoes = vmax(top, logs[j]), vmax(vetoes, vabs(tile.vetoes[j]))
     if any_lane(vetoes > 0):
-        _drop_vetoed(tile, plan.output != SUPPORTS)
+        _drop_vetoed(tile, plan.normalises > 0)
         top = logs[last]
         for j in range(last):
             top = vmax(top, logs[j])
-    top = zeros_at(logs) if plan.output == SUPPORTS else max_across(top) if tile.across_classes else top
+    top = zeros_at(logs) if not plan.normalises else max_across(top) if tile.across_classes else top
     coldness = as_doubles(plan.scales)[tile.members]
     for j in range(tile.columns):
         tile.exponents[j] = narrow((logs[j] - top) * coldness, like)
     total = exponentiate(tile, tile.exponents, like, 2.0, tile.fused, -1)
-    if plan.output != SUPPORTS and plan.output != LOGARITHMS:
+    if plan.normalises and plan.output != LOGARITHMS:
         share = 1 / total
         for j in range(tile.columns):
             tile.fused[j] *= share
     return 0
 
 
+@inlined
+def _kept_finite(tile: Tile, log: Lanes, is_possible: Lanes) -> Lanes:
+    """The logarithm of a possible class stays finite, even where it is too low for the type."""
+    return where(is_possible & (log == -inf), -2.3e38 if is_single(tile.fused) else -1.2e308, log)
+
+
 @kernel
 def log_shares(tile: Tile) -> int:
     """After `from_logs`. The top's own 1 is kept out of the sum, so that a sure class keeps its digits."""
-    tops, wide_rest = zeros_at(tile.fused), zeros_at(tile.logs)
+    tops, lowest, wide_rest = zeros_at(tile.fused), zeros_at(tile.fused), zeros_at(tile.logs)
     for j in range(tile.columns):
         is_top = tile.exponents[j] == 0
+        lowest = vmin(lowest, where(holds_a_class(tile, j), tile.exponents[j], 0))
         power = tile.fused[j] = where(is_top, 0, tile.fused[j])
         tops, wide_rest = where(is_top, tops + 1, tops), wide_rest + widen(power)
     rest = narrow(sum_of_result(tile, wide_rest), tops) + ((sum_across(tops) if tile.across_classes else tops) - 1)
     log_total = where(rest < 0.4, log2_1p(rest), log2(rest + 1))
     for j in range(tile.columns):
         tile.fused[j] = (tile.exponents[j] - log_total) * LN2
+    if any_lane(lowest == -inf):
+        for j in range(tile.columns):
+            tile.fused[j] = _kept_finite(tile, tile.fused[j], tile.logs[j] > -inf)
+    return 0
+
+
+@kernel
+def logs_of_labels(tile: Tile) -> int:
+    """For multi-label input: the logarithm of each label's probability."""
+    for j in range(tile.columns):
+        log = narrow(vmin(tile.logs[j], 0) * LN2, zeros_at(tile.fused))
+        tile.fused[j] = where(tile.vetoes[j] > 0, -inf, _kept_finite(tile, log, tile.vetoes[j] == 0))
     return 0

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 SLACK = 1e-6  # how far outside [0, 1] a support may lie and still count as rounding
 MANY_CLASSES = 32  # from here on, rules that allow it take lanes across classes wherever rows are contiguous
+LOWEST_LOG = -1e300  # that a finite logit is given, to base 2, so that a sum of such logarithms is finite too
 
 SUPPORTS, NORMALISED, LABELS, LOGARITHMS, TOP = range(5)
 FILL_ZERO, FILL_ONE, FILL_MEAN = range(3)
@@ -36,6 +37,8 @@ class Plan(NamedTuple):
     at_anchors: int
     at_coming: int
     at_partial_sums: int
+    at_masks: int
+    at_kept_logits: int
     at_supports: int
     at_spare: int
     at_results: int
@@ -65,11 +68,16 @@ class Plan(NamedTuple):
     fetches_later: int  # whether it leaves that to `fetch_coming`
     takes: int
     margins: int  # whether a binary score is a margin
+    is_softmax: int  # whether a row of logits shares one softmax, and does not have a sigmoid each
+    keeps_logits: int  # whether decoding keeps a copy of them, for `underflow.recover`
     blank_is_even: int  # whether a row of -inf is uniform, and not absent
     fill: int  # what stands in for an absent member's supports
     rescale: int  # whether weights are relative, and so are renewed for the members present
     scaled: int
     output: int
+    normalises: int
+    wants_logs: int
+    min_members: int
     sums_by_lanes: int  # whether a result is added up in the order that lanes across classes give
 
 

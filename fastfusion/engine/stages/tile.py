@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from math import inf
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -17,7 +18,7 @@ from numba.extending import intrinsic
 
 from fastfusion.engine.numba_internals import Lowering, Signature, Target, Typing, Values
 from fastfusion.engine.runtime.compiler import Kernel, inlined, pasted
-from fastfusion.engine.simd.lanes import Lanes, lane_numbers, wide_of, widen
+from fastfusion.engine.simd.lanes import Lanes, lane_numbers, where, wide_of, widen
 from fastfusion.engine.simd.memory import (
     WORD,
     LanesPointer,
@@ -32,7 +33,7 @@ from fastfusion.engine.simd.memory import (
     width_of,
     zeros_at,
 )
-from fastfusion.engine.stages.plan import Plan
+from fastfusion.engine.stages.plan import LOWEST_LOG, Plan
 
 
 class Tile(NamedTuple):
@@ -149,6 +150,12 @@ def count_present(tile: Tile) -> Lanes:
 
 
 @inlined
+def is_answered(tile: Tile) -> Lanes:
+    """Whether enough members are present for the sample to have a result."""
+    return count_present(tile) >= read_record(Plan, tile.plan).min_members
+
+
+@inlined
 def holds_a_class(tile: Tile, column: int) -> Lanes:
     """False in the lanes past the last class."""
     width = width_of(tile.supports)
@@ -162,13 +169,25 @@ def log_scale(tile: Tile, member: int) -> float:
 
 
 @inlined
+def log_of_logit(tile: Tile, member: int, logit: Lanes) -> Lanes:
+    """Each member's anchors are its largest logit, and the log2 of the sum of its powers."""
+    log = (widen(logit) - tile.anchors[2 * member]) * log_scale(tile, member) - tile.anchors[2 * member + 1]
+    return where((log < LOWEST_LOG) & (logit > -inf), LOWEST_LOG, log)
+
+
+@inlined
 def member_log(tile: Tile, member: int, column: int) -> Lanes:
     """log2 of a member's support, in float64 and perhaps -inf, for a rule that takes logarithms.
 
-    Its `supports` are then still logits, and each member's anchors are their largest and the log2 of their sum.
+    Its `supports` are then still logits.
     """
-    gap = widen(tile.supports[member * tile.stride + column]) - tile.anchors[2 * member]
-    return gap * log_scale(tile, member) - tile.anchors[2 * member + 1]
+    return log_of_logit(tile, member, tile.supports[member * tile.stride + column])
+
+
+@inlined
+def kept_logits(tile: Tile) -> LanesPointer:
+    """The copy that `Plan.keeps_logits` asks for, laid out as the supports are."""
+    return advance(tile.weights, read_record(Plan, tile.plan).at_kept_logits)
 
 
 @inlined
