@@ -6,15 +6,10 @@ import copy
 from collections.abc import Sequence
 from typing import ClassVar
 
-import numpy as np
-
-from fastfusion.execution.call import Call
 from fastfusion.execution.formula import Formula, Parameters, Rule
 from fastfusion.fitting.folds import Fold
-from fastfusion.fitting.training import Training
-from fastfusion.inputs.forms import Form
+from fastfusion.fitting.training import State, Training
 from fastfusion.models.base import Combiner
-from fastfusion.models.estimator import State
 
 
 class CrossFitted(Combiner):
@@ -33,19 +28,9 @@ class CrossFitted(Combiner):
         return self._RULE.formula(**{name: getattr(self, f"{name}_") for name in self._RULE.parameters})
 
     def _learn(self, training: Training) -> State:
-        return _as_state(self._fit(training, [])[0])
+        return self._learn_out_of_fold(training, [])[0]
 
-    def _held_out(self, training: Training, folds: Sequence[Fold]) -> tuple[State, np.ndarray]:
-        """The fitted state, and out-of-fold probabilities (n, c): NaN for a sample that no fold tests."""
-        whole, *parts = self._fit(training, folds)
-        source, form = training.source, Form(omit=training.omit)
-        probabilities = np.full((source.count, source.classes), np.nan)
-        for parameters, (_, test) in zip(parts, folds, strict=True):
-            call = Call(self._RULE.formula(**parameters), form, "proba", training.threads)
-            probabilities[test] = call.run(source.take(test))
-        return _as_state(whole), probabilities
-
-
-def _as_state(parameters: Parameters) -> State:
-    """Arrays are copied, since they are views of all the folds' results."""
-    return {f"{name}_": copy.copy(value) for name, value in parameters.items()}
+    def _learn_out_of_fold(self, training: Training, folds: list[Fold]) -> list[State]:
+        # The arrays are views of all the folds' results, which a fitted model should not keep alive.
+        fits = self._fit(training, folds)
+        return [{f"{name}_": copy.copy(value) for name, value in parameters.items()} for parameters in fits]

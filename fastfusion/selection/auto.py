@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, field
-from typing import Any
 
-import numpy as np
-
-from fastfusion.errors import printable
+from fastfusion.errors import BadParameter, printable
 from fastfusion.execution.formula import Formula
-from fastfusion.fitting.folds import Fold
-from fastfusion.fitting.training import Training
-from fastfusion.models.base import Combiner
-from fastfusion.models.estimator import State, estimator
-from fastfusion.rules.measure import FuzzyMeasure
-from fastfusion.selection.candidates import Candidates
-from fastfusion.selection.comparison import Seed, options_of, run_comparison
-from fastfusion.selection.folds import CrossValidation, Splitter
-from fastfusion.selection.samples import MaxSamples
-from fastfusion.selection.table import Comparison
+from fastfusion.fitting.metrics import MetricLike, as_metric
+from fastfusion.fitting.training import State, Training
+from fastfusion.models.base import Combiner, OutputKind
+from fastfusion.models.estimator import estimator
+from fastfusion.models.names import CombinerLike, as_combiner
+from fastfusion.selection.candidates import Candidates, named_models
+from fastfusion.selection.comparison import run_comparison
+from fastfusion.selection.folds import CrossValidation
+from fastfusion.selection.results import Comparison
+from fastfusion.selection.samples import MaxSamples, Seed
 from fastfusion.wrappers.blend import Blend
-from fastfusion.wrappers.wrapper import Inner, Learned, Wrapper, fit_inner
-
-__all__ = ["AutoFusion"]
+from fastfusion.wrappers.out_of_fold import CrossFits, Learned, parameter_count
+from fastfusion.wrappers.wrapper import Wrapper
 
 
 @estimator
@@ -36,20 +31,20 @@ class AutoFusion(Wrapper):
 
     Parameters
     ----------
-    metric : str
-        As for `compare`. With a metric other than "log_loss" or "brier", the choice may have poor probabilities.
+    metric : str or scorer, default "log_loss"
+        As for `compare`.
     cv, random_state, candidates, max_samples, progress
-        As for `compare`. The refit uses every sample, whatever `max_samples` is.
-    input, class_axis, member_axis, nan_policy, threads
-        As for the functions.
+        As for `compare`. The refit uses every sample, whatever `max_samples` is. A model file keeps a scorer, a
+        splitter or a generator only as text, so set it again before you refit a loaded model.
+    input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
+        As for every combiner.
 
     Attributes
     ----------
     choice_ : str
         The chosen candidate's name.
-    combiner_ : combiner
-        That candidate, fitted. Its `weights_`, `templates_` or `measure_` can be read from this model too; for a
-        blend, they are those of the part with the largest share.
+    combiner_ : Combiner
+        That candidate, fitted.
     comparison_ : Comparison
         The table. Its figure for the choice is a little hopeful, as the least of many.
 
@@ -63,7 +58,7 @@ class AutoFusion(Wrapper):
     array([0, 1])
     """
 
-    metric: str = "log_loss"
+    metric: MetricLike = "log_loss"
     cv: CrossValidation = 5
     random_state: Seed = 0
     _: KW_ONLY
@@ -74,71 +69,70 @@ class AutoFusion(Wrapper):
     combiner_: Combiner = field(init=False)
     _comparison: State = field(init=False)  # in plain values, as a model file holds it
 
-    def _given(self) -> dict[str, Inner]:
+    _FIT_ONLY = ("metric", "cv", "random_state")
+
+    def _given(self) -> dict[str, CombinerLike]:
         return {}
 
-    def _learn(self, training: Training) -> State:
-        """With the weightless samples still in place, since the caller's folds number them all."""
-        return self._checked({**training.names(), **self._fit_around(training, None)[0]})
+    def _wrapped(self) -> list[CombinerLike]:
+        if isinstance(self.candidates, Iterator):  # it could be read only once
+            self.candidates = list(self.candidates)
+        return [] if self.candidates is None else list(named_models(self.candidates).values())
 
-    def _fit_around(self, training: Training, folds: list[Fold] | None) -> Learned:
+    def _output_kind(self) -> OutputKind:
+        """It answers for all the candidates that it was given, since any of them may win."""
+        kinds = {as_combiner(model)._output_kind() for model in self._wrapped()}
+        return "costs" if "costs" in kinds else "decision" if "decision" in kinds else "probabilities"
+
+    def _parameter_count(self, members: int, classes: int) -> int:
+        """Those of its largest candidate, and one for the choice."""
+        counts = [parameter_count(model, members, classes) for model in self._wrapped() or [Blend()]]
+        return max(counts) + (len(counts) > 1 or self.candidates is None)
+
+    def _check_parameters(self) -> None:
+        as_metric(self.metric)
+        if any(as_combiner(model)._output_kind() == "early_exit" for model in self._wrapped()):
+            raise BadParameter("a Cascade must be the outermost model, so write Cascade(AutoFusion(...))")
+
+    def _usable(self, training: Training) -> Training:
+        """The weightless samples stay in place, since the caller's folds number them all."""
+        return training
+
+    def _fit_around(self, fits: CrossFits) -> Learned | None:
+        if fits.is_judging:  # the choice sees every sample that it is given
+            return None
         settings = self.candidates, self.cv, self.metric, self.max_samples, self.random_state, self.progress
-        table, chosen, rows, model = run_comparison(self, training, *settings)
-        logs = np.empty((0, 0))
-        if model is None or folds:
-            usable = training if len(rows) == len(training.columns) else training.take(rows)
-            blank = self._blank(chosen.make(usable).set_params(**options_of(self)))
-            model, logs = fit_inner(blank, training if folds else usable, folds)
-        return {"combiner_": model, "_comparison": table._to_saved()}, logs
+        table, (_, chosen), drawn = run_comparison(self, fits.samples, *settings)
+        state: State = {"_comparison": table._to_saved()}
+        if chosen.model is not None and not fits.folds and len(drawn.rows) == len(drawn.usable):
+            return {**state, "combiner_": chosen.model}, fits.no_results()
+        is_all_usable = len(drawn.usable) == len(fits.samples.columns)
+        usable = fits.samples if is_all_usable else fits.samples.take(drawn.usable)
+        model = chosen.candidate.make(usable)
+        state["combiner_"], held_out = (fits if fits.folds else CrossFits(usable, fits.outermost)).fit(model)
+        return state, held_out
 
     def _compose(self, *inner: Formula) -> Formula:
         return inner[0]
 
     def _check_state(self) -> None:
         super()._check_state()
-        if self._state() and (self.comparison_.n_members, self.comparison_.n_classes) != (
-            self.n_members_,
-            len(self.classes_),
-        ):
+        if not self._state():
+            return
+        table = self.comparison_
+        if (table.n_members, table.n_classes) != (self.n_members_, len(self.classes_)):
             raise ValueError("the chosen combiner and the comparison are not for the same members and classes")
-
-    def save(self, path: str | os.PathLike) -> None:
-        """Write a model file, with the table, which `fastfusion.load` opens."""
-        is_splitter = isinstance(self.cv, Splitter | Iterator)
-        if is_splitter or isinstance(self.random_state, np.random.Generator | np.random.RandomState):
-            raise TypeError(
-                "a model file cannot hold a splitter or a generator; set_params(cv=5, random_state=0) "
-                "replaces them and keeps the fit"
-            )
-        super().save(path)
-
-    def _learned(self, attribute: str) -> Any:
-        self._require_fitted()
-        model = self.combiner_
-        while isinstance(model, Wrapper):
-            model = model._fitted()[int(model.shares_.argmax()) if isinstance(model, Blend) else 0]
-        return getattr(model, attribute)
 
     @property
     def comparison_(self) -> Comparison:
+        """The table of candidates."""
         self._require_fitted()
         return Comparison._from_saved(self._comparison)
 
     @property
     def choice_(self) -> str:
+        """The chosen candidate's name."""
         return self.comparison_.recommended
-
-    @property
-    def weights_(self) -> np.ndarray:
-        return self._learned("weights_")
-
-    @property
-    def templates_(self) -> np.ndarray:
-        return self._learned("templates_")
-
-    @property
-    def measure_(self) -> FuzzyMeasure:
-        return self._learned("measure_")
 
     def __str__(self) -> str:
         if not self.__sklearn_is_fitted__():

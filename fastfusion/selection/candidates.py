@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastfusion.errors import printable
+from fastfusion.errors import BadParameter, printable
 from fastfusion.fitting.matrix_regression import MOST_SEARCHED
-from fastfusion.fitting.metrics import METRICS
+from fastfusion.fitting.metrics import METRICS, Metric, MetricLike, as_metric
 from fastfusion.fitting.training import Training
 from fastfusion.formats.encoding import rule_name
+from fastfusion.formats.frozen import Frozen, frozen_model
 from fastfusion.inputs.checks import check_limit
 from fastfusion.models.base import Combiner
 from fastfusion.models.fixed import FixedRule
@@ -21,22 +23,19 @@ from fastfusion.models.fuzzy import FuzzyIntegral
 from fastfusion.models.log_pool import LogPool
 from fastfusion.models.log_stacker import LogStacker
 from fastfusion.models.logistic import LogisticStacker
+from fastfusion.models.names import CombinerLike, as_combiner
 from fastfusion.models.power_pool import PowerPool
 from fastfusion.models.templates import DecisionTemplates, DempsterShafer
 from fastfusion.models.weighted import WeightedAverage
 from fastfusion.selection.dependence import MOST_MEMBERS, error_correlation, nested_groupings
-from fastfusion.selection.samples import class_shares, probabilities_of
+from fastfusion.selection.samples import class_shares
 from fastfusion.selection.tempering import tempered_product
 from fastfusion.selection.text import counted
-from fastfusion.wrappers.blend import Blend, default_parts
-from fastfusion.wrappers.calibrated import Calibrated
-from fastfusion.wrappers.cascade import Cascade
+from fastfusion.wrappers.blend import Blend
 from fastfusion.wrappers.decision import Decision
-from fastfusion.wrappers.multi_label import MultiLabel
-from fastfusion.wrappers.wrapper import Inner, as_combiner
+from fastfusion.wrappers.out_of_fold import CrossFits, Fit, options_of, parameter_count, results_of
 
-Candidates: TypeAlias = Inner | Iterable[Inner] | Mapping[str, Inner]
-Model = TypeVar("Model", bound=Combiner)
+Candidates: TypeAlias = CombinerLike | Iterable[CombinerLike] | Mapping[str, CombinerLike]
 
 _ALPHAS = (-5, 0.5, 2, 5)  # beside the named means at -1, 0 and 1
 _UNEVEN = 1.5  # the ratio of class shares past which priors matter to a product
@@ -45,58 +44,24 @@ _MOST_SINGLES = 30
 _MOST_WORK = 2e10
 
 
-def unfitted(combiner: Model) -> Model:
-    return type(combiner)(**copy.deepcopy(combiner.get_params(deep=False)))
-
-
 class Candidate(NamedTuple):
     name: str
-    origin: Combiner | Callable[[Training], Combiner]  # a combiner to copy, or a way to set one from samples
+    origin: Combiner | Frozen | Callable[[Training], Combiner]  # a model to copy, or a way to set one from samples
     parameters: int = 0  # how many numbers it learns from them
     obstacle: str | None = None
 
-    def make(self, samples: Training) -> Combiner:
-        """A new combiner, given only samples that it may learn from."""
-        return unfitted(self.origin) if isinstance(self.origin, Combiner) else self.origin(samples)
+    def make(self, samples: Training) -> CombinerLike:
+        """Its model, given only samples that it may learn from."""
+        return self.origin(samples) if callable(self.origin) else self.origin
+
+    def hold_out(self, fits: CrossFits) -> tuple[Fit, bool]:
+        """Its held-out results, and whether the model beside them was fitted on all the samples."""
+        found = None if callable(self.origin) else fits.at_once(self.origin)
+        return found or fits.fold_by_fold(self.make), found is not None
 
 
-def parts_of(blend: Blend, members: int, classes: int) -> list[Combiner]:
-    return list(map(as_combiner, blend._given().values())) or default_parts(members, classes)
-
-
-def _count_around(wrapper: Calibrated | Cascade | Decision, members: int, classes: int) -> int:
-    if isinstance(wrapper, Calibrated):
-        return members * (wrapper.where != "fused") + (wrapper.where != "members")
-    return 2 * members if isinstance(wrapper, Cascade) else (classes - 1) * (wrapper.metric is not None)
-
-
-def count_parameters(combiner: Combiner, members: int, classes: int) -> int:
-    if isinstance(combiner, FixedRule):
-        return 0
-    if isinstance(combiner, Blend):
-        counts = [count_parameters(part, members, classes) for part in parts_of(combiner, members, classes)]
-        return sum(counts) + (len(counts) - 1) * (combiner.shares is None)
-    if isinstance(combiner, Calibrated | Cascade | Decision):
-        inner = count_parameters(as_combiner(combiner.combiner), members, classes)
-        return inner + _count_around(combiner, members, classes)
-    if isinstance(combiner, WeightedAverage):
-        return members * {"member": 1, "class": classes}.get(combiner.per, classes**2)
-    if isinstance(combiner, FuzzyIntegral):
-        if combiner.measure == "full":
-            return 2 ** min(members, 62)
-        return members if combiner.measure == "lambda" else members * (members + 1) // 2
-    if isinstance(combiner, LogPool | PowerPool):
-        return members + classes + (1 if isinstance(combiner, LogPool) else 3)
-    values = members * classes
-    if isinstance(combiner, LogStacker) and values * classes > MOST_SEARCHED:
-        return members + classes
-    if isinstance(combiner, LogisticStacker | LogStacker):
-        return (values + 1) * classes
-    return values * classes + (values * (values + 1) // 2 if getattr(combiner, "metric", "") == "mahalanobis" else 0)
-
-
-def as_candidate(name: str, combiner: Combiner, shape: tuple[int, int], obstacle: str | None = None) -> Candidate:
-    return Candidate(name, combiner, count_parameters(combiner, *shape), obstacle)
+def as_candidate(name: str, model: Combiner | Frozen, shape: tuple[int, int], obstacle: str | None = None) -> Candidate:
+    return Candidate(name, model, parameter_count(model, *shape), obstacle)
 
 
 def _needs_members(members: int, fewest: int) -> str | None:
@@ -127,24 +92,17 @@ def _fixed_rules(shape: tuple[int, int]) -> Iterator[Candidate]:
     yield as_candidate("Borda count", FixedRule("borda"), shape, _needs_members(members, 2) or is_vote)
 
 
+# The next two, like the tempered product, come out as a FixedRule, whose own `fit` learns nothing more.
 def _grouped_product(samples: Training) -> Combiner:
     """The errors' correlation says who belongs together, and the log loss how many groups there are."""
     groupings = nested_groupings(error_correlation(samples.source.to_array(samples.omit), samples.columns))
     rules = [FixedRule("grouped_product", groups=groups, floor=1e-6) for groups in groupings]
     loss = functools.partial(METRICS["log_loss"].value, columns=samples.columns, weights=samples.weights)
-    return min(rules, key=lambda rule: loss(probabilities_of(rule, samples)))
+    return min(rules, key=lambda rule: loss(results_of(rule, samples)))
 
 
 def product_with_priors(samples: Training) -> Combiner:
     return FixedRule("product", priors=class_shares(samples))
-
-
-# These come out as a FixedRule, whose own `fit` learns nothing more.
-SET_FROM_SAMPLES: dict[str, Callable[[Training], Combiner]] = {
-    "tempered product": tempered_product,
-    "grouped product": _grouped_product,
-    "product with priors": product_with_priors,
-}
 
 
 def has_uneven_classes(samples: Training) -> bool:
@@ -162,7 +120,7 @@ def _obstacle(shape: tuple[int, int], size: int, unknowns: int, work_per_sample:
 
 
 def _blend_and_its_parts(shape: tuple[int, int], training_size: int) -> list[Candidate]:
-    """The blend holds the very combiners of the other rows, by which a contest knows to reuse their results."""
+    """The blend holds the very combiners of the other rows, so that their results are reused."""
     (members, classes), obstacle = shape, functools.partial(_obstacle, shape, training_size)
     values = members * classes
     weights, matrices = values * (300 + 3 * members), 100 * values * classes  # more members need more steps
@@ -177,8 +135,11 @@ def _blend_and_its_parts(shape: tuple[int, int], training_size: int) -> list[Can
     return [*parts, as_candidate("blend", Blend(usable), shape, None if len(usable) > 1 else "it needs two parts")]
 
 
-def _with_tuned_labels(inner: Candidate, metric: str, shape: tuple[int, int], training_size: int) -> Candidate:
-    obstacle = inner.obstacle or _obstacle(shape, training_size, 2 * shape[1], 1000 * shape[1] ** 2)
+def _with_tuned_labels(inner: Candidate, metric: MetricLike, samples: Training, training_size: int) -> Candidate:
+    classes = samples.source.classes
+    shape = samples.source.members, classes
+    scorer_work = 0 if isinstance(metric, str) else 1e9 * classes  # a scorer is called many times for each class
+    obstacle = inner.obstacle or _obstacle(shape, training_size, 2 * classes, 1000 * classes**2, scorer_work)
     return as_candidate(f"{inner.name}, tuned labels", Decision(inner.origin, metric=metric), shape, obstacle)
 
 
@@ -215,32 +176,29 @@ def _fitted_rules(samples: Training, training_size: int) -> Iterator[Candidate]:
     ]
     for name, rule, reason in rules:
         # With one member there is nothing to weigh, but these rules still recalibrate it.
-        recalibrates = isinstance(rule, LogPool | DecisionTemplates | DempsterShafer) or "profile" in name
+        recalibrates = name.startswith(("log pool", "decision templates", "Dempster", "weights on the whole"))
         yield as_candidate(name, rule, (members, classes), _needs_members(members, 1 if recalibrates else 2) or reason)
-    settings = [
-        ("tempered product", 2, None),
-        ("grouped product", members, _needs_members(members, 3) or obstacle(2, members * values, 1e4 * members**2)),
-    ]
+    yield Candidate("tempered product", tempered_product, 2)
+    grouping = _needs_members(members, 3) or obstacle(2, members * values, 1e4 * members**2)
+    yield Candidate("grouped product", _grouped_product, members, grouping)
     if members > 1 and has_uneven_classes(samples):
-        settings.append(("product with priors", classes, None))
-    for name, parameters, reason in settings:
-        yield Candidate(name, SET_FROM_SAMPLES[name], parameters, reason)
+        yield Candidate("product with priors", product_with_priors, classes)
 
 
 def _alone(member: int, members: int) -> Combiner:
     return FixedRule("weighted_average", weights=np.eye(1, members, member)[0])
 
 
-def _losses_alone(samples: Training, metric: str) -> Iterator[float]:
+def _losses_alone(samples: Training, metric: Metric) -> Iterator[float]:
     """A member learns nothing here, so its loss on these samples is the one that the table would show."""
-    stand_in, judge = probabilities_of(FixedRule("mean"), samples), METRICS[metric]
-    for own in samples.source.to_array(samples.omit).swapaxes(0, 1):
-        totals = own.sum(axis=1, keepdims=True)
-        own = np.divide(own, totals, out=np.full_like(own, 1 / own.shape[1]), where=totals > 0)
-        yield judge.sign * judge.value(np.where(np.isnan(totals), stand_in, own), samples.columns, samples.weights)
+    stand_in = results_of(FixedRule("mean"), samples)
+    for supports in samples.source.to_array(samples.omit).swapaxes(0, 1):
+        totals = supports.sum(axis=1, keepdims=True)
+        shares = np.divide(supports, totals, out=np.full_like(supports, 1 / supports.shape[1]), where=totals > 0)
+        yield metric.sign * metric.value(np.where(np.isnan(totals), stand_in, shares), samples.columns, samples.weights)
 
 
-def _single_members(samples: Training, metric: str) -> Iterator[Candidate]:
+def _single_members(samples: Training, metric: Metric) -> Iterator[Candidate]:
     members, names = samples.source.members, samples.source.member_names
     shown = list(range(members))
     if members > _MOST_SINGLES:
@@ -251,41 +209,57 @@ def _single_members(samples: Training, metric: str) -> Iterator[Candidate]:
         yield Candidate(f"member {member if names is None else names[member]!r}", _alone(member, members))
 
 
-def default_candidates(samples: Training, training_size: int, metric: str) -> list[Candidate]:
-    shape = samples.source.members, samples.source.classes
-    check_limit("the number of members for the default candidates", shape[0], MOST_MEMBERS, "pass candidates=[...]")
+def check_default_members(members: int) -> None:
+    check_limit("the number of members for the default candidates", members, MOST_MEMBERS, "pass candidates=[...]")
+
+
+def default_candidates(fits: CrossFits, given: MetricLike) -> list[Candidate]:
+    samples, shape, metric = fits.samples, fits.shape, as_metric(given, fits.samples.classes)
+    training_size = min(len(train) for train, _ in fits.folds)
     fixed, blended = list(_fixed_rules(shape)), _blend_and_its_parts(shape, training_size)
     singles = _single_members(samples, metric) if shape[0] > 1 else ()
-    # The most probable class is the best label for the error, but not for these.
-    tunable = (fixed[0], blended[-1]) if metric in ("balanced_accuracy", "f1") else ()
-    tuned = [_with_tuned_labels(inner, metric, shape, training_size) for inner in tunable]
+    # The most probable class is the best label for the error, but not for the other metrics of labels.
+    tunable = (fixed[0], blended[-1]) if metric.given == "labels" and metric.name != "error" else ()
+    tuned = [_with_tuned_labels(inner, given, samples, training_size) for inner in tunable]
     return [*fixed, *singles, *_fitted_rules(samples, training_size), *blended, *tuned]
 
 
-def _as_combiner(entry: Inner) -> Combiner:
-    if isinstance(entry, MultiLabel):
-        raise TypeError(
-            "a comparison needs one class for each sample, so compare the labels of a MultiLabel one by one"
-        )
-    if not isinstance(entry, Combiner) and not isinstance(rule_name(entry), str):
-        raise TypeError(f"a candidate is a rule's name or a combiner, such as 'median' or ff.LogPool(); got {entry!r}")
-    return as_combiner(entry)
-
-
-def given_candidates(candidates: Candidates, training: Training) -> list[Candidate]:
-    """From rule names, rule functions and combiners, in a list or in a dict that names them."""
-    if isinstance(candidates, str) or not isinstance(candidates, Iterable):
+def named_models(candidates: Candidates) -> dict[str, Combiner | Frozen]:
+    """The caller's candidates, by the names of their rows."""
+    if isinstance(candidates, str) or frozen_model(candidates) or not isinstance(candidates, Iterable):
         candidates = [candidates]
-    source, found = training.source, dict[str, Candidate]()
+    found: dict[str, Combiner | Frozen] = {}
     for key, entry in candidates.items() if isinstance(candidates, Mapping) else enumerate(candidates):
-        combiner = _as_combiner(entry)
-        if isinstance(combiner, FixedRule):  # a misspelt name is a mistake, not a reason to skip
-            combiner._formula().by_position(source.member_names, training.classes.tolist())
-        plain = repr(combiner) if combiner is entry else str(rule_name(entry))
+        model, is_frozen = as_combiner(entry), frozen_model(entry) is not None
+        plain = repr(Frozen(model)) if is_frozen else repr(model) if model is entry else str(rule_name(entry))
         name = str(key) if isinstance(candidates, Mapping) else " ".join(plain.split())
         if name in found:
             raise ValueError(f"two candidates are both called {printable(name)}; drop one, or name them in a dict")
-        found[name] = as_candidate(name, combiner, (source.members, source.classes))
+        if model._output_kind() == "multilabel":
+            raise TypeError("a comparison needs one class for each sample, so compare multiple labels one by one")
+        if is_frozen:
+            model._require_fitted()
+        found[name] = Frozen(model) if is_frozen else model
     if not found:
         raise ValueError("candidates is empty; list at least one, or pass None to try every sensible rule")
-    return list(found.values())
+    return found
+
+
+@contextlib.contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """A mistake in a candidate's parameters is raised with its name, and is never a reason to skip it."""
+    try:
+        yield
+    except BadParameter as mistake:
+        raise BadParameter(f"in the candidate {printable(name)}, {mistake}") from None
+
+
+def given_candidates(candidates: Candidates, reader: Combiner, training: Training) -> list[Candidate]:
+    source, models = training.source, copy.deepcopy(named_models(candidates))
+    for name, given in models.items():
+        model = copy.copy(as_combiner(given)).set_params(**options_of(reader))
+        with blaming(name):
+            model._check_parameters()
+        if not model._needs_fit():  # a misspelt name of a member or a class is a mistake too
+            model._formula().by_position(source.member_names, training.classes.tolist())
+    return [as_candidate(name, model, (source.members, source.classes)) for name, model in models.items()]

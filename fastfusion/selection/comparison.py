@@ -2,147 +2,70 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.errors import BadParameter, printable, warn
-from fastfusion.execution.formula import Parameters
-from fastfusion.fitting.folds import Fold, make_folds
-from fastfusion.fitting.metrics import METRICS
+from fastfusion.exporting import public
+from fastfusion.fitting.metrics import MetricLike, as_metric
 from fastfusion.fitting.training import Training
-from fastfusion.inputs.checks import choice
-from fastfusion.inputs.types import Input, Labels, Name, NanPolicy, Profiles
+from fastfusion.input_kinds import Input
+from fastfusion.inputs.types import Labels, Name, NanPolicy, Profiles
 from fastfusion.models.base import Combiner
-from fastfusion.models.estimator import Estimator
 from fastfusion.models.fixed import FixedRule
-from fastfusion.models.templates import DecisionTemplates
+from fastfusion.models.names import as_combiner
 from fastfusion.selection.agreement import find_misalignment
-from fastfusion.selection.candidates import Candidate, Candidates, default_candidates, given_candidates
-from fastfusion.selection.folds import CrossValidation, among, is_whole_number, read_cv
-from fastfusion.selection.ranking import rank
-from fastfusion.selection.samples import (
-    MaxSamples,
-    at_least_two,
-    read_labelled,
-    sample_limit,
-    stratified_sample,
-    usable_rows,
+from fastfusion.selection.candidates import (
+    Candidate,
+    Candidates,
+    blaming,
+    check_default_members,
+    default_candidates,
+    given_candidates,
 )
-from fastfusion.selection.table import Comparison
-from fastfusion.selection.text import counted
-from fastfusion.selection.trials import ALWAYS_SHOWN, Contest, Trial
-from fastfusion.wrappers.blend import Blend
-
-__all__ = ["compare"]
-
-Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
-
-_FEW_SAMPLES = 100
-_QUIET_SECONDS = 2
-
-
-def _generator(random_state: Seed) -> np.random.Generator:
-    if isinstance(random_state, np.random.RandomState):
-        return np.random.default_rng(random_state.randint(2**31))
-    is_seed = is_whole_number(random_state) and random_state >= 0
-    if not (is_seed or random_state is None or isinstance(random_state, np.random.Generator)):
-        raise ValueError(f"random_state must be a whole number from 0, a generator or None; got {random_state!r}")
-    return np.random.default_rng(random_state)
-
-
-def _with_progress(candidates: list[Candidate], progress: bool | None) -> Iterable[Candidate]:
-    if progress is None:
-        progress = "ipykernel" in sys.modules or bool(getattr(sys.stderr, "isatty", bool)())
-        delay = _QUIET_SECONDS
-    else:
-        delay = 0
-    if not progress:
-        return candidates
-    from tqdm import tqdm
-
-    return tqdm(candidates, "comparing", unit="rule", delay=delay, leave=False, miniters=1)
-
-
-def _draw(training: Training, rows: np.ndarray, most: float, rng: np.random.Generator) -> tuple[np.ndarray, Training]:
-    if len(rows) <= most:
-        return rows, training.take(rows)
-    drawn, stands_for = stratified_sample(training.columns[rows], int(most), rng)
-    samples = training.take(rows[drawn])
-    return rows[drawn], samples._replace(weights=samples.weights * stands_for)
-
-
-def _folds(cv: int | list[Fold], training: Training, rows: np.ndarray, rng: np.random.Generator) -> list[Fold]:
-    if not isinstance(cv, int):
-        return among(rows, cv, len(training.columns))
-    folds = make_folds(training.columns[rows], cv, None if training.groups is None else training.groups[rows], rng)
-    if not folds:
-        raise ValueError("the samples are all in one group, so none can be held out; add groups, or leave groups out")
-    return folds
-
-
-def _on_the_samples(given: int, usable: int, compared: int) -> Iterator[str]:
-    if usable < given:
-        yield f"Left out: {counted(given - usable, 'sample')} with no weight, an ignored label or no member present."
-    if compared < usable:
-        yield (
-            f"To save time, this used a stratified sample of {compared:,} of the {usable:,} samples, weighted "
-            "back to their class shares. max_samples=None uses them all."
-        )
-
-
-def _caveats(trials: list[Trial], contest: Contest, cv: int | list[Fold]) -> Iterator[str]:
-    is_grouped, unscored = contest.samples.groups is not None, len(contest.samples.columns) - len(contest.scored)
-    if isinstance(cv, int) and len(contest.folds) < cv:
-        yield f"There were {'groups' if is_grouped else 'samples'} for only {len(contest.folds)} of the {cv} folds."
-    if isinstance(cv, int) and unscored:
-        why = "each in a group that holds a whole class" if is_grouped else "each alone in its class"
-        yield f"Not scored, but kept for training: {counted(unscored, 'sample')}, {why}."
-    if len(contest.scored) < _FEW_SAMPLES:
-        yield "With so few samples, the order is mostly chance, and the standard errors are rough."
-    if any(isinstance(trial.combiner, DecisionTemplates) for trial in trials):
-        yield (
-            "Decision templates give similarities, which are nearly uniform once normalised: judge them by error, "
-            "not by log loss or Brier score."
-        )
+from fastfusion.selection.folds import CrossValidation
+from fastfusion.selection.ranking import Ranking, rank
+from fastfusion.selection.results import Comparison
+from fastfusion.selection.samples import Drawn, MaxSamples, Seed, read_labelled, sample_and_folds
+from fastfusion.selection.text import progress_bar
+from fastfusion.selection.trials import Contest, Trial
 
 
 def _run_all(contest: Contest, listed: list[Candidate], progress: bool | None) -> tuple[list[Trial], dict[str, str]]:
     """The trials, and the reason for each candidate that has none."""
     trials, skipped = [], {candidate.name: candidate.obstacle for candidate in listed if candidate.obstacle}
     # A blend goes first, since the others are measured against it.
-    runnable = sorted((own for own in listed if not own.obstacle), key=lambda own: not isinstance(own.origin, Blend))
-    for candidate in _with_progress(runnable, progress):
-        try:
-            trials.append(contest.run(candidate))
-        except BadParameter as mistake:
-            raise BadParameter(f"in the candidate {printable(candidate.name)}, {mistake}") from None
-        except ValueError as refusal:
-            skipped[candidate.name] = str(refusal)
+    runnable = [candidate for candidate in listed if not candidate.obstacle]
+    runnable.sort(key=lambda candidate: not getattr(candidate.origin, "_HEDGES", False))
+    with progress_bar(len(runnable), "comparing", "rule", progress) as bar:
+        for candidate in runnable:
+            try:
+                with blaming(candidate.name):
+                    trials.append(contest.run(candidate))
+            except BadParameter:
+                raise
+            except ValueError as refusal:
+                skipped[candidate.name] = str(refusal)
+            bar.update()
     if not trials:
         reasons = " ".join(f"{name}: {why}." for name, why in skipped.items())
         raise ValueError(f"no candidate could run. {printable(reasons)}")
     return trials, skipped
 
 
-def options_of(reader: Combiner) -> Parameters:
-    return {name: getattr(reader, name) for name in Estimator._defaults()}
+def _row_combiner(candidate: Candidate, samples: Training, reader: Combiner) -> Combiner:
+    """It could not read the same profiles without being told what they mean, and how they lie."""
+    combiner = as_combiner(candidate.make(samples))._unfitted()
+    if reader.input == Combiner._defaults()["input"] and reader.class_axis is None:
+        return combiner
+    return combiner.set_params(input=reader.input, class_axis=reader.class_axis, member_axis=reader.member_axis)
 
 
-def _needed_again(reader: Combiner) -> Parameters:
-    """A row's combiner could not read the same profiles without being told what they mean, and how they lie."""
-    is_plain = reader.input == "probabilities" and reader.class_axis is None
-    return {} if is_plain else {name: getattr(reader, name) for name in ("input", "class_axis", "member_axis")}
-
-
-class Result(NamedTuple):
+class Compared(NamedTuple):
     table: Comparison
-    chosen: Candidate
-    rows: np.ndarray  # the usable ones, whether or not they were all compared
-    model: Combiner | None  # the choice, if it has been fitted on all of those already
+    ranking: Ranking
+    drawn: Drawn
 
 
 def run_comparison(
@@ -150,50 +73,48 @@ def run_comparison(
     training: Training,
     candidates: Candidates | None,
     cv: CrossValidation,
-    metric: str,
+    metric: MetricLike,
     max_samples: MaxSamples,
     random_state: Seed,
     progress: bool | None,
-) -> Result:
+) -> Compared:
     """`training` is what `reader` read, and its options replace the candidates' own."""
-    choice(metric, "metric", METRICS)
-    rng, most, plan = _generator(random_state), sample_limit(max_samples, training.source), read_cv(cv, training)
-    listed = None if candidates is None else given_candidates(candidates, training)
-    usable = at_least_two(usable_rows(training))
-    rows, samples = _draw(training, usable, most, rng)
-    source, notes = samples.source, list(_on_the_samples(len(training.columns), len(usable), len(rows)))
-    if misaligned := find_misalignment(source.to_array(samples.omit), source.member_names, samples.columns):
+    judge, source = as_metric(metric, training.classes), training.source
+    if candidates is None:
+        check_default_members(source.members)
+    listed = [] if candidates is None else given_candidates(candidates, reader, training)
+    drawn = sample_and_folds(training, reader, cv, judge, max_samples, random_state)
+    samples, notes = drawn.fits.samples, drawn.notes
+    if misaligned := find_misalignment(samples.source.to_array(samples.omit), source.member_names, samples.columns):
         warn(misaligned)
-        notes.insert(0, f"Warning: {misaligned}.")
+        notes = [f"Warning: {misaligned}.", *notes]
 
-    contest = Contest(samples, _folds(plan, training, rows, rng), metric, options_of(reader))
-    contest.check_metric()
-    listed = listed or default_candidates(samples, min(len(train) for train, _ in contest.folds), metric)
-    trials, skipped = _run_all(contest, listed, progress)
-    ranked, chosen = rank(trials, contest)
+    contest = Contest(drawn.fits, judge)
+    trials, skipped = _run_all(contest, listed or default_candidates(drawn.fits, metric), progress)
+    ranking, tried = rank(trials, contest), {trial.candidate.name: trial.candidate for trial in trials}
     table = Comparison(
-        metric=metric,
+        metric=judge.name,
         n_samples=len(contest.scored),
         n_members=source.members,
         n_classes=source.classes,
-        n_folds=len(contest.folds),
-        recommended=chosen.candidate.name,
-        rows=ranked,
+        n_folds=len(drawn.fits.folds),
+        recommended=ranking.chosen.candidate.name,
+        rows=ranking.rows,
         skipped=skipped,
-        notes=(*notes, *_caveats(trials, contest, plan)),
-        _combiners={trial.candidate.name: trial.combiner.set_params(**_needed_again(reader)) for trial in trials},
-        _scores=None if metric in ALWAYS_SHOWN else {trial.candidate.name: trial.values[metric] for trial in trials},
+        notes=tuple(notes),
+        _combiners={name: _row_combiner(candidate, samples, reader) for name, candidate in tried.items()},
     )
-    return Result(table, chosen.candidate, usable, chosen.model if len(rows) == len(usable) else None)
+    return Compared(table, ranking, drawn)
 
 
+@public
 def compare(
     profiles: Profiles,
     y: Labels,
     candidates: Candidates | None = None,
     cv: CrossValidation = 5,
     *,
-    metric: str = "log_loss",
+    metric: MetricLike = "log_loss",
     sample_weight: ArrayLike | None = None,
     classes: Labels | None = None,
     groups: Labels | None = None,
@@ -206,6 +127,7 @@ def compare(
     threads: int | None = None,
     input: Input = "probabilities",
     class_axis: int | None = None,
+    sanity_check: bool = True,
 ) -> Comparison:
     """Cross-validate rules on labelled profiles, and rank them.
 
@@ -215,12 +137,13 @@ def compare(
         The members' outputs on samples that they were not trained on.
     y : array (n,)
         The true classes.
-    candidates : list or dict of rule names and combiners, optional
+    candidates : list or dict of Combiner, str, rule function or FrozenEstimator, optional
         A dict's keys name the rows. By default, every rule that suits the data's size, and each member alone.
     cv : int, a scikit-learn splitter, or a list of (train, test) indices
         A number means shuffled, stratified folds.
-    metric : "log_loss", "error", "brier", "roc_auc", "average_precision", "balanced_accuracy" or "f1"
-        What to rank by. The first three are always reported.
+    metric : str or scorer, default "log_loss"
+        What to rank by: "log_loss", "error" or "brier", which are always reported; "ece", "roc_auc",
+        "average_precision", "balanced_accuracy", "f1" or "matthews_corrcoef"; or a scikit-learn scorer.
     sample_weight : array (n,), optional
         Weighs both the fits and the losses.
     classes : array (c,), optional
@@ -235,19 +158,19 @@ def compare(
         Seeds the folds and that sample.
     progress : bool, optional
         By default a bar appears on a terminal or in a notebook once a run has taken two seconds.
-    nan_policy, member_axis, threads, input, class_axis
+    nan_policy, member_axis, threads, input, class_axis, sanity_check
         As for the functions. They replace the candidates' own.
 
     Returns
     -------
     Comparison
-        Prints its main rows, and `table()` gives them all. It has `best`, `recommended`, `rows`, `scores`, `skipped`,
-        `combiner(name)` and `to_dict()`.
+        Prints its main rows, and `table()` gives them all.
 
     Warns
     -----
-    UserWarning
-        If members agree only at chance level, with each other or with y, which means misaligned rows.
+    FusionWarning
+        If members agree only at chance level, with each other or with y, which usually means misaligned rows.
+        The table is right for the rows as they were given.
 
     Examples
     --------
@@ -259,7 +182,12 @@ def compare(
     0.201
     """
     reader = FixedRule(
-        nan_policy=nan_policy, member_axis=member_axis, threads=threads, input=input, class_axis=class_axis
+        nan_policy=nan_policy,
+        member_axis=member_axis,
+        threads=threads,
+        input=input,
+        class_axis=class_axis,
+        sanity_check=sanity_check,
     )
     training = read_labelled(reader, profiles, y, classes, ignore_label, sample_weight, groups)
     return run_comparison(reader, training, candidates, cv, metric, max_samples, random_state, progress).table

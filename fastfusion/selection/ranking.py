@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
-from fastfusion.fitting.metrics import METRICS, standard_error
-from fastfusion.models.fixed import FixedRule
-from fastfusion.selection.table import Row
-from fastfusion.selection.trials import ALWAYS_SHOWN, Contest, Trial
+from fastfusion.fitting.metrics import Metric, standard_error
+from fastfusion.selection.results import Row
+from fastfusion.selection.trials import Contest, Trial
 
 _NEGLIGIBLE_SHARE = 0.01
 _NEGLIGIBLE_TOTAL = 2  # nats over all the samples, the usual bar for telling two likelihoods apart
@@ -16,33 +16,32 @@ _MOST_AT_STAKE = 5  # times a lead; a rule that is right risks about its lead, a
 _ROUNDING = 1e-12
 
 
-def _is_mean(trial: Trial) -> bool:
-    return isinstance(trial.combiner, FixedRule) and trial.combiner.rule == "mean"
-
-
 def _complexity(trial: Trial) -> int:
     """The plain mean involves no choice at all, so it is simpler than the other rules that learn nothing."""
-    return -1 if _is_mean(trial) else trial.candidate.parameters
+    return -1 if trial.is_mean else trial.candidate.parameters
 
 
 class _Judge:
-    def __init__(self, contest: Contest) -> None:
-        samples, scored, self._metric = contest.samples, contest.scored, contest.metric
-        self._weights, self._groups = (
-            samples.weights[scored],
-            None if samples.groups is None else samples.groups[scored],
-        )
+    """Compares trials by one metric."""
+
+    def __init__(self, contest: Contest, metric: Metric) -> None:
+        samples, self._metric = contest.fits.samples, metric
+        self._weights = samples.weights[contest.scored]
+        self._groups = None if samples.groups is None else samples.groups[contest.scored]
 
     def loss(self, trial: Trial) -> float:
-        return METRICS[self._metric].sign * trial.values[self._metric]
+        return self._metric.sign * trial.values[self._metric.name]
 
     def spread(self, trial: Trial, other: Trial) -> float:
-        return standard_error(trial.terms - other.terms, self._weights, self._groups)
+        name = self._metric.name
+        return standard_error(trial.terms[name] - other.terms[name], self._weights, self._groups)
+
+    def negligible(self, trial: Trial) -> float:
+        return max(_NEGLIGIBLE_SHARE * self.loss(trial), _NEGLIGIBLE_TOTAL / len(self._weights))
 
     def is_within_noise(self, trial: Trial, best: Trial) -> bool:
         # One veto makes a gap in log loss as large as its own standard error, and must not pass for noise that way.
-        negligible = max(_NEGLIGIBLE_SHARE * self.loss(best), _NEGLIGIBLE_TOTAL / len(self._weights))
-        most = negligible if self._metric == "log_loss" else math.inf
+        most = self.negligible(best) if self._metric.name == "log_loss" else math.inf
         return self.loss(trial) - self.loss(best) <= min(self.spread(trial, best), most) + _ROUNDING
 
     def clearly_beats(self, trial: Trial, blend: Trial) -> bool:
@@ -59,24 +58,36 @@ class _Judge:
         """
         loss = self.loss(blend)
         better = [trial for trial in ranked if self.clearly_beats(trial, blend)]
-        alike = [t for t in ranked if self.loss(t) <= loss and t.divergence <= _NEGLIGIBLE_SHARE * loss]
-        plain = [trial for trial in ranked if _is_mean(trial) and self.is_within_noise(trial, blend)]
+        alike = [trial for trial in ranked if self.loss(trial) <= loss and trial.divergence <= _NEGLIGIBLE_SHARE * loss]
+        plain = [trial for trial in ranked if trial.is_mean and self.is_within_noise(trial, blend)]
         cheaper = [*plain, *alike]
         if better:
             cheaper = [self.simplest(better), *(trial for trial in cheaper if self.is_within_noise(trial, better[0]))]
         return min(cheaper, key=_complexity)
 
 
-def rank(trials: list[Trial], contest: Contest) -> tuple[tuple[Row, ...], Trial]:
-    """The rows, best first, and the trial to recommend."""
-    judge, blend = _Judge(contest), next((trial for trial in trials if not math.isnan(trial.divergence)), None)
+class Ranking(NamedTuple):
+    rows: tuple[Row, ...]  # best first
+    chosen: Trial
+
+
+def rank(trials: list[Trial], contest: Contest) -> Ranking:
+    judge = _Judge(contest, contest.metric)
     ranked = sorted(trials, key=lambda t: (round(judge.loss(t), 12), round(t.values["log_loss"], 12), _complexity(t)))
-
-    def row(trial: Trial) -> Row:
-        (name, _, parameters, _), (error, log_loss, brier) = (
-            trial.candidate,
-            map(trial.values.__getitem__, ALWAYS_SHOWN),
+    rows = tuple(
+        Row(
+            name=trial.candidate.name,
+            error=trial.values["error"],
+            log_loss=trial.values["log_loss"],
+            brier=trial.values["brier"],
+            score=trial.values[contest.metric.name],
+            standard_error=judge.spread(trial, ranked[0]),
+            parameters=trial.candidate.parameters,
+            seconds_per_profile=trial.seconds,
         )
-        return Row(name, error, log_loss, brier, judge.spread(trial, ranked[0]), parameters, trial.seconds)
-
-    return tuple(map(row, ranked)), judge.simplest(ranked) if blend is None else judge.blend_or_better(ranked, blend)
+        for trial in ranked
+    )
+    blend = next((trial for trial in trials if not math.isnan(trial.divergence)), None)
+    if blend is not None and contest.metric.name == "log_loss":
+        return Ranking(rows, judge.blend_or_better(ranked, blend))
+    return Ranking(rows, judge.simplest(ranked))

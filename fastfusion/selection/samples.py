@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.execution.call import Call, Output
-from fastfusion.fitting.folds import shuffled_by_class
+from fastfusion.fitting.folds import Fold, make_folds, shuffled_by_class
+from fastfusion.fitting.metrics import Metric
 from fastfusion.fitting.training import Training, read_training
 from fastfusion.inputs.lazy import is_lazy
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Labels, Name, Profiles
 from fastfusion.models.base import Combiner
 from fastfusion.models.estimator import Estimator
-from fastfusion.selection.folds import is_whole_number
+from fastfusion.selection.folds import CrossValidation, among, is_whole_number, read_cv
+from fastfusion.selection.text import counted
+from fastfusion.wrappers.out_of_fold import CrossFits, results_of
 
-MaxSamples = int | Literal["auto"] | None
+MaxSamples: TypeAlias = int | Literal["auto"] | None
+Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
 _MOST_SAMPLES, _AMPLE_SAMPLES, _FEWEST_SAMPLES = 20_000, 2_000, 100
 _AMPLE_VALUES, _MOST_VALUES = 2**23, 2**25
@@ -43,11 +47,11 @@ def read_labelled(
     return read_training(reader, profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
 
 
-def usable_rows(training: Training) -> np.ndarray:
-    """The samples that have some weight, and some member present. Every value is checked on the way."""
+def usable_rows(training: Training, min_members: int = 1) -> np.ndarray:
+    """The samples that have some weight, and enough members present. Every value is checked on the way."""
     usable = training.weights > 0
     for start, block in training.source.checked_blocks(training.omit):
-        usable[start : start + len(block)] &= ~np.isnan(block[:, :, 0]).all(axis=1)
+        usable[start : start + len(block)] &= np.count_nonzero(~np.isnan(block[:, :, 0]), axis=1) >= min_members
     return np.flatnonzero(usable)
 
 
@@ -74,17 +78,19 @@ def sample_limit(max_samples: MaxSamples, source: Source) -> float:
     return int(max_samples)
 
 
-def stratified_sample(columns: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def stratified_sample(
+    columns: np.ndarray, most: int, rng: np.random.Generator, favour_rare: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
     """About `most` rows, and for each the number of samples that it stands for.
 
-    Classes are drawn in proportion, but a rare one keeps more than its share, so that it can still be judged.
+    Classes are drawn in proportion. With `favour_rare` a rare one keeps more, so that it can still be judged.
     Where there is no room for one of each class, as in a vocabulary, the draw is a plain one.
     """
     counts = np.bincount(columns)
     classes = int(np.count_nonzero(counts))
     if classes > most:
         return np.sort(rng.choice(len(columns), most, replace=False)), np.full(most, len(columns) / most)
-    least = max(most // (4 * classes), 2)
+    least = max(most // (4 * classes), 2) if favour_rare else 1
     kept = np.minimum(counts, np.maximum(np.round(counts * (most / len(columns))).astype(np.int64), least))
     order = shuffled_by_class(columns, rng)
     place_in_class = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
@@ -98,10 +104,67 @@ def class_shares(samples: Training) -> np.ndarray:
     return totals / totals.sum()
 
 
-def prepared(model: Combiner, samples: Training, output: Output = "proba") -> Call:
-    """The model's formula for these samples, whatever form of input the model itself is set for."""
-    return Call(model._formula(), model._form()._replace(omit=samples.omit), output, samples.threads)
+def _generator(random_state: Seed) -> np.random.Generator:
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31))
+    is_seed = is_whole_number(random_state) and random_state >= 0
+    if not (is_seed or random_state is None or isinstance(random_state, np.random.Generator)):
+        raise ValueError(f"random_state must be a whole number from 0, a generator or None; got {random_state!r}")
+    return np.random.default_rng(random_state)
 
 
-def probabilities_of(model: Combiner, samples: Training) -> np.ndarray:
-    return prepared(model, samples).run(samples.source)
+class Drawn(NamedTuple):
+    """The samples and folds that candidates are judged on."""
+
+    fits: CrossFits
+    rows: np.ndarray  # where its samples are in the training data
+    usable: np.ndarray  # the rows that they were drawn from
+    notes: list[str]  # what a reader of the results should know about them
+
+
+def _notes(given: int, usable: int, fits: CrossFits, cv: int | list[Fold]) -> Iterator[str]:
+    compared, scored = len(fits.samples.columns), len(np.unique(fits.rows))
+    is_grouped = fits.samples.groups is not None
+    if usable < given:
+        yield f"Left out: {counted(given - usable, 'sample')} with no weight, an ignored label or too few members."
+    if compared < usable:
+        yield (
+            f"To save time, this used a stratified sample of {compared:,} of the {usable:,} samples, which stands for "
+            "each class by its true share. max_samples=None uses them all."
+        )
+    if isinstance(cv, int) and len(fits.folds) < cv:
+        yield f"There were {'groups' if is_grouped else 'samples'} for only {len(fits.folds)} of the {cv} folds."
+    if isinstance(cv, int) and scored < compared:
+        why = "each in a group that holds a whole class" if is_grouped else "each alone in its class"
+        yield f"Not scored, but kept for training: {counted(compared - scored, 'sample')}, {why}."
+    if scored < _FEWEST_SAMPLES:
+        yield "With so few samples, the order is mostly chance, and the standard errors are rough."
+
+
+def sample_and_folds(
+    training: Training,
+    reader: Combiner,
+    cv: CrossValidation,
+    metric: Metric,
+    max_samples: MaxSamples = "auto",
+    random_state: Seed = 0,
+) -> Drawn:
+    """`training` is what `reader` read. Its options hold for every model that is fitted on the result."""
+    rng, most, plan = _generator(random_state), sample_limit(max_samples, training.source), read_cv(cv, training)
+    usable = at_least_two(usable_rows(training, reader.min_members))
+    rows, weights = usable, training.weights[usable]
+    if len(usable) > most:
+        drawn, stands_for = stratified_sample(training.columns[usable], int(most), rng, metric.takes_weights)
+        rows, weights = usable[drawn], weights[drawn] * (stands_for if metric.takes_weights else 1)
+    samples = training.take(rows)._replace(weights=weights)
+    if isinstance(plan, int):
+        folds = make_folds(samples.columns, plan, samples.groups, rng)
+    else:
+        folds = among(rows, plan, len(training.columns))
+    if not folds:
+        raise ValueError("the samples are all in one group, so none can be held out; add groups, or leave groups out")
+    fits = CrossFits(samples, reader, folds, is_judging=True)
+    return Drawn(fits, rows, usable, list(_notes(len(training.columns), len(usable), fits, plan)))
+
+
+probabilities_of = results_of

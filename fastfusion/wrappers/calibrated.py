@@ -7,15 +7,20 @@ from typing import Literal
 
 import numpy as np
 
-from fastfusion.errors import BadParameter
 from fastfusion.execution.formula import Formula
-from fastfusion.fitting.folds import Fold
 from fastfusion.fitting.temperatures import fit_member_temperatures, fit_temperatures
-from fastfusion.fitting.training import Training
+from fastfusion.fitting.training import State
 from fastfusion.inputs.checks import choice, one_each, positive_number
-from fastfusion.models.base import Combiner
-from fastfusion.models.estimator import State, estimator
-from fastfusion.wrappers.wrapper import Inner, Learned, Wrapper, fit_inner, folds_of, scored
+from fastfusion.models.base import Combiner, OutputKind
+from fastfusion.models.estimator import estimator
+from fastfusion.models.names import CombinerLike, as_combiner
+from fastfusion.wrappers.out_of_fold import CrossFits, HeldOut, Learned
+from fastfusion.wrappers.wrapper import Wrapper
+
+_WOULD_CHANGE_LABELS = (
+    "calibrating the fused result must change no label, but a Decision weighs its costs by the probabilities; write "
+    "Decision(Calibrated(...), costs=...)"
+)
 
 
 def _with_member_temperatures(formula: Formula, temperatures: np.ndarray) -> Formula:
@@ -27,12 +32,7 @@ def _with_member_temperatures(formula: Formula, temperatures: np.ndarray) -> For
 
 def _with_fused_temperature(formula: Formula, temperature: float) -> Formula:
     costs = formula.costs
-    if costs is not None and costs.ndim == 2:
-        raise BadParameter(
-            "calibrating the fused result must change no label, but a Decision inside weighs its costs by the "
-            "probabilities; write Decision(Calibrated(...), costs=...)"
-        )
-    if costs is not None:  # the same power of the multipliers keeps every label
+    if costs is not None:  # these are multipliers, and the same power of them keeps every label
         costs = (costs / costs.max()) ** (1 / temperature)
     return formula._replace(normalize=True, temperature=formula.temperature * temperature, costs=costs)
 
@@ -40,66 +40,88 @@ def _with_fused_temperature(formula: Formula, temperature: float) -> Formula:
 def _fused_temperature(logs: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> float:
     if (logs[np.arange(len(logs)), columns] == logs.max(axis=1)).all():
         # With no mistake the loss falls for ever as T does. Allow for one, spread over every sample's runner-up.
-        seconds = np.argsort(logs, axis=1)[:, -2]
-        logs, columns, weights = (
-            np.vstack([logs, logs]),
-            np.append(columns, seconds),
-            np.append(weights, weights / len(logs)),
-        )
+        runners_up = np.argsort(logs, axis=1)[:, -2]
+        columns = np.append(columns, runners_up)
+        weights = np.append(weights, weights / len(logs))
+        logs = np.vstack([logs, logs])
     return fit_temperatures(lambda: [(0, logs[:, None])], columns, weights).item()
 
 
 @estimator
 class Calibrated(Wrapper):
-    """A combiner with fitted temperatures, which make its probabilities honest.
+    """A combiner with fitted temperatures, so that it is right about as often as its probabilities say.
 
     Parameters
     ----------
-    combiner : a combiner, or a rule's name
-    where : "fused", "members" or "both"
-        One temperature for the fused result, which is fitted on out-of-fold results and changes no label; or one
-        for each member, before the combiner sees it.
-    input, class_axis, member_axis, nan_policy, threads
-        As for the functions. They hold for the inner model too.
+    combiner : Combiner, str, rule function or FrozenEstimator
+        The model to calibrate. A frozen one is not fitted again, so give `fit` samples that it has not seen.
+    where : {"fused", "both", "members"}, default "fused"
+        "fused" fits one temperature for the result, on held-out results, and changes no label. "both" first fits
+        one for each member, which helps where some are bolder than others. "members" fits only those; fusing then
+        undoes their calibration, so the result may be worse than with none.
+    input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
+        As for every combiner. They hold for the inner model too.
 
     Attributes
     ----------
-    combiner_ : combiner
+    combiner_ : Combiner
+        The fitted inner model.
     temperature_ : float
         For "fused" and "both". Over 1 it softens.
     temperatures_ : array (L,)
         For "members" and "both".
 
+    Notes
+    -----
+    Where the fused result makes no mistake at all, the fit allows for one, so that it is not made certain. For
+    multi-label input, a member's temperature divides its log odds, and is fitted on each class against the rest.
+
     Examples
     --------
     >>> profiles, y = ff.datasets.load_digits_ensemble()
-    >>> model = ff.Calibrated(ff.DecisionTemplates()).fit(profiles, y)
-    >>> [round(float(own.predict_proba(profiles[0]).max()), 1) for own in (model.combiner_, model)]
-    [0.1, 1.0]
+    >>> model = ff.Calibrated("borda").fit(profiles, y)
+    >>> [round(float(each.predict_proba(profiles[0]).max()), 1) for each in (model.combiner_, model)]
+    [0.2, 1.0]
     """
 
-    combiner: Inner
+    combiner: CombinerLike
     where: Literal["fused", "members", "both"] = "fused"
 
     combiner_: Combiner = field(init=False)
     temperature_: float = field(init=False)
     temperatures_: np.ndarray = field(init=False)
 
-    def _fit_around(self, training: Training, folds: list[Fold] | None) -> Learned:
-        where, blank = choice(self.where, "where", ("fused", "members", "both")), self._blank(self.combiner)
+    def _output_kind(self) -> OutputKind:
+        return as_combiner(self.combiner)._output_kind()
+
+    def _refused_kinds(self) -> dict[OutputKind, str]:
+        return {} if self.where == "members" else {"costs": _WOULD_CHANGE_LABELS}
+
+    def _parameter_count(self, members: int, classes: int) -> int:
+        temperatures = {"fused": 1, "members": members}.get(self.where, members + 1)
+        return super()._parameter_count(members, classes) + temperatures
+
+    def _check_parameters(self) -> None:
+        choice(self.where, "where", ("fused", "members", "both"))
+        super()._check_parameters()
+
+    def _fit_around(self, fits: CrossFits) -> Learned | None:
+        if fits.is_judging:  # the members' temperatures see every sample that they are given
+            return None
         state: State = {}
-        if where != "fused":
-            state["temperatures_"] = fit_member_temperatures(training)
-            training = training._replace(source=training.source.tempered(state["temperatures_"]))
-        state["combiner_"], logs = fit_inner(
-            blank, training, folds if where == "members" else folds_of(training, folds)
-        )
-        if where != "members":
-            state["temperature_"] = _fused_temperature(*scored(logs, training))
-            with np.errstate(invalid="ignore"):
-                logs = logs / state["temperature_"]
-                logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True) if folds else 0
-        return state, logs
+        if self.where != "fused":
+            state["temperatures_"] = fit_member_temperatures(fits.samples)
+            tempered = fits.samples._replace(source=fits.samples.source.tempered(state["temperatures_"]))
+            fits = CrossFits(tempered, fits.outermost, fits.folds)
+        if self.where == "members":
+            state["combiner_"], held_out = fits.fit(self.combiner)
+            return state, held_out
+        folded = fits.with_folds()
+        state["combiner_"], held_out = folded.fit(self.combiner)
+        state["temperature_"] = _fused_temperature(*folded.scored(held_out))
+        logs = held_out.logs()[: len(fits.rows)] / state["temperature_"]  # none, unless a wrapper further out asks
+        with np.errstate(invalid="ignore"):
+            return state, HeldOut(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True), are_logs=True)
 
     def _compose(self, *inner: Formula) -> Formula:
         (formula,) = inner

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import field
 from typing import Any, TypeAlias
 
@@ -14,20 +14,20 @@ from fastfusion.errors import BadParameter, BadValue
 from fastfusion.execution.call import Call
 from fastfusion.execution.formula import Formula, Kind, in_order
 from fastfusion.fitting.early_exit import fit_schedule
-from fastfusion.fitting.folds import Fold
-from fastfusion.fitting.training import Training
 from fastfusion.inputs.checks import number, one_each
 from fastfusion.inputs.forms import Form, list_members, read_profiles
 from fastfusion.inputs.lazy import is_lazy, read_lazy
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Member, Name, Profiles
-from fastfusion.models.base import Combiner
+from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import estimator
+from fastfusion.models.names import CombinerLike
 from fastfusion.rules.declaration import PRIVATE_RULES
-from fastfusion.wrappers.wrapper import Inner, Learned, Wrapper, all_values, fit_inner
+from fastfusion.wrappers.out_of_fold import CrossFits, Learned
+from fastfusion.wrappers.wrapper import Wrapper, all_values
 
-Rows: TypeAlias = Any  # whatever the members take: an array, a tensor, a frame, a list, or a dict of those
-Runner: TypeAlias = Callable[[Rows], Member]
+Features: TypeAlias = Any  # whatever the members take: an array, a tensor, a frame, a list, or a dict of those
+Runner: TypeAlias = Callable[[Features], Member]
 _Outputs: TypeAlias = list[np.ndarray | None]  # each member's values (rows, width), or None if it has not run
 _OutputOf: TypeAlias = Callable[[int, np.ndarray], np.ndarray]  # from a member's position, and the rows
 
@@ -36,15 +36,15 @@ def _classes(form: Form) -> int:
     return 0 if form.classes is None else len(form.classes)
 
 
-def _count(X: Rows) -> int:
+def _count(X: Features) -> int:
     if isinstance(X, Mapping):
         return _count(next(iter(X.values())))
     return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
-def _take(X: Rows, rows: np.ndarray) -> Rows:
+def _take(X: Features, rows: np.ndarray) -> Features:
     if isinstance(X, Mapping):
-        return {key: _take(own, rows) for key, own in X.items()}
+        return {key: _take(values, rows) for key, values in X.items()}
     if isinstance(X, Sequence):
         return [X[row] for row in rows.tolist()]
     if hasattr(X, "tocsr"):
@@ -85,7 +85,7 @@ def _settle(whole: Call, count: int, output_of: _OutputOf) -> tuple[np.ndarray, 
             probabilities, leads, _ = _judge(call, outputs)
             results = results.astype(np.result_type(results, probabilities), copy=False)
             results[rows], runs[rows], goes_on = probabilities, step + 1, ~(leads > threshold)
-            rows, outputs = rows[goes_on], [None if own is None else own[goes_on] for own in outputs]
+            rows, outputs = rows[goes_on], [None if output is None else output[goes_on] for output in outputs]
     return results, runs
 
 
@@ -94,7 +94,7 @@ def _read_output(output: Member, name: Name, rows: np.ndarray, form: Form) -> np
     classes = _classes(form)
     if output is None and form.omit:
         return np.full((len(rows), 1 if form.is_binary else classes), np.nan, np.float32)
-    source = read_profiles({name: output}, form._replace(members=None, shape=None))
+    source = read_profiles({name: output}, form._replace(members=None, shape=None, min_members=1))
     if (source.leading, source.classes) != ((len(rows),), classes):
         raise ValueError(
             f"member {name!r} was given {len(rows)} rows, and should return {classes} classes for each, but it "
@@ -116,17 +116,21 @@ class Cascade(Wrapper):
 
     Parameters
     ----------
-    combiner : a combiner, or a rule's name
+    combiner : Combiner, str, rule function or FrozenEstimator
+        It fuses the members run so far, with the rest absent. Around a `Decision`, a class's lead is in expected
+        cost, or in multiplied probability.
     member_costs : array (L,), or a dict by name, optional
         What it costs to run each member on a sample; by default 1.
-    tolerance : float
-        The share of samples whose label may differ from the whole ensemble's.
-    input, class_axis, member_axis, nan_policy, threads
-        As for the functions. They hold for the inner model too.
+    tolerance : float, default 0.01
+        The share of samples whose label may differ from the whole ensemble's. The fit spends two samples less than
+        that for each threshold, so that it holds on average for new samples. It is no bound.
+    input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
+        As for every combiner. They hold for the inner model too.
 
     Attributes
     ----------
-    combiner_ : combiner
+    combiner_ : Combiner
+        The fitted inner model.
     order_ : array (L,)
         The members' positions, in the order in which they run.
     thresholds_ : array (L - 1,)
@@ -142,7 +146,7 @@ class Cascade(Wrapper):
     True
     """
 
-    combiner: Inner
+    combiner: CombinerLike
     member_costs: ArrayLike | Mapping[Name, float] | None = None
     tolerance: float = 0.01
 
@@ -151,7 +155,11 @@ class Cascade(Wrapper):
     thresholds_: np.ndarray = field(init=False)
     cost_: float = field(init=False)
 
-    _OUTERMOST = "which decides what is run at all; make the Cascade the outermost model"
+    def _output_kind(self) -> OutputKind:
+        return "early_exit"
+
+    def _parameter_count(self, members: int, classes: int) -> int:
+        return super()._parameter_count(members, classes) + 2 * members
 
     def _member_costs(self, source: Source) -> np.ndarray:
         given = np.ones(source.members) if self.member_costs is None else self.member_costs
@@ -161,19 +169,21 @@ class Cascade(Wrapper):
             raise BadParameter(f"member_costs must not be negative, nor all 0; got {self.member_costs!r}")
         return costs
 
-    def _fit_around(self, training: Training, folds: list[Fold] | None) -> Learned:
-        tolerance, costs = number(self.tolerance, "tolerance", 0, 1), self._member_costs(training.source)
-        model, logs = fit_inner(self._blank(self.combiner), training, None)
-        call, values = (
-            _stepping(model._formula(), model._form(), self.threads),
-            all_values(training.source, training.omit),
-        )
+    def _fit_around(self, fits: CrossFits) -> Learned | None:
+        if fits.is_judging:  # its thresholds are fitted on the very samples that the inner model has seen
+            return None
+        samples = fits.samples
+        tolerance, costs = number(self.tolerance, "tolerance", 0, 1), self._member_costs(samples.source)
+        model, held_out = fits.fit(self.combiner)
+        values, formula, form = all_values(samples.source, samples.omit), model._formula(), model._form()
+        together = _stepping(formula, form, self.threads)
 
-        def judge(members: Sequence[int], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return _judge(call, [values[rows, i] if i in members else None for i in range(len(costs))])[1:]
+        def judge(members: Collection[int], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return _judge(together, [values[rows, i] if i in members else None for i in range(len(costs))])[1:]
 
-        cost, order, thresholds = fit_schedule(judge, training.weights, costs, tolerance)
-        return {"combiner_": model, "order_": np.array(order), "thresholds_": thresholds, "cost_": float(cost)}, logs
+        cost, order, thresholds = fit_schedule(judge, samples.weights, costs, tolerance)
+        state = {"combiner_": model, "order_": np.array(order), "thresholds_": thresholds, "cost_": float(cost)}
+        return state, held_out
 
     def _compose(self, *inner: Formula) -> Formula:
         costs = inner[0].costs
@@ -201,13 +211,14 @@ class Cascade(Wrapper):
             runs[start : start + len(block)] = _settle(call, len(block), functools.partial(_from_block, block))[1]
         return runs.reshape(source.leading)
 
-    def run(self, members: Sequence[Runner | None] | Mapping[Name, Runner | None], X: Rows) -> np.ndarray:
+    def run(self, members: Sequence[Runner | None] | Mapping[Name, Runner | None], X: Features) -> np.ndarray:
         """What `predict_proba` would give, (n, c), from as few calls of the members as the samples need.
 
         Parameters
         ----------
         members : list or dict of callables
             Each takes the undecided rows of X, and returns its outputs for them. One that no row needs is not called.
+            Under nan_policy="omit", a member may be missing, or return None.
         X : array, tensor, frame, sparse matrix or list, or a dict of those
             The members' input, with a row for each sample.
         """

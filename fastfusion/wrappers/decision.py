@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.errors import BadParameter
-from fastfusion.execution.formula import Formula, Kind, in_order
-from fastfusion.fitting.folds import Fold
+from fastfusion.execution.formula import Formula, Kind, Parameters, in_order
+from fastfusion.fitting.metrics import MetricLike
 from fastfusion.fitting.multipliers import fit_multipliers, label_metric
-from fastfusion.fitting.training import Training
 from fastfusion.inputs.checks import finite_array, one_each
 from fastfusion.inputs.types import Name
-from fastfusion.models.base import Combiner
+from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import estimator
-from fastfusion.wrappers.wrapper import Inner, Learned, Wrapper, fit_inner, folds_of, scored
+from fastfusion.models.names import CombinerLike
+from fastfusion.wrappers.out_of_fold import CrossFits, Learned
+from fastfusion.wrappers.wrapper import NO_DECISIONS, Wrapper
 
 Costs = ArrayLike | Mapping[Name, Mapping[Name, float]]
 
@@ -38,25 +39,39 @@ def _cost_matrix(costs: ArrayLike | Mapping, classes: np.ndarray) -> np.ndarray:
 
 @estimator
 class Decision(Wrapper):
-    """A combiner that picks its labels by costs, or to do best on a metric. Its probabilities stay as they are.
+    """A combiner that picks its labels by costs, by a metric or by a false positive rate. Give one of the three.
+
+    Its probabilities stay as they are, and `predict_top_k` still ranks by them.
 
     Parameters
     ----------
-    combiner : a combiner, or a rule's name
-    costs : array (c, c), optional
-        costs[t, p] is the cost of saying p when the truth is t. The label has the least expected cost, so the
-        probabilities must be honest: wrap a `Calibrated` combiner. A dict of dicts is read by name.
-    metric : "f1", "balanced_accuracy" or "error", optional
-        In place of `costs`. The label is the argmax of multipliers · probabilities, tuned on out-of-fold results.
-    input, class_axis, member_axis, nan_policy, threads
-        As for the functions. They hold for the inner model too.
+    combiner : Combiner, str, rule function or FrozenEstimator
+        The model whose probabilities it decides on. A frozen one is not fitted again.
+    costs : array (c, c), or dict of dicts by class, optional
+        `costs[t][p]` is the cost of saying p when the truth is t. The label has the least expected cost, so the
+        probabilities must be true ones: wrap a `Calibrated` combiner.
+    metric : str or scorer, optional
+        "f1", "balanced_accuracy", "matthews_corrcoef", "error", or a scikit-learn scorer of labels. The label is the
+        argmax of multipliers · probabilities, which are tuned on held-out results.
+    input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
+        As for every combiner. They hold for the inner model too.
 
     Attributes
     ----------
-    combiner_ : combiner
-    costs_ : array (c, c), or multipliers_ : array (c,)
+    combiner_ : Combiner
+        The fitted inner model.
+    costs_ : array (c, c)
+        Only with `costs`.
+    multipliers_ : array (c,)
+        Only without `costs`.
     threshold_ : float
         For two classes: the label is `classes_[1]` where its probability is over this.
+
+    Notes
+    -----
+    With two classes, a threshold for a named metric is the best there is on the held-out results, within odds of e^80
+    either way. Labels come from `multipliers_`, so they stay right where `threshold_` rounds to 1. With more classes,
+    each multiplier is tuned in turn until none improves.
 
     Examples
     --------
@@ -66,37 +81,72 @@ class Decision(Wrapper):
     (0.2, ['sick'])
     """
 
-    combiner: Inner
+    combiner: CombinerLike
     costs: Costs | None = None
-    metric: str | None = None
+    metric: MetricLike | None = None
 
     combiner_: Combiner = field(init=False)
     costs_: np.ndarray = field(init=False)
     multipliers_: np.ndarray = field(init=False)
 
-    def _fit_around(self, training: Training, folds: list[Fold] | None) -> Learned:
+    _FIT_ONLY = ("metric",)
+
+    def _output_kind(self) -> OutputKind:
+        return "decision" if self.costs is None else "costs"
+
+    def _refused_kinds(self) -> dict[OutputKind, str]:
+        return NO_DECISIONS
+
+    def _parameter_count(self, members: int, classes: int) -> int:
+        return super()._parameter_count(members, classes) + (classes - 1 if self.costs is None else 0)
+
+    def _check_parameters(self) -> None:
         if (self.costs is None) == (self.metric is None):
             raise BadParameter('a Decision needs either costs or a metric, as in costs=[[0, 1], [5, 0]] or metric="f1"')
-        blank = self._blank(self.combiner)
-        if self.costs is not None:
-            costs = _cost_matrix(self.costs, training.classes)
-            model, logs = fit_inner(blank, training, folds)
-            return {"combiner_": model, "costs_": costs}, logs
-        metric = label_metric(str(self.metric))
-        model, logs = fit_inner(blank, training, folds_of(training, folds))
-        return {"combiner_": model, "multipliers_": fit_multipliers(*scored(logs, training), metric)}, logs
+        if self.metric is not None:
+            label_metric(self.metric)
+        super()._check_parameters()
+
+    def _fit_around(self, fits: CrossFits) -> Learned:
+        return self._fit_multipliers(fits.with_folds()) if self.costs is None else self._fit_costs(fits, self.costs)
+
+    def _fit_costs(self, fits: CrossFits, given: Costs) -> Learned:
+        costs = _cost_matrix(given, fits.samples.classes)
+        model, held_out = fits.fit(self.combiner)
+        if fits.is_judging:
+            held_out = held_out._replace(labels=(held_out.probabilities() @ costs).argmin(axis=1))
+        return {"combiner_": model, "costs_": costs}, held_out
+
+    def _fit_multipliers(self, fits: CrossFits) -> Learned:
+        model, held_out = fits.fit(self.combiner)
+        logs = held_out.logs()
+
+        def learn(places: np.ndarray) -> np.ndarray:
+            return fit_multipliers(*fits.scored(held_out, places), label_metric(self.metric, fits.samples.classes))
+
+        def label(multipliers: np.ndarray, places: np.ndarray) -> np.ndarray:
+            return np.argmax(logs[places] + np.log(multipliers), axis=1)
+
+        multipliers, labels = fits.second_stage(learn, label)
+        return {"combiner_": model, "multipliers_": multipliers}, held_out._replace(labels=labels)
 
     def _compose(self, *inner: Formula) -> Formula:
-        costs = self.costs_ if hasattr(self, "costs_") else self.multipliers_
-        return self._probabilities_only(*inner)._replace(costs=costs)
+        return inner[0]._replace(costs=self.costs_ if hasattr(self, "costs_") else self.multipliers_)
+
+    def _facts(self) -> Parameters:
+        return ({"threshold_": self.threshold_} if hasattr(self, "threshold_") else {}) | super()._facts()
 
     @property
     def threshold_(self) -> float:
+        """For two classes: the label is `classes_[1]` where its probability is over this."""
         self._require_fitted()
         if len(self.classes_) != 2:
             raise AttributeError("only a Decision between two classes has a threshold_; see its multipliers_ or costs_")
-        # What a false alarm costs beyond a right answer, and what a miss does.
-        alarm, miss = np.diff(self.costs_).ravel() * [1, -1] if hasattr(self, "costs_") else self.multipliers_
+        # These are what a false alarm costs beyond a right answer, and what a miss does.
+        if hasattr(self, "costs_"):
+            alarm, miss = self.costs_[0, 1] - self.costs_[0, 0], self.costs_[1, 0] - self.costs_[1, 1]
+        else:
+            alarm, miss = self.multipliers_
         if alarm + miss <= 0:
             raise AttributeError(
                 "under these costs a higher probability never favours its class, so there is no threshold_"

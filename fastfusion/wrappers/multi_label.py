@@ -14,6 +14,7 @@ from fastfusion.execution.call import Call
 from fastfusion.execution.formula import Formula, Kind, in_order
 from fastfusion.execution.sinks import require_labels
 from fastfusion.fitting import labels
+from fastfusion.fitting.metrics import MetricLike
 from fastfusion.fitting.multipliers import fit_threshold, label_metric
 from fastfusion.fitting.training import Training, require_in_memory
 from fastfusion.inputs.forms import Form, read_profiles
@@ -21,11 +22,13 @@ from fastfusion.inputs.frames import is_frame
 from fastfusion.inputs.lazy import is_lazy, read_lazy
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Fused, Labels, Name, Profiles
-from fastfusion.models.base import Combiner
+from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import estimator
+from fastfusion.models.names import CombinerLike
 from fastfusion.rules.composites import check_multi_label_input
 from fastfusion.rules.declaration import PRIVATE_RULES
-from fastfusion.wrappers.wrapper import Inner, Wrapper, all_values, fit_inner, folds_of, scored, weighted_samples
+from fastfusion.wrappers.out_of_fold import CrossFits
+from fastfusion.wrappers.wrapper import NO_DECISIONS, Wrapper, all_values, weighted_samples
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -85,19 +88,27 @@ class MultiLabel(Wrapper):
 
     Parameters
     ----------
-    combiner : a combiner, or a rule's name
-    metric : "f1", "balanced_accuracy", "error" or None
-        What each threshold is tuned for, on out-of-fold results. With None they are all 0.5.
-    input : "probabilities" or "multilabel_logits"
-    class_axis, member_axis, nan_policy, threads
-        As for the functions. They hold for the inner models too.
+    combiner : Combiner, str or rule function
+        A copy of it is fitted for each label.
+    metric : str, scorer or None, default "f1"
+        What each threshold is tuned for, on held-out results, as for `Decision`. With None they are all 0.5.
+    input : {"probabilities", "multilabel", "multilabel_logits"}
+        The first two mean the same here.
+    class_axis, member_axis, nan_policy, min_members, sanity_check, threads
+        As for every combiner. They hold for the inner models too.
 
     Attributes
     ----------
-    combiners_ : list of combiners
+    combiners_ : list of Combiner
         One for each label, with the classes 0 and 1.
     thresholds_ : array (c,)
         A sample has the labels whose probabilities are over these.
+
+    Notes
+    -----
+    A label with no positive sample keeps the threshold 0.5, and is refused by an inner model that needs both classes.
+    A tuned threshold is at most 1 - 3e-7, which float32 can tell from 1, so wrap `Calibrated` around a rule that is
+    as sure of itself as the product.
 
     Examples
     --------
@@ -107,21 +118,36 @@ class MultiLabel(Wrapper):
            [0, 1]])
     """
 
-    combiner: Inner
-    metric: str | None = "f1"
+    combiner: CombinerLike
+    metric: MetricLike | None = "f1"
 
     combiners_: list[Combiner] = field(init=False)
     thresholds_: np.ndarray = field(init=False)
 
-    _OUTERMOST = "whose results are not one distribution over classes; write MultiLabel around the other model"
+    _FIT_ONLY = ("metric",)
 
-    def _fit_label(self, blank: Combiner, training: Training) -> tuple[Combiner, float]:
-        training = weighted_samples(training)
+    def _output_kind(self) -> OutputKind:
+        return "multilabel"
+
+    def _refused_kinds(self) -> dict[OutputKind, str]:
+        return NO_DECISIONS
+
+    def _parameter_count(self, members: int, classes: int) -> int:
+        return classes * (super()._parameter_count(members, 2) + (self.metric is not None))
+
+    def _check_parameters(self) -> None:
+        check_multi_label_input(self.input)
+        if self.metric is not None:
+            label_metric(self.metric)
+        super()._check_parameters()
+
+    def _fit_label(self, training: Training) -> tuple[Combiner, float]:
+        fits = CrossFits(weighted_samples(training), self)
         if self.metric is None:
-            return fit_inner(blank, training, None)[0], 0.5
-        metric = label_metric(self.metric)
-        model, logs = fit_inner(blank, training, folds_of(training, None))
-        return model, fit_threshold(*scored(logs, training), metric)
+            return fits.fit(self.combiner).model, 0.5
+        fits = fits.with_folds()
+        model, held_out = fits.fit(self.combiner)
+        return model, fit_threshold(*fits.scored(held_out), label_metric(self.metric))
 
     def fit(
         self,
@@ -138,9 +164,10 @@ class MultiLabel(Wrapper):
         The labels are named by `classes`, or else by the columns of the members' frames, or of `y`.
         """
         require_in_memory(self, profiles)
-        check_multi_label_input(self.input)
-        blank, form = self._blank(self.combiner), self._fresh_form(classes)
+        self._check_parameters()
+        form = self._fresh_form(classes)._replace(multi_label=True)
         source = read_profiles(profiles, form)
+        self._check_limits(source.members, 2)
         names = source.class_names if form.classes is None else form.classes.tolist()
         truth = _read_truth(y, source, names, ignore_label)
         known = labels.choose_classes(classes, names or _column_names(y), None, source.classes)
@@ -149,22 +176,19 @@ class MultiLabel(Wrapper):
         fits = []
         for j, name in enumerate(known.tolist()):
             scores = np.ascontiguousarray(values[:, :, j : j + 1])
-            own = Source(
-                scores, scores.shape, source.dtype, "binary" if self.input == "probabilities" else "binary_logits"
-            )
-            own.member_names, column = source.member_names, truth[:, j]
-            training = Training(
-                own, column.clip(0), weights * (column >= 0), _NO_AND_YES, form.omit, self.threads, numbers
-            )
+            one_label = Source(scores, scores.shape, source.dtype, "binary_logits" if form.kind.is_logits else "binary")
+            one_label.member_names = source.member_names
+            answers, known_weights = truth[:, j].clip(0), weights * (truth[:, j] >= 0)
+            training = Training(one_label, answers, known_weights, _NO_AND_YES, form.omit, self.threads, numbers)
             try:
-                fits.append(self._fit_label(blank, training))
+                fits.append(self._fit_label(training))
             except BadParameter:
                 raise
             except ValueError as error:
                 raise ValueError(f"for the label {name!r}, with the classes 0 and 1: {error}") from None
         models, thresholds = zip(*fits, strict=True)
         state = {"classes_": known, "n_members_": source.members, "member_names_": source.member_names}
-        return self._adopt(self._checked({**state, "combiners_": list(models), "thresholds_": np.array(thresholds)}))
+        return self._adopt(self._owned({**state, "combiners_": list(models), "thresholds_": np.array(thresholds)}))
 
     def _inner_classes(self) -> np.ndarray:
         return _NO_AND_YES
@@ -172,7 +196,7 @@ class MultiLabel(Wrapper):
     def _compose(self, *inner: Formula) -> Formula:
         if len(inner) != len(self.classes_):
             raise ValueError("there must be a combiner for each label")
-        parts = (self._probabilities_only(own).by_position(self.member_names_, _NO_AND_YES) for own in inner)
+        parts = (part._replace(costs=None).by_position(self.member_names_, _NO_AND_YES) for part in inner)
         return PRIVATE_RULES["per_label"].formula(thresholds=self.thresholds_)._replace(parts=tuple(parts))
 
     def _form(self) -> Form:
@@ -197,14 +221,14 @@ class MultiLabel(Wrapper):
         require_in_memory(self, profiles)
         call = self._call("labels")
         source = call.read(profiles)
-        said = require_labels(call.run(source), call.form, lambda: source)
         classes = np.asarray(call.form.classes).tolist()
         is_named = source.class_names is not None or classes != list(range(len(classes)))
         truth = _read_truth(y, source, classes if is_named else None, ignore_label)
         weights = labels.sample_weights(sample_weight, source) * (truth >= 0).any(axis=1)
         if not weights.any():
             raise ValueError("there is no sample (with any weight) to score")
-        is_right = (truth < 0) | (truth == _read_truth(said, source, None, None))
+        known = source.holding(all_values(source, call.form.omit))
+        is_right = (truth < 0) | (truth == require_labels(call.run(known), call.form, lambda: known))
         return float(np.average(is_right.all(axis=1), weights=weights))
 
     def __sklearn_tags__(self) -> Tags:

@@ -1,80 +1,43 @@
 """The one way for a combiner to wrap others.
 
-A wrapper fits clones of its inner models, and builds its formula from theirs. Predictions, scorers, Dask and exports
+A wrapper fits copies of its inner models, and builds its formula from theirs. Predictions, scorers, Dask and exports
 then need to know nothing more about it.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastfusion.errors import BadParameter
-from fastfusion.execution.call import Call
 from fastfusion.execution.formula import Formula, Parameters
-from fastfusion.fitting.folds import Fold, make_folds
-from fastfusion.fitting.training import Training
-from fastfusion.formats.encoding import rule_name
+from fastfusion.fitting.training import State, Training, read_training, require_samples
+from fastfusion.formats.frozen import frozen_model
 from fastfusion.inputs.source import Source
-from fastfusion.models.base import Combiner
-from fastfusion.models.estimator import Estimator, State
-from fastfusion.models.fixed import FixedRule
-from fastfusion.models.fuzzy import FuzzyIntegral
-from fastfusion.models.log_pool import LogPool
-from fastfusion.models.logistic import LogisticStacker
-from fastfusion.models.power_pool import PowerPool
-from fastfusion.models.templates import DecisionTemplates, DempsterShafer
-from fastfusion.models.weighted import WeightedAverage
+from fastfusion.inputs.types import Labels, Name, Profiles
+from fastfusion.models.base import Combiner, OutputKind
+from fastfusion.models.estimator import Estimator
+from fastfusion.models.names import CombinerLike, as_combiner
+from fastfusion.wrappers.out_of_fold import CrossFits, Learned, options_of, parameter_count
 
-Inner: TypeAlias = Combiner | str | Callable  # a combiner, or a rule's name or function
-# What a fit gives, and the logarithms (n, c) of its probabilities for samples that it did not see; NaN for a sample
-# that no fold tests. They are there only if folds were given.
-Learned: TypeAlias = tuple[State, np.ndarray]
 Self = TypeVar("Self", bound="Wrapper")
 
-_SHARED = ("input", "class_axis", "member_axis", "nan_policy")
-_NO_RESULTS = np.empty((0, 0))
-# These rules cannot run without parameters, so each name stands for the combiner that fits them.
-_FITTERS: dict[str, Callable[[], Combiner]] = {
-    "choquet": lambda: FuzzyIntegral("choquet"),
-    "decision_templates": DecisionTemplates,
-    "dempster_shafer": DempsterShafer,
-    "log_pool": LogPool,
-    "logistic": LogisticStacker,
-    "power_pool": PowerPool,
-    "sugeno": lambda: FuzzyIntegral("sugeno"),
-    "weighted_average": WeightedAverage,
+_MUST_AGREE = ("input", "class_axis", "member_axis", "nan_policy", "min_members")
+_ONLY_OUTERMOST: dict[OutputKind, str] = {
+    "early_exit": "a Cascade decides what is run at all; make the Cascade the outermost model",
+    "multilabel": "its results are not one distribution over classes; write MultiLabel around the other model",
 }
-
-
-def as_combiner(inner: Inner) -> Combiner:
-    name = rule_name(inner)
-    if isinstance(name, str):
-        return _FITTERS[name]() if name in _FITTERS else FixedRule(name)
-    if not isinstance(inner, Combiner):
-        is_class = isinstance(inner, type) and issubclass(inner, Combiner)
-        raise TypeError(
-            "an inner model is a rule's name or one of fastfusion's combiners, such as 'median' or ff.LogPool(); "
-            f"got {inner!r}" + (", which is a class, so add the brackets" if is_class else "")
-        )
-    return inner
-
-
-def folds_of(training: Training, folds: list[Fold] | None) -> list[Fold]:
-    """Those of the wrapper further out, if it has any, so that folds never nest."""
-    folds = folds or make_folds(training.columns, groups=training.groups)
-    if not folds:
-        raise ValueError("this fit holds samples out, so it needs at least two of them, in different groups; add data")
-    return folds
+_LABELS_LOST = "it takes only probabilities, so the Decision there would be lost; make that the outer one, or drop it"
+# For a wrapper that takes only probabilities from its inner models.
+NO_DECISIONS: dict[OutputKind, str] = {"decision": _LABELS_LOST, "costs": _LABELS_LOST}
 
 
 def weighted_samples(training: Training) -> Training:
     """Without those of no weight, which would take places in the folds."""
-    if not training.weights.any():
-        raise ValueError("there is no training sample (with any weight)")
+    require_samples(training.weights)
     return training if training.weights.all() else training.take(np.flatnonzero(training.weights))
 
 
@@ -84,133 +47,129 @@ def all_values(source: Source, omit: bool) -> np.ndarray:
     return np.concatenate([empty, *(block for _, block in source.checked_values(omit))])
 
 
-def scored(logs: np.ndarray, training: Training) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The out-of-fold results that there are, with their true columns and their weights."""
-    kept = ~np.isnan(logs[:, 0])
-    if not kept.any():
-        raise ValueError("no held-out sample has any member present; add data")
-    return logs[kept], training.columns[kept], training.weights[kept]
-
-
-def _adopted(model: Combiner, training: Training, state: State) -> Combiner:
-    return model._adopt({**training.names(), **state})
-
-
-def _logs_of(model: Combiner, training: Training) -> np.ndarray:
-    source = copy.copy(training.source)
-    source.class_axis = None
-    call = Call(model._formula(), model._form(), "log_proba", training.threads)
-    return call.run(source).reshape(source.count, source.classes)
-
-
-def _cross_validate(blank: Combiner, training: Training, folds: list[Fold]) -> np.ndarray:
-    logs, refusals = np.full((len(training.columns), len(training.classes)), np.nan), []
-    for train, test in folds:
-        part = training.take(train)
-        try:
-            model = _adopted(copy.copy(blank), part, blank._learn(part))
-        except ValueError as error:  # all the samples could be fitted, so this fold lacks a class or a member
-            refusals.append(error)
-        else:
-            logs[test] = _logs_of(model, training.take(test))
-    if len(refusals) == len(folds):
-        raise ValueError(f"{blank!r} cannot be fitted with any fold held out: {refusals[0]}")
-    return logs
-
-
-def fit_inner(blank: Combiner, training: Training, folds: list[Fold] | None) -> tuple[Combiner, np.ndarray]:
-    """A fitted copy, and its out-of-fold results as in `Learned`."""
-    logs, model = _NO_RESULTS, copy.deepcopy(blank)
-    if isinstance(model, Wrapper):
-        state, logs = model._fit_around(training, folds)
-    elif folds and hasattr(model, "_held_out"):
-        state, probabilities = model._held_out(training, folds)
-        with np.errstate(divide="ignore"):
-            logs = np.log(probabilities, dtype=np.float64)
-    else:
-        state = model._learn(training)
-        if folds and state:
-            logs = _cross_validate(blank, training, folds)
-        elif folds:  # it learns nothing, so every sample is new to it
-            logs = _logs_of(_adopted(model, training, state), training).astype(np.float64)
-    return _adopted(model, training, state), logs
-
-
 class Wrapper(Combiner):
-    """A subclass has the parameter `combiner` or `combiners`, and gives `_fit_around` and `_compose`."""
+    """A subclass has the parameter `combiner`, and gives `_fit_around` and `_compose`."""
 
-    _OUTERMOST: ClassVar[str | None] = None  # why no other model may wrap it
+    _FIT_ONLY: ClassVar[tuple[str, ...]] = ()  # parameters that a model file may keep as mere text
 
-    def _fit_around(self, training: Training, folds: list[Fold] | None) -> Learned:
+    def _fit_around(self, fits: CrossFits) -> Learned | None:
+        """Its fitted attributes and its held-out results. In a comparison, None asks to be fitted fold by fold."""
         raise NotImplementedError
 
     def _compose(self, *inner: Formula) -> Formula:
         """Its formula, from those of its fitted inner models."""
         raise NotImplementedError
 
-    def _given(self) -> dict[str, Inner]:
-        """The inner models, by the prefix of their parameters."""
+    def _refused_kinds(self) -> dict[OutputKind, str]:
+        """The kinds of output that it cannot wrap, beyond those that nothing can, each with the reason."""
+        return {}
+
+    def _given(self) -> dict[str, CombinerLike]:
+        """The inner models whose parameters can be set through it, by the prefix of those."""
         return {"combiner": vars(self)["combiner"]}
 
     def _give(self, prefix: str, inner: Combiner) -> None:
         setattr(self, prefix, inner)
 
-    def _fitted(self) -> list[Combiner]:
-        state = self._state()
-        return state["combiners_"] if "combiners_" in self._FITTED else [state["combiner_"]]
+    def _wrapped(self) -> list[CombinerLike]:
+        """Every model that the user has asked it to wrap."""
+        return list(self._given().values())
+
+    def _parts(self, members: int, classes: int) -> list[CombinerLike]:
+        """The models that a fit on this shape will fit."""
+        return self._wrapped()
 
     def get_params(self, deep: bool = True) -> Parameters:
         """The constructor's arguments. With `deep`, also the inner models', as in `combiner__trim`."""
         parameters = super().get_params()
-        for prefix, inner in self._given().items() if deep else ():
-            if isinstance(inner, Estimator):
+        for prefix, inner in self._given().items():
+            if deep and isinstance(inner, Estimator):
                 parameters |= {f"{prefix}__{name}": value for name, value in inner.get_params().items()}
         return parameters
 
     def set_params(self: Self, **parameters: Any) -> Self:
         """Change some of the constructor's arguments, or of the inner models'."""
         super().set_params(**{name: value for name, value in parameters.items() if "__" not in name})
-        left = {name: value for name, value in parameters.items() if "__" in name}
-        for prefix, inner in self._given().items() if left else ():
-            own = {
-                name.removeprefix(f"{prefix}__"): left.pop(name) for name in [*left] if name.startswith(f"{prefix}__")
-            }
-            if own:
-                self._give(prefix, as_combiner(inner).set_params(**own))
-        for name in left:
-            prefixes = [f"{prefix}__" for prefix in self._given()]
-            raise ValueError(
-                f"{type(self).__name__} has no parameter {name!r}; its inner models' start with {prefixes}"
-            )
+        for name in filter(lambda name: "__" in name, parameters):
+            settable = {f"{prefix}__": inner for prefix, inner in self._given().items() if not frozen_model(inner)}
+            prefix = next(filter(name.startswith, settable), None)
+            if prefix is None:
+                raise ValueError(
+                    f"{type(self).__name__} has no parameter {name!r}; its inner models' start with {list(settable)}"
+                )
+            inner = as_combiner(settable[prefix]).set_params(**{name.removeprefix(prefix): parameters[name]})
+            self._give(prefix.removesuffix("__"), inner)
         return self
 
-    def _blank(self, inner: Inner) -> Combiner:
-        """An unfitted copy of an inner model, with this one's options."""
-        model, outer = as_combiner(inner), type(self).__name__
-        if isinstance(model, Wrapper) and model._OUTERMOST:
-            raise BadParameter(f"{outer} cannot wrap a {type(model).__name__}, {model._OUTERMOST}")
-        for name in _SHARED:
-            own, shared = getattr(model, name), getattr(self, name)
-            if own not in (shared, model._defaults()[name]):
-                raise BadParameter(
-                    f"the inner {model!r} sets {name}={own!r}, but the outermost model's {name}={shared!r} holds for "
-                    "all; set it on the outermost model"
-                )
-        options = {name: getattr(self, name) for name in (*_SHARED, "threads")}
-        return copy.deepcopy(copy.copy(model)._adopt({})).set_params(**options)
+    def _parameter_count(self, members: int, classes: int) -> int:
+        return sum(parameter_count(part, members, classes) for part in self._parts(members, classes))
 
-    def _check_inner(self) -> None:
-        for inner in self._given().values():
-            self._blank(inner)._check_inner()
+    def _check_parameters(self) -> None:
+        """Whether a nesting is allowed is settled here, from the parameters alone."""
+        refused, defaults = _ONLY_OUTERMOST | self._refused_kinds(), Combiner._defaults()
+        options = {name: getattr(self, name) for name in _MUST_AGREE}
+        for given in self._wrapped():
+            model = as_combiner(given)
+            if model._output_kind() in refused:
+                raise BadParameter(f"{type(self).__name__} cannot wrap {model!r}: {refused[model._output_kind()]}")
+            for name, outer in options.items():
+                if getattr(model, name) not in (outer, defaults[name]):
+                    raise BadParameter(
+                        f"the inner {model!r} sets {name}={getattr(model, name)!r}, but the outermost model's "
+                        f"{name}={outer!r} holds for all; set it on the outermost model"
+                    )
+            if frozen_model(given):
+                model._require_fitted()
+            else:
+                copy.copy(model).set_params(**options)._check_parameters()
+
+    def _frozen_inside(self) -> Combiner | None:
+        """A frozen model at any depth. It already knows the classes and the members, and their order."""
+        for given in self._wrapped():
+            model = as_combiner(given)
+            if frozen_model(given) and model._state():
+                return model
+            if isinstance(model, Wrapper) and (found := model._frozen_inside()):
+                return found
+        return None
+
+    def fit(
+        self: Self,
+        profiles: Profiles,
+        y: Labels,
+        sample_weight: ArrayLike | None = None,
+        classes: Labels | None = None,
+        *,
+        groups: Labels | None = None,
+        ignore_label: Name = None,
+    ) -> Self:
+        """Fit it, and copies of its inner models. The arguments are those of `Combiner.fit`.
+
+        A model inside scikit-learn's `FrozenEstimator` is not fitted again, and it settles the classes and members.
+        """
+        frozen = self._frozen_inside()
+        if frozen is None:
+            return super().fit(profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
+        self._check_parameters()
+        reader = copy.copy(frozen).set_params(**options_of(self))
+        training = read_training(
+            reader, profiles, y, sample_weight, classes, resume=True, groups=groups, ignore_label=ignore_label
+        )
+        return self._adopt(self._learn(training))
 
     def _learn(self, training: Training) -> State:
-        for _block in training.source.checked_values(training.omit):  # while samples have their own numbers
+        for _block in training.source.checked_values(training.omit):  # while the samples have their own numbers
             pass
-        state, _ = self._fit_around(weighted_samples(training), None)
-        return self._checked({**training.names(), **state})
+        learned = self._fit_around(CrossFits(self._usable(training), self))
+        assert learned is not None
+        return self._owned({**training.names(), **learned[0]})
 
-    def _checked(self, state: State) -> State:
-        """What does not nest is refused before the model changes."""
+    def _usable(self, training: Training) -> Training:
+        return weighted_samples(training)
+
+    def _owned(self, state: State) -> State:
+        """A checked copy, which shares no inner model and no parameter with the caller."""
+        state = copy.deepcopy(state)
         copy.copy(self)._adopt(state)._check_state()
         return state
 
@@ -218,24 +177,23 @@ class Wrapper(Combiner):
         self._require_fitted()
         return self._compose(*(model._formula() for model in self._fitted()))
 
-    def _probabilities_only(self, inner: Formula) -> Formula:
-        if inner.costs is not None:
-            raise BadParameter(
-                f"{type(self).__name__} takes only probabilities from its inner model, so the Decision there would be "
-                "lost; leave that out, or make it the outer one"
-            )
-        return inner
+    def _may_change_in_place(self, formula: Formula) -> bool:
+        return False
+
+    def _fitted(self) -> list[Combiner]:
+        state = self._state()
+        return state["combiners_"] if "combiners_" in self._FITTED else [state["combiner_"]]
 
     def _inner_classes(self) -> np.ndarray:
         return self.classes_
 
     def _check_state(self) -> None:
         if self._state():
+            expected = self.n_members_, self.member_names_, self._inner_classes().tolist()
             for model in self._fitted():
-                if not isinstance(model, Combiner) or getattr(model, "_OUTERMOST", None):
+                if not isinstance(model, Combiner) or model._output_kind() in _ONLY_OUTERMOST:
                     raise ValueError(f"{type(self).__name__} cannot wrap {model!r}")
-                mine = self.n_members_, self.member_names_, self._inner_classes().tolist()
-                if (model.n_members_, model.member_names_, model.classes_.tolist()) != mine:
+                if (model.n_members_, model.member_names_, model.classes_.tolist()) != expected:
                     raise ValueError("an inner model is not for the same members and classes")
                 model._check_state()
         super()._check_state()

@@ -39,8 +39,8 @@ def test_the_choice_is_refitted_on_every_sample_with_its_weight():
     weights = np.random.default_rng(0).uniform(0, 2, 1000)
     model = ff.AutoFusion(candidates=FEW, max_samples=300).fit(profiles, labels, weights)
     assert model.comparison_.n_samples == 300
-    np.testing.assert_array_equal(model.weights_, ff.LogPool().fit(profiles, labels, weights).weights_)
-    assert not hasattr(model, "templates_")
+    np.testing.assert_array_equal(model.combiner_.weights_, ff.LogPool().fit(profiles, labels, weights).weights_)
+    assert not hasattr(model, "weights_")
 
 
 def test_a_rule_that_is_set_from_samples_is_set_again_from_all():
@@ -54,7 +54,7 @@ def test_a_rule_that_is_set_from_samples_is_set_again_from_all():
 def test_members_that_confuse_classes_get_a_stacker():
     model = ff.AutoFusion().fit(*confused(1000))
     assert model.choice_ in ("blend", "logistic stacker", "log stacker")
-    assert model.weights_.shape == (4, 3, 3)
+    assert getattr(model.combiner_, "combiners_", [model.combiner_])[-1].weights_.shape == (4, 3, 3)
 
 
 def test_weights_decide_the_choice():
@@ -92,13 +92,23 @@ def test_files_and_pickles_keep_everything(digits, tmp_path):
         assert repr(copy.comparison_.combiner("grouped product")) == repr(model.comparison_.combiner("grouped product"))
 
 
-def test_a_splitter_cannot_be_saved_but_the_fit_is_not_lost(tmp_path):
-    folds = pytest.importorskip("sklearn.model_selection").KFold(3)
-    model = ff.AutoFusion(cv=folds, candidates=FEW).fit(*independent(200))
-    with pytest.raises(TypeError, match="set_params"):
-        model.save(tmp_path / "auto.ffm")
-    model.set_params(cv=3).save(tmp_path / "auto.ffm")
-    assert ff.load(tmp_path / "auto.ffm").choice_ == "LogPool()"
+@pytest.mark.parametrize("setting", ["splitter", "iterator", "generator", "scorer"])
+def test_what_only_the_fit_needs_is_saved_as_text(setting, tmp_path):
+    selection, metrics = pytest.importorskip("sklearn.model_selection"), pytest.importorskip("sklearn.metrics")
+    name, value = {
+        "splitter": ("cv", selection.TimeSeriesSplit(3)),
+        "iterator": ("cv", iter([(range(100), range(100, 200))])),
+        "generator": ("random_state", np.random.default_rng(0)),
+        "scorer": ("metric", metrics.make_scorer(lambda y, said: np.mean(y == said))),
+    }[setting]
+    profiles, labels = independent(200)
+    model = ff.Calibrated(ff.AutoFusion(candidates=FEW, **{name: value})).fit(profiles, labels)
+    model.save(tmp_path / "auto.ffm")
+    loaded = ff.load(tmp_path / "auto.ffm")
+    np.testing.assert_array_equal(loaded.scorer()(profiles), model.predict_proba(profiles))
+    assert str(loaded.combiner_.comparison_) == str(model.combiner_.comparison_)
+    with pytest.raises((TypeError, ValueError), match=f"{name} must be|pass the scorer itself"):
+        loaded.fit(profiles, labels)
 
 
 def test_an_inconsistent_model_is_not_saved(tmp_path):
@@ -173,17 +183,10 @@ def test_rule_functions_as_candidates_are_saved_by_name(tmp_path, given, saved):
     np.testing.assert_array_equal(loaded.predict_proba(profiles), ff.product(profiles))
 
 
-def test_spent_splits_cannot_be_saved_and_the_error_names_the_mend(tmp_path):
-    model = ff.AutoFusion(cv=iter([(range(30), range(30, 60))]), candidates=["mean"]).fit(*independent(60))
-    with pytest.raises(TypeError, match="set_params"):
-        model.save(tmp_path / "auto.ffm")
-
-
 def test_a_blend_is_kept_where_no_cheaper_rule_is_as_good(digits):
     model = digits[2]
     assert model.choice_ == "blend"
     assert [type(part) for part in model.combiner_.combiners_] == [ff.PowerPool, ff.LogStacker, ff.LogisticStacker]
-    assert model.weights_ is model.combiner_.combiners_[model.combiner_.shares_.argmax()].weights_
 
 
 def test_the_blend_from_the_comparison_is_the_one_that_a_new_fit_gives():
@@ -249,4 +252,4 @@ def test_it_nests_in_a_wrapper_and_skips_ignored_labels():
     model = ff.Calibrated(ff.AutoFusion(candidates=["mean"])).fit(profiles, marked, ignore_label=-1)
     assert model.temperature_ == ff.Calibrated("mean").fit(profiles[20:], labels[20:]).temperature_
     alone = ff.AutoFusion(candidates=FEW).fit(profiles, marked, ignore_label=-1)
-    np.testing.assert_array_equal(alone.weights_, ff.LogPool().fit(profiles[20:], labels[20:]).weights_)
+    np.testing.assert_array_equal(alone.combiner_.weights_, ff.LogPool().fit(profiles[20:], labels[20:]).weights_)

@@ -38,7 +38,6 @@ def test_the_table_is_ranked_and_prints_whole(whole):
     assert whole[whole.best].standard_error == 0
     assert all(row.seconds_per_profile > 0 and row.name in whole.table() for row in whole)
     assert f"* {whole.recommended}" in str(whole)
-    assert "similarities" in str(whole)
     assert str(whole).isascii()
     plain = json.loads(json.dumps(whole.to_dict(), allow_nan=False))
     assert (plain["best"], [row["log_loss"] for row in plain["rows"]]) == (whole.best, losses)
@@ -254,7 +253,7 @@ def test_progress_goes_to_standard_error_only_when_wanted(capsys):
         ({"candidates": ["meen"]}, ValueError, "rule must be one of"),
         ({"candidates": ["owa"]}, ValueError, "needs weights"),
         ({"candidates": ["mean", "mean"]}, ValueError, "both called"),
-        ({"candidates": [ff.LogPool]}, TypeError, "name or a combiner"),
+        ({"candidates": [ff.LogPool]}, TypeError, "name or one of"),
         ({"candidates": [ff.FixedRule("owa", weights=[1, 2])]}, ValueError, "no candidate could run"),
         ({"max_samples": 0.5}, ValueError, "max_samples"),
         ({"random_state": "x"}, ValueError, "random_state"),
@@ -301,7 +300,7 @@ def test_a_metric_is_computed_once_on_the_pooled_results(metric, classes):
         assert result.scores[name] == pytest.approx(METRICS[metric].value(found, labels, weights))
     assert list(result.scores.values()) == sorted(result.scores.values(), reverse=True)
     assert f"{METRICS[metric].title} {result.scores[result.best]:.4f}" in str(result)
-    assert len(result.rows[0]) == 7
+    assert [row.score for row in result] == list(result.scores.values())
 
 
 def test_a_metric_that_cannot_judge_the_samples_says_so_once():
