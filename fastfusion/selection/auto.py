@@ -12,12 +12,13 @@ from fastfusion.fitting.training import State, Training
 from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import estimator
 from fastfusion.models.names import CombinerLike, as_combiner
-from fastfusion.selection.candidates import Candidates, named_models
+from fastfusion.selection.candidates import Candidates, check_default_members, named_models
 from fastfusion.selection.comparison import run_comparison
 from fastfusion.selection.folds import CrossValidation
 from fastfusion.selection.results import Comparison
 from fastfusion.selection.samples import MaxSamples, Seed
 from fastfusion.wrappers.blend import Blend
+from fastfusion.wrappers.calibrated import Calibrated
 from fastfusion.wrappers.out_of_fold import CrossFits, Learned, parameter_count
 from fastfusion.wrappers.wrapper import Wrapper
 
@@ -32,7 +33,8 @@ class AutoFusion(Wrapper):
     Parameters
     ----------
     metric : str or scorer, default "log_loss"
-        As for `compare`.
+        As for `compare`. Whatever it is, the probabilities are held to those of the plain mean, within noise. If none
+        of your own `candidates` is that good, the choice is wrapped in `Calibrated`.
     cv, random_state, candidates, max_samples, progress
         As for `compare`. The refit uses every sample, whatever `max_samples` is. A model file keeps a scorer, a
         splitter or a generator only as text, so set it again before you refit a loaded model.
@@ -94,6 +96,10 @@ class AutoFusion(Wrapper):
         if any(as_combiner(model)._output_kind() == "early_exit" for model in self._wrapped()):
             raise BadParameter("a Cascade must be the outermost model, so write Cascade(AutoFusion(...))")
 
+    def _check_limits(self, members: int, classes: int) -> None:
+        if self.candidates is None:
+            check_default_members(members)
+
     def _usable(self, training: Training) -> Training:
         """The weightless samples stay in place, since the caller's folds number them all."""
         return training
@@ -102,13 +108,15 @@ class AutoFusion(Wrapper):
         if fits.is_judging:  # the choice sees every sample that it is given
             return None
         settings = self.candidates, self.cv, self.metric, self.max_samples, self.random_state, self.progress
-        table, (_, chosen), drawn = run_comparison(self, fits.samples, *settings)
+        table, (_, chosen, is_sound), drawn = run_comparison(self, fits.samples, *settings)
         state: State = {"_comparison": table._to_saved()}
-        if chosen.model is not None and not fits.folds and len(drawn.rows) == len(drawn.usable):
+        if chosen.model is not None and is_sound and not fits.folds and len(drawn.rows) == len(drawn.usable):
             return {**state, "combiner_": chosen.model}, fits.no_results()
         is_all_usable = len(drawn.usable) == len(fits.samples.columns)
         usable = fits.samples if is_all_usable else fits.samples.take(drawn.usable)
         model = chosen.candidate.make(usable)
+        if not is_sound and as_combiner(model)._output_kind() != "costs":
+            model = Calibrated(model)
         state["combiner_"], held_out = (fits if fits.folds else CrossFits(usable, fits.outermost)).fit(model)
         return state, held_out
 

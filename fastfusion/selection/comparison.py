@@ -92,6 +92,8 @@ def run_comparison(
     contest = Contest(drawn.fits, judge)
     trials, skipped = _run_all(contest, listed or default_candidates(drawn.fits, metric), progress)
     ranking, tried = rank(trials, contest), {trial.candidate.name: trial.candidate for trial in trials}
+    if not ranking.is_sound:
+        notes = [*notes, "Every candidate's log loss is worse than the plain mean's; calibrate the one that you take."]
     table = Comparison(
         metric=judge.name,
         n_samples=len(contest.scored),

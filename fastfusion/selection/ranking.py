@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from fastfusion.fitting.metrics import Metric, standard_error
+from fastfusion.fitting.metrics import METRICS, Metric, standard_error
+from fastfusion.models.fixed import FixedRule
+from fastfusion.selection.candidates import Candidate
 from fastfusion.selection.results import Row
 from fastfusion.selection.trials import Contest, Trial
 
@@ -44,6 +46,12 @@ class _Judge:
         most = self.negligible(best) if self._metric.name == "log_loss" else math.inf
         return self.loss(trial) - self.loss(best) <= min(self.spread(trial, best), most) + _ROUNDING
 
+    def is_as_safe(self, trial: Trial, other: Trial) -> bool:
+        """Whether it is within noise of the other or better, and not just because its zeros were lucky."""
+        allowed = max(self.negligible(other), _MOST_AT_STAKE * (self.loss(other) - self.loss(trial)))
+        is_risky = trial.divergence - other.divergence > allowed  # never true without a blend
+        return self.is_within_noise(trial, other) and not is_risky
+
     def clearly_beats(self, trial: Trial, blend: Trial) -> bool:
         lead = self.loss(blend) - self.loss(trial)
         return lead > _CLEAR * self.spread(trial, blend) + _ROUNDING and trial.divergence <= _MOST_AT_STAKE * lead
@@ -66,9 +74,19 @@ class _Judge:
         return min(cheaper, key=_complexity)
 
 
+def _with_sound_probabilities(ranked: list[Trial], contest: Contest) -> list[Trial]:
+    """Most metrics would accept any probabilities, so those are held to the plain mean's log loss."""
+    judge = _Judge(contest, METRICS["log_loss"])
+    if contest.metric.is_proper:
+        return ranked
+    mean = next((trial for trial in ranked if trial.is_mean), None) or contest.run(Candidate("mean", FixedRule("mean")))
+    return [trial for trial in ranked if judge.is_as_safe(trial, mean)]
+
+
 class Ranking(NamedTuple):
     rows: tuple[Row, ...]  # best first
     chosen: Trial
+    is_sound: bool  # False if every candidate's probabilities are worse than the plain mean's
 
 
 def rank(trials: list[Trial], contest: Contest) -> Ranking:
@@ -89,5 +107,6 @@ def rank(trials: list[Trial], contest: Contest) -> Ranking:
     )
     blend = next((trial for trial in trials if not math.isnan(trial.divergence)), None)
     if blend is not None and contest.metric.name == "log_loss":
-        return Ranking(rows, judge.blend_or_better(ranked, blend))
-    return Ranking(rows, judge.simplest(ranked))
+        return Ranking(rows, judge.blend_or_better(ranked, blend), is_sound=True)
+    sound = _with_sound_probabilities(ranked, contest)
+    return Ranking(rows, judge.simplest(sound or ranked), bool(sound))

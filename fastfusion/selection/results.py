@@ -170,7 +170,9 @@ class Comparison:
             return "it is the best"
         if chosen.parameters <= best.parameters and abs(chosen.score - best.score) <= chosen.standard_error + 1e-12:
             return f"it is simpler than {best.name}, and within noise"
-        return f"the lead of {best.name} may be luck, and a blend is safer"
+        if self.metric == "log_loss":
+            return f"the lead of {best.name} may be luck, and a blend is safer"
+        return "it is the simplest of the best among the rules whose probabilities can be trusted"
 
     def _text(self, rows: list[Row]) -> str:
         # Plain ASCII, so that it prints on any console and into any log.

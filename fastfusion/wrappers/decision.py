@@ -8,19 +8,22 @@ from dataclasses import field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.errors import BadParameter
+from fastfusion.errors import BadParameter, ImplausibleInput
 from fastfusion.execution.formula import Formula, Kind, Parameters, in_order
 from fastfusion.fitting.metrics import MetricLike
 from fastfusion.fitting.multipliers import fit_multipliers, label_metric
+from fastfusion.fitting.training import Training
 from fastfusion.inputs.checks import finite_array, one_each
 from fastfusion.inputs.types import Name
 from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import estimator
 from fastfusion.models.names import CombinerLike
-from fastfusion.wrappers.out_of_fold import CrossFits, Learned
+from fastfusion.wrappers.out_of_fold import CrossFits, Learned, results_of
 from fastfusion.wrappers.wrapper import NO_DECISIONS, Wrapper
 
 Costs = ArrayLike | Mapping[Name, Mapping[Name, float]]
+
+_CLEAR = 4  # standard errors
 
 
 def _cost_matrix(costs: ArrayLike | Mapping, classes: np.ndarray) -> np.ndarray:
@@ -35,6 +38,28 @@ def _cost_matrix(costs: ArrayLike | Mapping, classes: np.ndarray) -> np.ndarray:
             f"got {matrix.shape}"
         )
     return matrix
+
+
+def _refuse_false_probabilities(model: Combiner, samples: Training, costs: np.ndarray) -> None:
+    """With true probabilities, heeding the costs is cheaper than taking the likeliest class, except by chance."""
+    probabilities = results_of(model, samples)
+    has_result = ~np.isnan(probabilities[:, 0])
+    probabilities, truth, weights = probabilities[has_result], samples.columns[has_result], samples.weights[has_result]
+    regrets, shares = costs - costs.min(axis=1, keepdims=True), weights / weights.sum()
+    decided, likeliest = (probabilities @ regrets).argmin(axis=1), probabilities.argmax(axis=1)
+    cost, plain_cost = shares @ regrets[truth, decided], shares @ regrets[truth, likeliest]
+    blind_cost = (np.bincount(truth, shares, len(costs)) @ regrets).min()  # of always giving one label
+    # Members that know little are never refused, and neither is a small loss.
+    if plain_cost >= blind_cost / 2 or cost - plain_cost <= blind_cost / 4:
+        return
+    gaps = (regrets[:, decided] - regrets[:, likeliest]).T
+    variances = (probabilities * gaps**2).sum(axis=1) - (probabilities * gaps).sum(axis=1) ** 2
+    if cost - plain_cost > _CLEAR * np.sqrt(max(shares**2 @ variances, 0)):
+        raise ImplausibleInput(
+            f"heeding these costs loses {cost:.3g} for each sample here, and ignoring them only {plain_cost:.3g}. So "
+            f"the results of {model!r} are not true probabilities; write Decision(Calibrated(...), costs), or pass "
+            "sanity_check=False"
+        )
 
 
 @estimator
@@ -115,6 +140,8 @@ class Decision(Wrapper):
         model, held_out = fits.fit(self.combiner)
         if fits.is_judging:
             held_out = held_out._replace(labels=(held_out.probabilities() @ costs).argmin(axis=1))
+        elif self.sanity_check:
+            _refuse_false_probabilities(model, fits.samples, costs)
         return {"combiner_": model, "costs_": costs}, held_out
 
     def _fit_multipliers(self, fits: CrossFits) -> Learned:

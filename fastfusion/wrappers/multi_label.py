@@ -28,7 +28,7 @@ from fastfusion.models.names import CombinerLike
 from fastfusion.rules.composites import check_multi_label_input
 from fastfusion.rules.declaration import PRIVATE_RULES
 from fastfusion.wrappers.out_of_fold import CrossFits
-from fastfusion.wrappers.wrapper import NO_DECISIONS, Wrapper, all_values, weighted_samples
+from fastfusion.wrappers.wrapper import NO_DECISIONS, Wrapper, weighted_samples
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -66,6 +66,16 @@ def _read_truth(y: Any, source: Source, names: list[Name] | None, ignore_label: 
             "is unknown with a number such as -1, and pass that as ignore_label"
         )
     return np.where(is_ignored, -1, truth == 1)
+
+
+def _known_values(source: Source, truth: np.ndarray, omit: bool) -> np.ndarray:
+    """(n, L, c), checked. Where the truth is ignored any value may stand, so 0.5 takes its place."""
+    values = np.empty((source.count, source.members, source.classes), source.dtype)
+    for start, block in source.blocks():
+        np.copyto(block, 0.5, where=truth[start : start + len(block), None] < 0)
+        source.check(start, block, omit)
+        values[start : start + len(block)] = block
+    return values
 
 
 def _top(call: Call, k: int, profiles: Profiles) -> tuple[np.ndarray, np.ndarray]:
@@ -171,7 +181,7 @@ class MultiLabel(Wrapper):
         names = source.class_names if form.classes is None else form.classes.tolist()
         truth = _read_truth(y, source, names, ignore_label)
         known = labels.choose_classes(classes, names or _column_names(y), None, source.classes)
-        weights, values = labels.sample_weights(sample_weight, source), all_values(source, form.omit)
+        weights, values = labels.sample_weights(sample_weight, source), _known_values(source, truth, form.omit)
         numbers = None if groups is None else labels.distinct_labels(groups, source, "groups")[1]
         fits = []
         for j, name in enumerate(known.tolist()):
@@ -227,7 +237,9 @@ class MultiLabel(Wrapper):
         weights = labels.sample_weights(sample_weight, source) * (truth >= 0).any(axis=1)
         if not weights.any():
             raise ValueError("there is no sample (with any weight) to score")
-        known = source.holding(all_values(source, call.form.omit))
+        # A sample that does not count gets harmless values throughout, and so always has a label.
+        truth[weights == 0] = -1
+        known = source.holding(_known_values(source, truth, call.form.omit))
         is_right = (truth < 0) | (truth == require_labels(call.run(known), call.form, lambda: known))
         return float(np.average(is_right.all(axis=1), weights=weights))
 

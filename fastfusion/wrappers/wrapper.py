@@ -123,6 +123,11 @@ class Wrapper(Combiner):
             else:
                 copy.copy(model).set_params(**options)._check_parameters()
 
+    def _check_limits(self, members: int, classes: int) -> None:
+        for part in self._parts(members, classes):
+            if not frozen_model(part):
+                as_combiner(part)._check_limits(members, classes)
+
     def _frozen_inside(self) -> Combiner | None:
         """A frozen model at any depth. It already knows the classes and the members, and their order."""
         for given in self._wrapped():
@@ -151,6 +156,7 @@ class Wrapper(Combiner):
         if frozen is None:
             return super().fit(profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
         self._check_parameters()
+        self._check_limits(frozen.n_members_, len(frozen.classes_))
         reader = copy.copy(frozen).set_params(**options_of(self))
         training = read_training(
             reader, profiles, y, sample_weight, classes, resume=True, groups=groups, ignore_label=ignore_label
