@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.errors import BadParameter, printable, warn
@@ -62,6 +64,14 @@ def _row_combiner(candidate: Candidate, samples: Training, reader: Combiner) -> 
     return combiner.set_params(input=reader.input, class_axis=reader.class_axis, member_axis=reader.member_axis)
 
 
+def _out_of_fold(drawn: Drawn, candidates: dict[str, Candidate], count: int, name: str) -> np.ndarray:
+    fit, _ = candidates[name].hold_out(drawn.fits)
+    rows, totals = drawn.rows[drawn.fits.rows], np.zeros((count, drawn.fits.shape[1]))
+    np.add.at(totals, rows, fit.held_out.probabilities())
+    with np.errstate(invalid="ignore"):
+        return totals / np.bincount(rows, minlength=count)[:, None]
+
+
 class Compared(NamedTuple):
     table: Comparison
     ranking: Ranking
@@ -105,6 +115,7 @@ def run_comparison(
         skipped=skipped,
         notes=tuple(notes),
         _combiners={name: _row_combiner(candidate, samples, reader) for name, candidate in tried.items()},
+        _out_of_fold=functools.partial(_out_of_fold, drawn, tried, len(training.columns)),
     )
     return Compared(table, ranking, drawn)
 

@@ -75,10 +75,16 @@ class _Judge:
 
 
 def _with_sound_probabilities(ranked: list[Trial], contest: Contest) -> list[Trial]:
-    """Most metrics would accept any probabilities, so those are held to the plain mean's log loss."""
+    """Most metrics would accept any probabilities, so those are held to the plain mean's log loss.
+
+    A constant at the base rates has no calibration error, so that metric is held to the best log loss.
+    """
     judge = _Judge(contest, METRICS["log_loss"])
     if contest.metric.is_proper:
         return ranked
+    if contest.metric.name == "ece":
+        best = min(ranked, key=judge.loss)
+        return [trial for trial in ranked if judge.is_within_noise(trial, best)]
     mean = next((trial for trial in ranked if trial.is_mean), None) or contest.run(Candidate("mean", FixedRule("mean")))
     return [trial for trial in ranked if judge.is_as_safe(trial, mean)]
 

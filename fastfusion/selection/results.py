@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from typing import NamedTuple
+
+import numpy as np
 
 from fastfusion.errors import printable
 from fastfusion.exporting import public
@@ -70,6 +72,7 @@ class Comparison:
     skipped: dict[str, str]
     notes: tuple[str, ...]
     _combiners: dict[str, Combiner]
+    _out_of_fold: Callable[[str], np.ndarray] | None = None
 
     @property
     def scores(self) -> dict[str, float]:
@@ -104,6 +107,20 @@ class Comparison:
         parameters already set from the samples that were compared.
         """
         return self._combiners[self[self.recommended if name is None else name].name]._unfitted()
+
+    def out_of_fold(self, name: str | None = None) -> np.ndarray:
+        """A row's held-out probabilities, (n, c); by default the recommended one's.
+
+        A sample that was not scored has NaN, and one that several folds tested has the mean of their results. Most
+        rows' folds are fitted again for this, since keeping every row's results would take too much memory.
+        """
+        name = self[self.recommended if name is None else name].name
+        if self._out_of_fold is None:
+            raise ValueError(
+                "a comparison keeps no samples once it is pickled or inside an AutoFusion; call out_of_fold on the "
+                "result of ff.compare(profiles, y)"
+            )
+        return self._out_of_fold(name)
 
     def to_dict(self) -> State:
         """Plain values, ready for JSON. `pandas.DataFrame(result.to_dict()["rows"])` is the table."""

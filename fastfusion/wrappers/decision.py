@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import KW_ONLY, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +12,8 @@ from fastfusion.errors import BadParameter, ImplausibleInput
 from fastfusion.execution.formula import Formula, Kind, Parameters, in_order
 from fastfusion.fitting.metrics import MetricLike
 from fastfusion.fitting.multipliers import fit_multipliers, label_metric
-from fastfusion.fitting.training import Training
-from fastfusion.inputs.checks import finite_array, one_each
+from fastfusion.fitting.training import Training, effective_count
+from fastfusion.inputs.checks import finite_array, number, one_each
 from fastfusion.inputs.types import Name
 from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import estimator
@@ -23,6 +23,8 @@ from fastfusion.wrappers.wrapper import NO_DECISIONS, Wrapper
 
 Costs = ArrayLike | Mapping[Name, Mapping[Name, float]]
 
+_WIDEST_MARGIN = 80.0  # in log odds; float32 holds the ratio of two multipliers up to here
+_ROUNDING = 1e-5  # closer log odds are a tie, and no threshold falls between them
 _CLEAR = 4  # standard errors
 
 
@@ -62,6 +64,29 @@ def _refuse_false_probabilities(model: Combiner, samples: Training, costs: np.nd
         )
 
 
+def _multipliers_for_rate(logs: np.ndarray, columns: np.ndarray, weights: np.ndarray, rate: float) -> np.ndarray:
+    """For the lowest threshold that at most this share of the first class passes."""
+    is_negative = columns == 0
+    count = effective_count(weights[is_negative].sum(), np.count_nonzero(is_negative))
+    if count * rate < 1 - 1e-9:
+        raise ValueError(
+            f"a false positive rate of {rate:g} shows only in {np.ceil(1 / rate):,.0f} samples of the negative class "
+            f"or more, but there are {count:,.0f}; add data, or allow a higher rate"
+        )
+    margins = np.clip(logs[:, 1] - logs[:, 0], -_WIDEST_MARGIN, _WIDEST_MARGIN)
+    order = np.argsort(-margins[is_negative])
+    passed = np.cumsum(weights[is_negative][order]) / weights[is_negative].sum()
+    stopped = margins[is_negative][order][min(passed.searchsorted(rate + 1e-12, "right"), len(order) - 1)]
+    if stopped == _WIDEST_MARGIN:
+        raise ValueError(
+            f"over {rate:g} of the negative samples are called positive with certainty, so no threshold keeps to that "
+            "rate; allow a higher one, or use a rule that is less sure of itself, such as 'log_pool'"
+        )
+    next_up = margins.min(where=margins > stopped + _ROUNDING, initial=stopped + 2)
+    cut = (stopped + next_up) / 2
+    return np.exp(np.array([cut, 0]) - max(cut, 0))
+
+
 @estimator
 class Decision(Wrapper):
     """A combiner that picks its labels by costs, by a metric or by a false positive rate. Give one of the three.
@@ -78,6 +103,8 @@ class Decision(Wrapper):
     metric : str or scorer, optional
         "f1", "balanced_accuracy", "matthews_corrcoef", "error", or a scikit-learn scorer of labels. The label is the
         argmax of multipliers · probabilities, which are tuned on held-out results.
+    max_false_positive_rate : float, optional
+        For two classes: the lowest threshold that at most this share of the held-out samples of `classes_[0]` pass.
     input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
         As for every combiner. They hold for the inner model too.
 
@@ -109,6 +136,8 @@ class Decision(Wrapper):
     combiner: CombinerLike
     costs: Costs | None = None
     metric: MetricLike | None = None
+    _: KW_ONLY
+    max_false_positive_rate: float | None = None
 
     combiner_: Combiner = field(init=False)
     costs_: np.ndarray = field(init=False)
@@ -126,11 +155,22 @@ class Decision(Wrapper):
         return super()._parameter_count(members, classes) + (classes - 1 if self.costs is None else 0)
 
     def _check_parameters(self) -> None:
-        if (self.costs is None) == (self.metric is None):
-            raise BadParameter('a Decision needs either costs or a metric, as in costs=[[0, 1], [5, 0]] or metric="f1"')
+        if sum(goal is not None for goal in (self.costs, self.metric, self.max_false_positive_rate)) != 1:
+            raise BadParameter(
+                'a Decision needs either costs or a metric or a rate, as in costs=[[0, 1], [5, 0]], metric="f1" or '
+                "max_false_positive_rate=0.01"
+            )
         if self.metric is not None:
             label_metric(self.metric)
+        rate = self.max_false_positive_rate
+        if rate is not None and number(rate, "max_false_positive_rate", 0, 1) in (0, 1):
+            raise BadParameter(f"max_false_positive_rate must lie strictly between 0 and 1; got {rate!r}")
         super()._check_parameters()
+
+    def _check_limits(self, members: int, classes: int) -> None:
+        if self.max_false_positive_rate is not None and classes != 2:
+            raise BadParameter(f"a false positive rate needs two classes, but there are {classes}; use costs or metric")
+        super()._check_limits(members, classes)
 
     def _fit_around(self, fits: CrossFits) -> Learned:
         return self._fit_multipliers(fits.with_folds()) if self.costs is None else self._fit_costs(fits, self.costs)
@@ -146,10 +186,14 @@ class Decision(Wrapper):
 
     def _fit_multipliers(self, fits: CrossFits) -> Learned:
         model, held_out = fits.fit(self.combiner)
-        logs = held_out.logs()
+        logs, rate = held_out.logs(), self.max_false_positive_rate
 
         def learn(places: np.ndarray) -> np.ndarray:
-            return fit_multipliers(*fits.scored(held_out, places), label_metric(self.metric, fits.samples.classes))
+            results = fits.scored(held_out, places)
+            if self.metric is not None:
+                return fit_multipliers(*results, label_metric(self.metric, fits.samples.classes))
+            assert rate is not None
+            return _multipliers_for_rate(*results, rate)
 
         def label(multipliers: np.ndarray, places: np.ndarray) -> np.ndarray:
             return np.argmax(logs[places] + np.log(multipliers), axis=1)
