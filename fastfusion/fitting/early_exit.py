@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
 
 # For some members and rows: the gap between the top two classes (NaN with nobody present), and the label.
-Judge = Callable[[Sequence[int], np.ndarray], tuple[np.ndarray, np.ndarray]]
+Judge = Callable[[Collection[int], np.ndarray], tuple[np.ndarray, np.ndarray]]
+# The same for one member's own outputs, which costs less than fusing it with all the others absent.
+Screen = Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]]
 # From the cost and the share of changed labels that each threshold of a step would give, and the number of other
 # steps that have one: the position of the threshold to take.
 _Chooser = Callable[[np.ndarray, np.ndarray, int], int]
@@ -17,6 +19,7 @@ _Chooser = Callable[[np.ndarray, np.ndarray, int], int]
 _ROUNDING = 1e-6  # closer gaps are a tie, and no threshold falls between them
 _SEARCHED_SAMPLES = 4000
 _SEARCHED_PLACES = 8  # later members seldom run, so their order matters little
+_JUDGED_MEMBERS = 32  # fusing costs as much with members absent, so past this many not every member gets a step
 _BISECTIONS = 10
 _OVERFIT = 2  # samples for each threshold: one for its place, and one for the search among orders and steps
 
@@ -42,6 +45,14 @@ class _Step(NamedTuple):
         sizes = np.flatnonzero(falling[:-1] - falling[1:] > _ROUNDING) + 1
         thresholds = (falling[sizes - 1] + falling[sizes]) / 2
         return cls(ranking, is_wrong[ranking], np.append(np.inf, thresholds), np.append(0, sizes))
+
+
+def _stops(members: int) -> np.ndarray:
+    """After how many members a cascade may stop: after each of the first ones, and then after a quarter more."""
+    counts = [1]
+    while counts[-1] < members:
+        counts.append(counts[-1] + (1 if counts[-1] < _JUDGED_MEMBERS else counts[-1] // 4))
+    return np.array(counts[:-1], np.int64)
 
 
 class _Stopping:
@@ -105,30 +116,42 @@ class _Orders:
 
     def __init__(self, judge: Judge, rows: np.ndarray, weights: np.ndarray, costs: np.ndarray, tolerance: float):
         self.shares, self.costs, self.tolerance = weights[rows] / weights[rows].sum(), costs, tolerance
-        _, whole = judge(range(len(costs)), rows)
+        self.rows, self.whole = rows, judge(range(len(costs)), rows)[1]
 
-        @functools.lru_cache(maxsize=len(costs) + 2**_SEARCHED_PLACES)
+        @functools.lru_cache(maxsize=_JUDGED_MEMBERS + 2**_SEARCHED_PLACES)
         def step(members: frozenset[int]) -> _Step:
-            gaps, labels = judge(sorted(members), rows)
-            return _Step.of(gaps, labels != whole)
+            gaps, labels = judge(members, rows)
+            return _Step.of(gaps, labels != self.whole)
 
         self.step = step
 
     def schedule(self, order: list[int], places: int | None = None) -> Schedule:
         """With `places`, a sample that is not settled after so many members runs them all."""
-        steps = [self.step(frozenset(order[:k])) for k in range(1, len(order))[:places]]
-        spent = np.append(np.cumsum(self.costs[order])[: len(steps)], self.costs.sum())
-        cost, thresholds = _Stopping(steps, spent, self.shares, self.tolerance).best()
+        stops, thresholds = _stops(len(order))[:places], np.full(len(order) - 1, np.inf)
+        steps = [self.step(frozenset(order[:count])) for count in stops]
+        spent = np.append(np.cumsum(self.costs[order])[stops - 1], self.costs.sum())
+        cost, thresholds[stops - 1] = _Stopping(steps, spent, self.shares, self.tolerance).best()
         return Schedule(cost, order, thresholds)
 
-    def _settled_alone(self, member: int) -> float:
-        step = self.step(frozenset([member]))
-        shares = self.shares[step.ranking]
-        return shares[np.cumsum(shares * step.is_wrong) <= max(self.tolerance, 0.01)].sum()
+    def _price(self, member: int, alone: _Step) -> float:
+        """What the member costs for each sample that it settles by itself."""
+        shares = self.shares[alone.ranking]
+        settled = shares[np.cumsum(shares * alone.is_wrong) <= max(self.tolerance, 0.01)].sum()
+        return self.costs[member] / (settled + 0.01)
 
-    def best_order(self) -> list[int]:
+    def best_order(self, screen: Screen) -> list[int]:
         """From the members that settle most for their cost, bring each later one forward where that is cheaper."""
-        order = sorted(range(len(self.costs)), key=lambda i: self.costs[i] / (self._settled_alone(i) + 0.01))
+
+        def rough_price(member: int) -> float:
+            gaps, labels = screen(member, self.rows)
+            return self._price(member, _Step.of(gaps, labels != self.whole))
+
+        order = list(range(len(self.costs)))
+        if len(order) > _JUDGED_MEMBERS:
+            order.sort(key=rough_price)
+        order[:_JUDGED_MEMBERS] = sorted(
+            order[:_JUDGED_MEMBERS], key=lambda member: self._price(member, self.step(frozenset([member])))
+        )
         best = self.schedule(order, _SEARCHED_PLACES)
         for place in range(min(len(order) - 1, _SEARCHED_PLACES)):
             first, rest = best.order[:place], best.order[place:]
@@ -138,9 +161,9 @@ class _Orders:
         return best.order
 
 
-def fit_schedule(judge: Judge, weights: np.ndarray, costs: np.ndarray, tolerance: float) -> Schedule:
+def fit_schedule(judge: Judge, weights: np.ndarray, costs: np.ndarray, tolerance: float, screen: Screen) -> Schedule:
     """The cheapest that was found, of those that change at most `tolerance` of the samples' labels."""
     rows = np.flatnonzero(weights)
     searched = np.sort(np.random.default_rng(0).permutation(rows)[:_SEARCHED_SAMPLES])
-    order = _Orders(judge, searched, weights, costs, tolerance).best_order()
+    order = _Orders(judge, searched, weights, costs, tolerance).best_order(screen)
     return _Orders(judge, rows, weights, costs, tolerance).schedule(order)

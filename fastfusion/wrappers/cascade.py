@@ -22,6 +22,7 @@ from fastfusion.inputs.types import Member, Name, Profiles
 from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import estimator
 from fastfusion.models.names import CombinerLike
+from fastfusion.rules import RULES
 from fastfusion.rules.declaration import PRIVATE_RULES
 from fastfusion.wrappers.out_of_fold import CrossFits, Learned
 from fastfusion.wrappers.wrapper import Wrapper, all_values
@@ -134,7 +135,7 @@ class Cascade(Wrapper):
     order_ : array (L,)
         The members' positions, in the order in which they run.
     thresholds_ : array (L - 1,)
-        inf at a step where it never stops.
+        inf at a step where it never stops. Past 32 members, it looks again only after a quarter more have run.
     cost_ : float
         The mean cost of a training sample.
 
@@ -177,11 +178,16 @@ class Cascade(Wrapper):
         model, held_out = fits.fit(self.combiner)
         values, formula, form = all_values(samples.source, samples.omit), model._formula(), model._form()
         together = _stepping(formula, form, self.threads)
+        one_member = form._replace(members=None, shape=None, min_members=1)
+        alone = _stepping(RULES["mean"].formula()._replace(costs=formula.costs), one_member, self.threads)
 
         def judge(members: Collection[int], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return _judge(together, [values[rows, i] if i in members else None for i in range(len(costs))])[1:]
 
-        cost, order, thresholds = fit_schedule(judge, samples.weights, costs, tolerance)
+        def screen(member: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return _judge(alone, [values[rows, member]])[1:]
+
+        cost, order, thresholds = fit_schedule(judge, samples.weights, costs, tolerance, screen)
         state = {"combiner_": model, "order_": np.array(order), "thresholds_": thresholds, "cost_": float(cost)}
         return state, held_out
 

@@ -107,7 +107,7 @@ def test_a_schedule_keeps_to_its_tolerance_and_is_about_the_cheapest(tolerance, 
     signal = rng.standard_normal((count, 1, 3)) * rng.uniform(1, 3, (3, 1))
     judge, costs = judge_by_mean(softmax(signal + rng.standard_normal((count, 3, 3)), axis=2)), rng.uniform(1, 5, 3)
     weights = rng.integers(0, 3, count).astype(float)
-    schedule = fit_schedule(judge, weights, costs, tolerance)
+    schedule = fit_schedule(judge, weights, costs, tolerance, lambda member, rows: judge([member], rows))
     spent, changed = follow(judge, schedule.order, schedule.thresholds, costs, count)
     assert np.average(changed, weights=weights) <= tolerance
     assert np.average(spent, weights=weights) == pytest.approx(schedule.cost)
