@@ -8,15 +8,19 @@ import sys
 import warnings
 from collections.abc import Hashable
 
+from fastfusion.exporting import public
+
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
 Sample = int | tuple[int, ...]
 
 
+@public
 class FusionWarning(UserWarning):
     """Something worth knowing about a result that is right. What may be wrong is refused, never warned of."""
 
 
+@public
 class ImplausibleInput(ValueError):
     """The values are valid, but they refute the way in which they were to be read.
 
@@ -58,8 +62,18 @@ class SampleError(ValueError):
         return type(self).__new__, (type(self), *self.args), vars(self)
 
 
+@public
 class BadValue(SampleError):
-    """A value that no rule can take. `member` and `column` are numbers, and `names` shows all three."""
+    """A value that no rule can take, such as NaN or a support over 1. It is a `ValueError`.
+
+    Attributes
+    ----------
+    sample : int, or a tuple where there are several axes of samples
+    member, column : int
+        The positions of the member and the class.
+    problem : str
+        What is wrong with the value, and how to mend it.
+    """
 
     def __init__(self, sample: Sample, member: int, column: int, problem: str, names: tuple[str, ...]) -> None:
         super().__init__(sample, names[0], "", "".join(f", {name}" for name in names[1:]) + f" {problem}")

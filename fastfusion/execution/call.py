@@ -19,9 +19,9 @@ from fastfusion.execution.preparing import set_up
 from fastfusion.execution.shortcuts import Held, Shortcut, make_shortcut
 from fastfusion.execution.sinks import make_sink, sink_axes
 from fastfusion.execution.uncompiled import fuse_by_twins
-from fastfusion.inputs import doubts
+from fastfusion.inputs import plausibility
 from fastfusion.inputs.arrays import FLOAT64, library_of, tensor_array
-from fastfusion.inputs.forms import MANY_MEMBERS, Form, read_profiles
+from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.lazy import is_lazy, read_lazy
 from fastfusion.inputs.routes import Trip
 from fastfusion.inputs.source import Source
@@ -40,13 +40,15 @@ class Call:
 
     def __init__(self, formula: Formula, form: Form, output: Output = "supports", threads: int | None = None) -> None:
         check_threads(threads)
+        if form.shape is not None and form.members is None:
+            form = form._replace(any_order=not formula.depends_on_order())
         self.formula, self.form, self.output, self.threads = formula, form.checked(), output, threads
-        own = NORMALISED if formula.is_normalised else SUPPORTS
-        self._output = TOP if isinstance(output, int) else _ENGINE_OUTPUTS.get(output, own)
-        is_unasked = output in ("supports", "function") and formula.normalize is None and formula.rule.normalize is None
-        self._normaliser = formula.rule.name if is_unasked and not form.multi_label else None
-        if output not in ("supports", "function", "labels") and not form.multi_label:
-            self._normaliser = doubts.PROBABILITIES
+        plain = NORMALISED if formula.is_normalised else SUPPORTS
+        self._output = TOP if isinstance(output, int) else _ENGINE_OUTPUTS.get(output, plain)
+        is_unasked = formula.normalize is None and formula.rule.normalize is None
+        normalises = is_unasked if output in ("supports", "function") else output != "labels"
+        # Whether to point out rows that do not sum to 1, which could be multi-label outputs.
+        self._hints = normalises and form.input == "probabilities" and form.sanity_check and not form.multi_label
         self._has_names = formula.has_names()
         self._programs: dict[Hashable, Program] = {}
         self._shortcuts: dict[Hashable, Shortcut] = {}
@@ -58,37 +60,37 @@ class Call:
         """Fuse one profile (L, c), or a batch."""
         held: Held
         if type(profile) is ndarray:
-            held = first = profile
+            held = profile
             shortcut = self._shortcuts.get((profile.shape, profile.strides, profile.dtype))
         elif unpacked := self._unpack(profile):
-            held, first, key = unpacked
+            held, key = unpacked
             shortcut = self._shortcuts.get(key)
         else:
             shortcut = None
         if shortcut is not None:
-            take, address, shape, dtype, glance, _ = shortcut
+            take, address, shape, dtype, _ = shortcut
             if out is None:
                 result = empty(shape, dtype)
             elif type(out) is ndarray and out.shape == shape and out.dtype is dtype and out.flags.carray:
                 result = out
             else:
                 return self._fuse_any(profile, out)
-            if not (glance and glance(first)) and not take(address, id(held), id(result)):
+            if not take(address, id(held), id(result)):
                 return result
         return self._fuse_any(profile, out)
 
-    def _unpack(self, profile: Profiles) -> tuple[Held, np.ndarray, Hashable] | None:
-        """The arrays in a list, a dict or a tensor, the first of them, and their shortcut's key."""
+    def _unpack(self, profile: Profiles) -> tuple[Held, Hashable] | None:
+        """The arrays in a list, a dict or a tensor, and their shortcut's key."""
         if type(profile) is list or type(profile) is tuple:
             held = tuple(profile)
         elif type(profile) is dict:
             names = self.form.members
-            if len(profile) != len(names) if names is not None else self._has_names:
+            if len(profile) != len(names) if names is not None else self._has_names or self.form.refuses_dicts:
                 return None
             held = tuple(profile.values() if names is None else map(profile.get, names))
         elif library_of(profile) == "torch":
             array = tensor_array(profile)
-            return array, array, (array.shape, array.strides, array.dtype)
+            return array, (array.shape, array.strides, array.dtype)
         else:
             return None
         if held and type(held[0]) is not ndarray:
@@ -97,9 +99,9 @@ class Call:
             if library_of(held[0]) != "torch" or len(set(map(type, held))) > 1:
                 return None
             held = tuple(map(tensor_array, held))
-        return (held, held[0], (len(held), held[0].shape, held[0].strides, held[0].dtype)) if held else None
+        return (held, (len(held), held[0].shape, held[0].strides, held[0].dtype)) if held else None
 
-    def _unpack_lists(self, rows: tuple) -> tuple[Held, np.ndarray, Hashable] | None:
+    def _unpack_lists(self, rows: tuple) -> tuple[Held, Hashable] | None:
         """Only a scorer knows that they are one profile's rows."""
         return None
 
@@ -112,29 +114,40 @@ class Call:
                 raise ValueError("out cannot hold a lazy result; leave it out, or use dask.array.store")
             return self._fuse_lazily(profiles)
         source = self.read(profiles)
+        plausibility.refuse_implausible(source, self.form)
+        if self.formula.rule.name == "majority_vote":
+            plausibility.refuse_label_maps(source, self.form)
         result, trip = self._run(source, out)
-        may_warn = self._doubt(source) or (self.form.doubt_axes and source.members > MANY_MEMBERS)
-        if trip is not None and not may_warn and not trip.program.setup.recipe.warning:
+        has_hinted = self._hint(source)
+        if trip is not None and not has_hinted and not trip.program.setup.recipe.warning:
             self._add_shortcut(profiles, source, trip, result)
         return result if self._output in (LABELS, TOP) else source.wrap(result)
 
-    def _doubt(self, source: Source) -> bool:
-        return doubts.doubt(source, self.form, self._normaliser)
-
-    def _glance(self, array: np.ndarray, source: Source) -> doubts.Glance | None:
-        return doubts.watch(array, source, self.form, self._normaliser)
+    def _hint(self, source: Source) -> bool:
+        """Returns whether it warned."""
+        if not (self._hints and plausibility.most_rows_stray(source)):
+            return False
+        mend = ", or normalize=True if this is what you want" * (self.output in ("supports", "function"))
+        warn(
+            "most of these rows do not sum to 1, and the result is normalised, which is right if each sample has one "
+            f'class; for multi-label outputs pass input="multilabel"{mend * (self.formula.rule.name != "entropies")}'
+        )
+        return True
 
     def _add_shortcut(self, profiles: Profiles, source: Source, trip: Trip, result: np.ndarray) -> None:
         if type(profiles) is ndarray:
-            unpacked: tuple | None = profiles, profiles, (profiles.shape, profiles.strides, profiles.dtype)
+            unpacked: tuple[Held, Hashable] | None = profiles, (profiles.shape, profiles.strides, profiles.dtype)
         else:
             unpacked = self._unpack(profiles)
-        if unpacked and (
-            shortcut := make_shortcut(unpacked[0], trip, result, self._glance(unpacked[1], source), self.threads)
-        ):
+        if unpacked is None or unpacked[1] in self._shortcuts:
+            return
+        watched = list(plausibility.suspicions(source, self.form))
+        if self._hints:
+            watched.append(plausibility.first_row(source))
+        if shortcut := make_shortcut(unpacked[0], trip, result, watched, self.threads):
             if len(self._shortcuts) >= _REMEMBERED:
                 self._shortcuts.clear()
-            self._shortcuts[unpacked[2]] = shortcut
+            self._shortcuts[unpacked[1]] = shortcut
 
     def setup(
         self,
@@ -179,7 +192,7 @@ class Call:
         members = self.form.members if source.member_names is None else source.member_names
         names = members, self.form.classes if source.class_names is None else source.class_names
         if self._has_names or source.temperatures is not None:
-            key += tuple(None if own is None else tuple(own) for own in (*names, source.temperatures))
+            key += tuple(None if part is None else tuple(part) for part in (*names, source.temperatures))
         program = self._programs.get(key)
         if program is None:
             if len(self._programs) >= _REMEMBERED:
@@ -190,7 +203,7 @@ class Call:
         return program
 
     def run(self, source: Source, out: np.ndarray | None = None) -> np.ndarray:
-        """The result as a plain array, with no doubts raised."""
+        """The result as a plain array, without judging whether the input is plausible."""
         return self._run(source, out)[0]
 
     def _run(self, source: Source, out: np.ndarray | None) -> tuple[np.ndarray, Trip | None]:

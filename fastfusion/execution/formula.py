@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.recipe import Recipe
-from fastfusion.inputs.arrays import FLOAT32, FLOAT64, LABEL, library_of
+from fastfusion.inputs.arrays import FLOAT32, FLOAT64, LABEL, is_tensor, library_of
 from fastfusion.inputs.frames import check_label_order
 from fastfusion.inputs.names import NameIndex
 from fastfusion.inputs.types import Name
@@ -87,18 +87,21 @@ class Formula(NamedTuple):
             yield from part.values()
 
     def frozen(self) -> Formula:
-        """With copies of whatever their owner could still change."""
-
-        def own(value: Any) -> Any:
-            return copy.deepcopy(value) if is_mutable(value) else value
-
-        parameters, parts = (
-            {name: own(value) for name, value in self.parameters.items()},
-            map(Formula.frozen, self.parts),
-        )
+        """With copies of whatever their owner could still change. Tensors stay, since they may need a gradient."""
         return self._replace(
-            parameters=parameters, parts=tuple(parts), temperatures=own(self.temperatures), costs=own(self.costs)
+            parameters={name: _copied(value) for name, value in self.parameters.items()},
+            parts=tuple(map(Formula.frozen, self.parts)),
+            temperatures=_copied(self.temperatures),
+            costs=_copied(self.costs),
         )
+
+    def depends_on_order(self) -> bool:
+        """Whether some parameter tells the members apart by their position alone."""
+        # A fuzzy measure and a cascade's order are about the members too, though they have no axis for them.
+        names = ["measure", "order", *(name for name, kind in self.rule.kinds.items() if kind.per == "member")]
+        given = (value for value in (*map(self.parameters.get, names), self.temperatures) if value is not None)
+        is_positional = any(not (np.isscalar(value) or _is_named(value)) for value in given)
+        return is_positional or any(part.depends_on_order() for part in self.parts)
 
     def has_names(self) -> bool:
         """Whether it matters what the members and classes are called."""
@@ -168,16 +171,32 @@ def in_order(given: ArrayLike | Mapping, name: str, kind: Kind, names: Names, om
     return np.moveaxis(np.array(entries), 0, kind.axis) if kind.axis else entries
 
 
+def immutable(array: np.ndarray) -> np.ndarray:
+    """The same values, in memory that nobody can write to. A read-only flag can be undone, or bypassed by a view."""
+    if array.dtype.hasobject or not array.nbytes:  # these cannot lie in a bytes object
+        array.setflags(write=False)
+        return array
+    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape) if is_mutable(array) else array
+
+
 def is_mutable(value: object) -> bool:
     if isinstance(value, np.ndarray):
-        return value.flags.writeable or is_mutable(value.base)
-    return not isinstance(value, float | int | str | None) and not hasattr(value, "_is_small_and_frozen")
+        return value.flags.writeable or value.base is None or is_mutable(value.base)
+    return not isinstance(value, float | int | str | bytes | None) and not hasattr(value, "_is_small_and_frozen")
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is dict:
+        return {name: _copied(entry) for name, entry in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_copied, value))
+    return copy.deepcopy(value) if is_mutable(value) and not is_tensor(value) else value
 
 
 def fingerprint(value: object, is_fitted: bool = False) -> Hashable:
     """A key that equals another only if the values mean the same. Raises TypeError if there is none.
 
-    A fit's arrays are read-only, so they are known by identity for as long as the caller keeps them alive.
+    A fit's arrays are `immutable`, so they are known by identity for as long as the caller keeps them alive.
     """
     if value is None or type(value) in (float, int, str, bool, Rule) or getattr(value, "_is_small_and_frozen", False):
         return type(value), value

@@ -14,7 +14,9 @@ from fastfusion.engine.runtime.tasks import address_of
 from fastfusion.engine.runtime.threads import WORTH_THREADS
 from fastfusion.engine.stages import entries
 from fastfusion.engine.stages.plan import PART_WORDS, ROUTE_WORDS, Route
-from fastfusion.inputs.doubts import Glance
+from fastfusion.execution.glance import glance, window_records
+from fastfusion.inputs.arrays import FLOAT32
+from fastfusion.inputs.plausibility import Suspicion
 from fastfusion.inputs.routes import Trip
 
 Held = np.ndarray | tuple[np.ndarray, ...]  # an array of whole profiles, or an array for each member
@@ -28,12 +30,11 @@ class Shortcut(NamedTuple):
     address: int
     shape: tuple[int, ...]  # the result's
     dtype: np.dtype
-    glance: Glance | None  # says when the values call for the long way
     kept: tuple  # whatever `address` points at
 
 
 def make_shortcut(
-    held: Held, trip: Trip, result: np.ndarray, glance: Glance | None, threads: int | None
+    held: Held, trip: Trip, result: np.ndarray, suspicions: list[Suspicion], threads: int | None
 ) -> Shortcut | None:
     """None unless the trip read just these arrays, in place."""
     arrays = held if isinstance(held, tuple) else (held,)
@@ -50,6 +51,7 @@ def make_shortcut(
     route[ROUTE_WORDS::PART_WORDS] -= np.repeat(bases, parts_each)
     route[Route._fields.index("out")] -= address_of(result)
     spans = [(size - 1) * stride for size, stride in zip(arrays[0].shape, arrays[0].strides, strict=True)]
+    windows = window_records(suspicions, arrays[0], trip.program.setup.setting.kind.is_logits)
     head = entries.Shortcut(
         plan=plan_address,
         samples=trip.samples,
@@ -59,14 +61,16 @@ def make_shortcut(
         highest=sum(max(span, 0) for span in spans) + arrays[0].itemsize,
         out_bytes=result.nbytes,
         pace=entries.THREADED if cost >= WORTH_THREADS else entries.LONG if cost > _BRIEF else entries.BRIEF,
+        glance=glance.address(FLOAT32) if suspicions else 0,
+        windows=address_of(windows),
     )
     record = np.concatenate([np.array(head, np.int64), route])
     program, layout, samples = trip.program, trip.layout, trip.samples  # but not the arrays, which must be let go
 
     def take_on_threads(_: int, given: int, out: int) -> int:
-        own = record.copy()
-        refusal = entries.take_shortcut.function()(address_of(own), given, out)
-        return refusal or not program.run(layout, own[entries.SHORTCUT_WORDS :], samples, threads)
+        private = record.copy()
+        refusal = entries.take_shortcut.function()(address_of(private), given, out)
+        return refusal or not program.run(layout, private[entries.SHORTCUT_WORDS :], samples, threads)
 
     take = take_on_threads if head.pace == entries.THREADED else entries.take_shortcut.function()
-    return Shortcut(take, address_of(record), result.shape, result.dtype, glance, (record, program))
+    return Shortcut(take, address_of(record), result.shape, result.dtype, (record, windows, program))

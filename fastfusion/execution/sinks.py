@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -36,10 +38,30 @@ def make_sink(program: Program, source: Source, out: np.ndarray | None) -> tuple
     if out is None:  # a frame keeps each column in one stretch
         out = np.empty(shape, dtype, "F" if isinstance(source, FrameSource) else "C")
     else:
-        out = tensor_array(out) if library_of(out) == "torch" else out
-        _check_out(out, shape, dtype, source.arrays())
+        out = _claim_tensor(out) if library_of(out) == "torch" else out
+        _check_out(out, shape, dtype, source.views())
     view = np.asarray(out)
     return out, view[..., None] if not each else view if axis == len(source.leading) else np.moveaxis(view, axis, -1)
+
+
+def _claim_tensor(out: Any) -> np.ndarray:
+    """A view to write through. Autograd is told, so that it refuses a backward pass that needed the old values."""
+    if out.requires_grad:
+        raise ValueError("out takes part in a gradient, which a write from outside would spoil; leave it out")
+    if not out.is_cpu:
+        raise ValueError(f"out is on the device {out.device}, but these profiles are fused on the CPU; leave it out")
+    if not out.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(out)
+    return tensor_array(out)
+
+
+def _overlaps_itself(out: np.ndarray) -> bool:
+    span = out.itemsize
+    for step, size in sorted((abs(step), size) for step, size in zip(out.strides, out.shape, strict=True) if size > 1):
+        if step < span:
+            return True
+        span += step * (size - 1)
+    return False
 
 
 def _check_out(out: object, shape: tuple[int, ...], dtype: np.dtype, inputs: list[np.ndarray]) -> None:
@@ -51,6 +73,8 @@ def _check_out(out: object, shape: tuple[int, ...], dtype: np.dtype, inputs: lis
         raise TypeError(f"out has the dtype {out.dtype}, but the result for these profiles has {dtype}")
     if not out.flags.writeable:
         raise ValueError("out is read-only; pass an array that can be written")
+    if out.size and _overlaps_itself(out):
+        raise ValueError("out overlaps itself, as an expanded tensor does; pass an array with a place for each result")
     if any(np.may_share_memory(out, array) and _overlaps(out, array) for array in inputs):
         raise ValueError("out overlaps the profiles, which must not change; pass a separate array")
 

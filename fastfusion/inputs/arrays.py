@@ -14,17 +14,24 @@ import numpy as np
 FLOAT32, FLOAT64, LABEL = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 FLOAT16 = np.dtype(np.float16)
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)], align=True)  # NumPy has none, so this marks its bits
+TENSOR_LIBRARIES = ("torch", "jax", "cupy")
 
 
 @functools.lru_cache(maxsize=256)
 def _library_of_type(kind: type) -> str:
     found = {base.__module__.partition(".")[0] for base in kind.__mro__}
-    return next((name for name in ("pandas", "polars", "dask", "torch") if name in found), "")
+    if "jaxlib" in found:
+        return "jax"
+    return next((name for name in ("pandas", "polars", "pyarrow", "dask", *TENSOR_LIBRARIES) if name in found), "")
 
 
 def library_of(value: object) -> str:
     """Which known package defines the value's class or one of its bases, if any does. Imports none."""
     return _library_of_type(type(value))  # type: ignore[arg-type]
+
+
+def is_tensor(value: object) -> bool:
+    return library_of(value) in TENSOR_LIBRARIES
 
 
 def is_bfloat16(dtype: np.dtype) -> bool:
@@ -73,7 +80,8 @@ def stored_array(value: Any, what: str) -> np.ndarray:
     except TypeError as error:
         raise TypeError(f"{what} must be an array of real numbers, not {type(value).__name__}: {error}") from None
     if is_bfloat16(array.dtype):
-        return array.astype(FLOAT32) if isinstance(array, np.ma.MaskedArray) else array.view(BFLOAT16)
+        is_plain = array.dtype.isnative and not isinstance(array, np.ma.MaskedArray)
+        return array.view(BFLOAT16) if is_plain else array.astype(FLOAT32)
     if array.dtype.kind not in "fiub":
         raise TypeError(f"{what} must be real numbers, but the dtype is {array.dtype}; convert it to float")
     return array

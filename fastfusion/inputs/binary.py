@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastfusion.exporting import public
 from fastfusion.inputs.arrays import copy_into, working_dtype
 from fastfusion.inputs.forms import Form, is_member_list
 from fastfusion.inputs.frames import in_one_row_order, plain_array
@@ -21,6 +22,7 @@ def _from_lazy_scores(scores: Any, dtype: np.dtype) -> Any:
     return scores.map_blocks(functools.partial(as_pairs, dtype=dtype), new_axis=scores.ndim, chunks=chunks, meta=meta)
 
 
+@public
 def binary(scores: Any) -> Fused:
     """Turn positive-class scores into two-class profiles.
 

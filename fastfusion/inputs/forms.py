@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastfusion.errors import BadParameter, warn
+from fastfusion.errors import BadParameter, ImplausibleInput
 from fastfusion.input_kinds import INPUT_KINDS, Input, InputKind
 from fastfusion.inputs.arrays import library_of, stored_array, working_dtype
 from fastfusion.inputs.checks import choice
-from fastfusion.inputs.frames import is_frame, is_series, read_columns, read_frames
+from fastfusion.inputs.frames import FRAME_LIBRARIES, is_frame, is_series, read_columns, read_frames
 from fastfusion.inputs.scores import Paired, ScoreSource, by_name, check_positive_class
 from fastfusion.inputs.source import Part, Source
 from fastfusion.inputs.types import Member, Name, NanPolicy, Profiles
 
-MANY_MEMBERS = 64
+
+MANY_MEMBERS = 64  # a stack of members is seldom higher
 
 
 class Form(NamedTuple):
@@ -37,6 +38,7 @@ class Form(NamedTuple):
     sanity_check: bool = True  # whether input that its own values refute is refused
     min_members: int = 1  # a sample with fewer members present is treated as if it had none
     honours_masks: bool = True  # whether a class that every member gives a logit of -inf gets exactly 0
+    any_order: bool = False  # whether `owner` gives the same result for every order of the members
 
     @property
     def kind(self) -> InputKind:
@@ -45,6 +47,11 @@ class Form(NamedTuple):
     @property
     def is_binary(self) -> bool:
         return self.kind.is_binary
+
+    @property
+    def refuses_dicts(self) -> bool:
+        """Whether the order of a dict's keys, which means nothing, would decide the result."""
+        return self.shape is not None and self.members is None and self.sanity_check and not self.any_order
 
     def checked(self) -> Form:
         choice(self.input, "input", INPUT_KINDS)
@@ -67,10 +74,10 @@ class Form(NamedTuple):
                 "fused; lower it, or pass None for each member that is absent"
             )
         if self.shape is not None and (members, classes) != self.shape:
+            subject = f"this {self.owner} was fitted on" if self.owner else "this scorer is for"
             raise ValueError(
-                f"this {self.owner} was fitted on {self.shape[0]} members and {self.shape[1]} classes, but these "
-                f"profiles have {members} members and {classes} classes; check their shape and member_axis, or fit "
-                "again"
+                f"{subject} {self.shape[0]} members and {self.shape[1]} classes, but these profiles have {members} "
+                f"members and {classes} classes; check their shape and member_axis{', or fit again' * bool(self.owner)}"
             )
 
 
@@ -112,19 +119,33 @@ def _check_width(width: int, form: Form) -> None:
         raise ValueError(f"binary input has one score or two columns, but class_axis={form.class_axis} has {width}")
 
 
+def _check_class_axis_is_known(axes: int, form: Form) -> None:
+    """`axes` is how many each member has. Unlike probabilities, logits cannot show where the classes lie."""
+    if axes >= 4 and form.class_axis is None and form.kind.link == "softmax" and form.sanity_check:
+        raise ImplausibleInput(
+            f"each member's logits have {axes} axes, and any could hold the classes; pass class_axis: for a list of "
+            "members, 1 if they come from PyTorch, and -1 if from Keras"
+        )
+
+
+def _transposed(array: Any, order: list[int]) -> Any:
+    return array.permute(order) if hasattr(array, "permute") else array.transpose(order)
+
+
 def arrange_array(array: Any, form: Form) -> tuple[Any, int | None]:
     """A NumPy or Dask array as (..., L, values), and where the result's classes go, if not last."""
     if form.is_binary and form.class_axis is None:
         if array.ndim < 1:
             raise ValueError("binary scores need the shape (..., members), but this is a single number")
         members = _axis(-1 if form.member_axis is None else form.member_axis, "member_axis", array.shape)
-        return array.transpose([*(axis for axis in range(array.ndim) if axis != members), members])[..., None], None
+        return _transposed(array, [*(axis for axis in range(array.ndim) if axis != members), members])[..., None], None
     if array.ndim < 2:
         raise ValueError(
             f"profiles need the shape (..., members, classes), but the shape is {array.shape}; for one column "
             'of supports use profiles[:, None], and for positive-class scores use input="binary" or ff.binary'
         )
     last = array.ndim - 1
+    _check_class_axis_is_known(last, form)
     members = last - 1 if form.member_axis is None else _axis(form.member_axis, "member_axis", array.shape)
     classes = last - (members == last) if form.class_axis is None else _axis(form.class_axis, "class_axis", array.shape)
     if form.member_axis is None and classes != last:
@@ -138,7 +159,7 @@ def arrange_array(array: Any, form: Form) -> tuple[Any, int | None]:
         [axis for axis in range(array.ndim) if axis not in (members, classes)],
         classes - (members < classes),
     )
-    return array.transpose([*order, members, classes]), None if position == len(order) else position
+    return _transposed(array, [*order, members, classes]), None if position == len(order) else position
 
 
 def arrange_member(array: Any, form: Form, member: str) -> tuple[Any, int | None]:
@@ -146,20 +167,12 @@ def arrange_member(array: Any, form: Form, member: str) -> tuple[Any, int | None
     if form.is_binary and (array.ndim < 2 or (form.class_axis is None and array.shape[-1] not in (1, 2))):
         return array[..., None], None
     if form.class_axis is None:
+        _check_class_axis_is_known(array.ndim, form)
         return array, None
     classes = _axis(form.class_axis, "class_axis", array.shape, member)
     _check_width(array.shape[classes], form)
     order = [axis for axis in range(array.ndim) if axis != classes]
-    return array.transpose([*order, classes]), None if classes == len(order) else classes
-
-
-def check_member_count(members: int, samples: float) -> None:
-    if members > MANY_MEMBERS and members > samples:
-        warn(
-            f"this reads as {members} members and {samples} sample(s). If the members are on the first axis, "
-            'pass member_axis=0; for a table of positive-class scores, use input="binary" or ff.binary; if it is '
-            "right, pass member_axis=-2, or -1 for such a table"
-        )
+    return _transposed(array, [*order, classes]), None if classes == len(order) else classes
 
 
 def _read_array(profiles: Profiles, form: Form) -> Source:
@@ -177,8 +190,6 @@ def _read_array(profiles: Profiles, form: Form) -> Source:
     array, class_axis = arrange_array(array, form)
     source = Source(array, array.shape, working_dtype(array.dtype), form.input)
     source.class_axis = class_axis
-    if form.member_axis is None and form.doubt_axes and source.count:
-        check_member_count(source.members, source.count)
     return source
 
 
@@ -194,6 +205,11 @@ def list_members(profiles: Any, form: Form) -> tuple[list[Member], list[Name] | 
         return list(profiles), None
     if not profiles:
         raise ValueError("profiles is an empty dict; it needs at least one member")
+    if form.refuses_dicts:
+        raise ImplausibleInput(
+            f"this {form.owner or 'scorer'} treats each member by its position and knows no names, so the order of "
+            "the dict's keys would decide the result; pass a list in the right order, or fit on a dict"
+        )
     if known is None:
         return list(profiles.values()), list(profiles)
     unknown, missing = (
@@ -224,6 +240,20 @@ def check_member_shapes(shapes: list[tuple], described: list[str], form: Form) -
             )
 
 
+def _label_columns(entry: Member, member: str) -> Member:
+    """scikit-learn's multi-output models give a list with an array (n, 2) for each label. It becomes (n, labels)."""
+    is_list = isinstance(entry, list) and bool(entry)
+    if not (is_list and all(isinstance(pair, np.ndarray) and pair.shape[1:] in ((1,), (2,)) for pair in entry)):
+        return entry
+    for label, pair in enumerate(entry):
+        if pair.shape[1] == 1:
+            raise ValueError(
+                f"{member} gives one column for label {label}, having seen only one of its values, and does not say "
+                "which; pass an array (samples, labels) with the probability of each label"
+            )
+    return np.column_stack([pair[:, 1] for pair in entry])
+
+
 def _read_parts(entries: list[Member], described: list[str], form: Form) -> Source:
     """Members whose classes go by position."""
     found: list[tuple[Part, tuple, np.dtype]]
@@ -235,6 +265,8 @@ def _read_parts(entries: list[Member], described: list[str], form: Form) -> Sour
             if shape[-1] > 2:
                 raise ValueError(f"{member} has {shape[-1]} columns, but a binary member has one score or two columns")
     else:
+        if form.multi_label or form.input == "multilabel":
+            entries = list(map(_label_columns, entries, described))
         arranged = [arrange_member(stored_array(e, m), form, m) for e, m in zip(entries, described, strict=True)]
         found, class_axis = [(array, array.shape, array.dtype) for array, _ in arranged], arranged[0][1]
     parts, shapes, dtypes = map(list, zip(*found, strict=True))
@@ -269,9 +301,8 @@ def _read_members(entries: list[Member], names: list[Name] | None, form: Form) -
     elif form.class_axis not in (None, 1, -1):
         raise ValueError(f"a frame has a column for each class, so class_axis={form.class_axis} cannot apply")
     else:
-        source = read_frames(
-            entries, described, omit, None if form.classes is None else form.classes.tolist(), form.input
-        )
+        known = None if form.classes is None else form.classes.tolist()
+        source = read_frames(entries, described, omit, known, form.input, form.sanity_check)
 
     for position in absent:
         nothing = np.broadcast_to(np.full(source.width, np.nan, source.dtype), (*source.leading, source.width))
@@ -283,22 +314,23 @@ def _read_members(entries: list[Member], names: list[Name] | None, form: Form) -
 def _is_named_table(profiles: Any) -> bool:
     """A frame, or one of its rows."""
     is_row = is_series(profiles) and library_of(profiles) == "pandas" and profiles.index.dtype.kind not in "iu"
-    return is_row or (
-        is_frame(profiles) and library_of(profiles) in ("pandas", "polars") and hasattr(profiles, "shape")
-    )
+    return is_row or (is_frame(profiles) and library_of(profiles) in FRAME_LIBRARIES and hasattr(profiles, "shape"))
 
 
 def read_profiles(profiles: Profiles | Source, form: Form = PLAIN) -> Source:
     """Read any form but a lazy one."""
     form.checked()
+    is_table = False
     if form.is_binary and _is_named_table(profiles):
         if form.member_axis not in (None, 1, -1):
             raise ValueError(f"a frame has a column for each member, so member_axis={form.member_axis} cannot apply")
-        profiles, form = by_name(profiles), form._replace(member_axis=None)
+        profiles, form = by_name(profiles), form._replace(member_axis=None, any_order=True)
+        is_table = True
     if isinstance(profiles, Source):
         source = profiles
     elif is_member_list(profiles):
         source = _read_members(*list_members(profiles, form), form)
+        source.is_table = is_table
     else:
         source = _read_array(profiles, form)
     form.check_shape(source.members, source.classes)

@@ -1,4 +1,4 @@
-"""pandas and Polars frames as members: classes are aligned by name, and pandas rows by index."""
+"""pandas and Polars frames, and Arrow tables, as members: classes are aligned by name, and pandas rows by index."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.errors import warn
+from fastfusion.errors import ImplausibleInput, warn
 from fastfusion.input_kinds import INPUT_KINDS, Input
 from fastfusion.inputs.arrays import FLOAT32, FLOAT64, library_of, real_array, stored_array, working_dtype
 from fastfusion.inputs.names import NameIndex
 from fastfusion.inputs.source import Part, Source
 from fastfusion.inputs.types import Fused, Name
+
+FRAME_LIBRARIES = ("pandas", "polars", "pyarrow")
+_ARROW_NUMBERS = ("halffloat", "float", "double", "int", "uint", "decimal", "bool", "null")
 
 
 def is_frame(value: object) -> bool:
@@ -29,8 +32,20 @@ def is_series(value: object) -> bool:
     )
 
 
+def column_names(frame: Any) -> list[Name]:
+    return list(frame.column_names if library_of(frame) == "pyarrow" else frame.columns)
+
+
+def columns_of(frame: Any) -> list[Any]:
+    """Those of a Polars frame or an Arrow table."""
+    return frame.get_columns() if library_of(frame) == "polars" else frame.columns
+
+
 def column_view(series: Any) -> np.ndarray | None:
     """A column's values, where they are plain numbers that lie in one stretch."""
+    if library_of(series) == "pyarrow":
+        is_whole = getattr(series, "num_chunks", 1) == 1 and not series.null_count
+        return np.asarray(series) if is_whole and sys.modules["pyarrow"].types.is_floating(series.type) else None
     if library_of(series) == "polars":
         is_plain = series.dtype.is_float() and series.n_chunks() == 1 and not series.null_count()
     else:
@@ -44,14 +59,16 @@ class _FramePart:
     def __init__(self, frame: Any, columns: list[int], classes: int, rows: np.ndarray | None, dtype: np.dtype) -> None:
         self.frame, self._classes, self._rows, self._dtype = frame, classes, rows, dtype
         self._columns = None if columns == list(range(classes)) else columns
-        self._is_polars = library_of(frame) == "polars"
+        self._library = library_of(frame)
 
     @functools.cached_property
     def _is_plain(self) -> bool:
-        return not self._is_polars and all(isinstance(own, np.dtype) for own in self.frame.dtypes)
+        return all(isinstance(dtype, np.dtype) for dtype in self.frame.dtypes)
 
     def _read(self, rows: slice | np.ndarray) -> np.ndarray:
-        if self._is_polars:
+        if self._library == "pyarrow":
+            return np.array([np.asarray(column[rows]) for column in self.frame.columns], self._dtype).T
+        if self._library == "polars":
             polars = sys.modules["polars"]
             wanted, some = polars.Float32 if self._dtype == FLOAT32 else polars.Float64, self.frame[rows]
             return (some if set(some.dtypes) == {wanted} else some.cast(wanted)).to_numpy()
@@ -73,8 +90,8 @@ class _FramePart:
 
     @functools.cached_property
     def views(self) -> list[np.ndarray | None]:
-        if self._is_polars:
-            return list(map(column_view, self.frame.get_columns()))
+        if self._library != "pandas":
+            return list(map(column_view, columns_of(self.frame)))
         if self.frame.shape[1] > 2:  # asking for each column would take as long as fusing it
             first_row = self.frame.iloc[:1]
             values = first_row.to_numpy()
@@ -100,13 +117,11 @@ class FrameSource(Source):
             return sys.modules["pandas"].Series(supports, index=self.index, copy=False)
         if supports.shape != (self.count, self.classes):
             return supports
-        frame_type, names = sys.modules[self.library].DataFrame, self.class_names or []
-        if self.library == "polars":
-            return frame_type(dict(zip(map(str, names), supports.T, strict=True)))
-        return frame_type(supports, index=self.index, columns=names, copy=False)
-
-    def arrays(self) -> list[np.ndarray]:
-        return [view for part in self.data if isinstance(part, _FramePart) for view in part.views if view is not None]
+        library, names = sys.modules[self.library], self.class_names or []
+        if self.library == "pandas":
+            return library.DataFrame(supports, index=self.index, columns=names, copy=False)
+        columns = dict(zip(map(str, names), supports.T, strict=True))
+        return library.DataFrame(columns) if self.library == "polars" else library.table(columns)
 
     def in_memory(self) -> list[np.ndarray] | None:
         if self.classes > self.count:  # then asking for each column costs more than a copy
@@ -117,34 +132,38 @@ class FrameSource(Source):
 
 def _dtypes(frame: Any, member: str) -> list[np.dtype]:
     library, found = library_of(frame), []
-    if library not in ("pandas", "polars") or not isinstance(frame, sys.modules[library].DataFrame):
+    if library not in FRAME_LIBRARIES or not hasattr(type(frame), "shape"):
         mend = "call collect() on it" if library == "polars" else "convert it to one, as with to_pandas()"
-        raise TypeError(f"{member} is a {type(frame).__name__}, not a pandas or Polars DataFrame; {mend}")
+        raise TypeError(
+            f"{member} is a {type(frame).__name__}, not a pandas or Polars DataFrame or an Arrow table; {mend}"
+        )
     if not frame.shape[1]:
         raise ValueError(f"{member} has no columns; it needs one for each class")
-    dtypes = list(frame.dtypes)
+    dtypes = list(frame.schema.types if library == "pyarrow" else frame.dtypes)
     for dtype in dict.fromkeys(dtypes):
         if library == "polars":
             is_real, text = dtype.is_numeric() or str(dtype) in ("Boolean", "Null"), str(dtype)
+        elif library == "pyarrow":
+            is_real, text = str(dtype).startswith(_ARROW_NUMBERS), str(dtype)
         else:  # a nullable or Arrow type has a numpy_dtype, and a sparse one a subtype
             is_real, text = dtype.kind in "fiub", str(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
         if not is_real:
-            name = frame.columns[[str(own) for own in dtypes].index(str(dtype))]
+            name = column_names(frame)[list(map(str, dtypes)).index(str(dtype))]
             raise TypeError(
                 f"column {name!r} of {member} holds {dtype}, not supports; keep only the class columns, as floats "
                 "(in pandas, an id belongs in the index)"
             )
-        found.append(FLOAT32 if text.lower() in ("float32", "float16") else FLOAT64)
+        found.append(FLOAT32 if text.lower() in ("float32", "float16", "float", "halffloat") else FLOAT64)
     return found
 
 
 def _align_classes(
-    frames: list[Any], members: list[str], known: Sequence[Name] | None, are_logits: bool
+    frames: list[Any], members: list[str], known: Sequence[Name] | None, are_logits: bool, sanity_check: bool
 ) -> tuple[list, list]:
     classes = NameIndex([] if known is None else known)
     columns: list[list[Any]] = []
     for frame, member in zip(frames, members, strict=True):
-        names = list(frame.columns)
+        names = column_names(frame)
         new = [name for name in names if classes.find(name) is None]
         if new and known is not None:
             raise ValueError(
@@ -161,6 +180,13 @@ def _align_classes(
         columns.append([classes.find(name) for name in names])
         if len(set(columns[-1])) < len(names):
             raise ValueError(f"{member} repeats a class among its columns {names}; give each class one column")
+    named = set().union(*columns)
+    if sanity_check and all(len(found) < len(named) for found in columns):
+        odd = [classes.names[j] for j in sorted(named - named.intersection(*columns))]
+        raise ImplausibleInput(
+            f"no member has all the classes: each of {odd} is missing from some, so one is probably misspelt. Rename "
+            "them alike; if the classes do differ, give one member a column for each, or pass sanity_check=False"
+        )
     for found, member in zip(columns, members, strict=True):
         if len(found) < len(classes.names):
             lacking = [classes.names[j] for j in sorted(set(range(len(classes.names))) - set(found))]
@@ -238,11 +264,16 @@ def in_one_row_order(members: Any) -> Any:
 
 
 def read_frames(
-    frames: list[Any], members: list[str], omit: bool, known: Sequence[Name] | None, input: Input = "probabilities"
+    frames: list[Any],
+    members: list[str],
+    omit: bool,
+    known: Sequence[Name] | None,
+    input: Input = "probabilities",
+    sanity_check: bool = True,
 ) -> FrameSource:
     """`members` describes each frame for messages. `known` fixes the classes and their order."""
     dtype = working_dtype(*(own for pair in zip(frames, members, strict=True) for own in _dtypes(*pair)))
-    classes, columns = _align_classes(frames, members, known, INPUT_KINDS[input].is_logits)
+    classes, columns = _align_classes(frames, members, known, INPUT_KINDS[input].is_logits, sanity_check)
     index, rows = _align_rows(frames, members, omit)
     layouts = zip(frames, columns, rows, strict=True)
     parts = [_FramePart(frame, places, len(classes), order, dtype) for frame, places, order in layouts]

@@ -11,14 +11,7 @@ import numpy as np
 
 from fastfusion.errors import SampleError
 from fastfusion.inputs.arrays import copy_into, is_bfloat16, library_of, real_array, working_dtype
-from fastfusion.inputs.forms import (
-    Form,
-    arrange_array,
-    arrange_member,
-    check_member_count,
-    check_member_shapes,
-    list_members,
-)
+from fastfusion.inputs.forms import Form, arrange_array, arrange_member, check_member_shapes, list_members
 from fastfusion.inputs.frames import is_frame
 from fastfusion.inputs.scores import as_pairs
 from fastfusion.inputs.types import Member, Name, Profiles
@@ -169,8 +162,6 @@ def read_lazy(profiles: Profiles, form: Form) -> LazySource:
     names, form = None, form.checked()
     if library_of(profiles) == "dask":
         array, class_axis = arrange_array(as_dask_array(profiles), form)
-        if form.member_axis is None and form.doubt_axes and array.size:
-            check_member_count(array.shape[-2], math.prod(array.shape[:-2]))
     else:
         entries, names = list_members(profiles, form)
         array, class_axis = _stack(entries, names, form)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastfusion.inputs.arrays import copy_into, library_of
-from fastfusion.inputs.frames import is_frame, is_series
+from fastfusion.inputs.frames import column_names, columns_of, is_frame, is_series
 from fastfusion.inputs.names import NameIndex
 from fastfusion.inputs.source import Part, Source
 from fastfusion.inputs.types import Fused, Member, Name
@@ -50,21 +50,26 @@ class Paired:
     def __init__(self, part: Part, dtype: np.dtype, are_margins: bool) -> None:
         self._part, self._dtype, self._are_margins = part, dtype, are_margins
 
+    @property
+    def views(self) -> list[np.ndarray | None]:
+        return getattr(self._part, "views", [self._part])
+
     def __getitem__(self, index: tuple) -> np.ndarray:
         return as_pairs(self._part[index][..., 0], self._dtype, self._are_margins)
 
 
 def by_name(table: Any) -> dict[Name, Member]:
     """A frame's columns, or the entries of a pandas Series that is one row of such a frame."""
-    named = dict(table.items()) if library_of(table) == "pandas" else {column.name: column for column in table}
+    names = list(table.index) if is_series(table) else column_names(table)
+    named = dict(table.items() if library_of(table) == "pandas" else zip(names, columns_of(table), strict=True))
     if len(named) < table.shape[-1]:
-        raise ValueError(f"the members' names repeat, in {list(table.keys())}; give each column a name of its own")
+        raise ValueError(f"the members' names repeat, in {names}; give each column a name of its own")
     return named
 
 
 def _column_names(entry: Any) -> list[Name]:
     if is_frame(entry):
-        return list(entry.columns)
+        return column_names(entry)
     return [entry.name] if is_series(entry) and entry.name is not None else []
 
 

@@ -60,6 +60,8 @@ class Source:
     member_names: list[Name] | None = None
     class_names: list[Name] | None = None
     index: pandas.Index | None = None
+    is_table = False  # whether the members are the columns of one frame
+    is_judged = False  # whether it has been found plausible
     logits_mend = 'for logits pass input="logits" or use ff.convert.softmax'
 
     def __init__(
@@ -81,30 +83,37 @@ class Source:
         """Supports in the kind of container that the profiles came in."""
         return supports
 
+    @property
+    def is_stacked(self) -> bool:
+        """Whether one array holds all the members."""
+        return isinstance(self.data, np.ndarray)
+
+    def _parts(self) -> Sequence[Part]:
+        return [self.data] if isinstance(self.data, np.ndarray) else self.data
+
     def arrays(self) -> list[np.ndarray]:
-        """Those of the caller's that it reads."""
-        parts = [self.data] if isinstance(self.data, np.ndarray) else self.data
-        return [part for part in parts if isinstance(part, np.ndarray)]
+        """The parts that are arrays."""
+        return [part for part in self._parts() if isinstance(part, np.ndarray)]
+
+    def views(self) -> list[np.ndarray]:
+        """All of the caller's memory that it reads."""
+        return [view for part in self._parts() for view in getattr(part, "views", [part]) if view is not None]
 
     def in_memory(self) -> list[np.ndarray] | None:
         """All its values, as `find_trip` takes them, unless some must be converted."""
         arrays = self.arrays()
-        return arrays if isinstance(self.data, np.ndarray) or len(arrays) == len(self.data) else None
+        return arrays if len(arrays) == len(self._parts()) else None
 
     def is_planar(self) -> bool:
         """Whether neighbouring samples lie closer together than a sample's classes do."""
-        first = self.data if isinstance(self.data, np.ndarray) else self.data[0]
-        return self.class_axis is not None or not isinstance(first, np.ndarray)
+        return self.class_axis is not None or not isinstance(self._parts()[0], np.ndarray)
 
     def holding(self, data: np.ndarray | Sequence[np.ndarray]) -> Source:
         """A source with the same meaning and names, for other samples."""
         shape = data.shape if isinstance(data, np.ndarray) else (*data[0].shape[:-1], self.members, self.width)
         other = Source(data, shape, self.dtype, self.input)
-        other.member_names, other.class_names, other.temperatures = (
-            self.member_names,
-            self.class_names,
-            self.temperatures,
-        )
+        other.member_names, other.class_names = self.member_names, self.class_names
+        other.temperatures, other.is_judged = self.temperatures, self.is_judged
         return other
 
     def select(self, index: tuple) -> Source:
@@ -235,6 +244,9 @@ class Source:
         label = "" if self.index is None else f" (index {self.index[number : number + 1].tolist()[0]!r})"
         return f"sample {self.position(number)}{label}"
 
+    def name_member(self, number: int) -> str:
+        return f"member {self.member_names[number]!r}" if self.member_names else f"member {number}"
+
     def check(self, start: int, block: np.ndarray, omit: bool) -> None:
         """Refuse or clip one of `blocks` as a kernel would, and make absent members' rows all NaN."""
         are_supports = not self.kind.is_logits
@@ -258,13 +270,15 @@ class Source:
     def _bad_value(self, sample: int, member: int, column: int, value: np.floating) -> BadValue:
         mend = 'for margins pass input="binary_logits"' if self.is_binary else self.logits_mend
         problem = f"is {value!s}, but supports must lie in [0, 1]; {mend}, or divide percentages by 100"
+        if value > 1 and all(view.dtype.kind in "iu" for view in self.views()):
+            problem += ". If these whole numbers are class labels, make them one-hot: np.eye(classes)[labels]"
         if np.isnan(value):
             problem = f"is NaN; {_OMIT}"
         elif self.meaning == "logits":
             problem = f"is -inf, as is the rest of its row, so no class is possible; {_OMIT}"
         names = (
             self.name_sample(sample),
-            f"member {repr(self.member_names[member]) if self.member_names else member}",
+            self.name_member(member),
             f"class {repr(self.class_names[column]) if self.class_names else column}",
         )
         return BadValue(self.position(sample), member, column, problem, names)

@@ -111,7 +111,7 @@ def make_kernel(
         if not fits(profile, out) or np.may_share_memory(profile, out):
             return _BAD_ARRAYS
         try:
-            call.run(read_profiles(profile, Form(call.form.input, doubt_axes=False)), out)
+            call.run(read_profiles(profile, Form(call.form.input)), out)
         except ValueError:
             return _BAD_VALUE
         return _OK

@@ -14,10 +14,12 @@ from fastfusion.engine.program import Program
 from fastfusion.engine.runtime import tasks
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.engine.stages import entries
-from fastfusion.errors import BadValue, warn
+from fastfusion.errors import BadValue, ImplausibleInput, warn
 from fastfusion.execution.call import Call, Output
+from fastfusion.execution.glance import glance
 from fastfusion.execution.sinks import labels_of
-from fastfusion.inputs.arrays import FLOAT32, FLOAT64
+from fastfusion.exporting import public
+from fastfusion.inputs.arrays import FLOAT32, FLOAT64, is_tensor, real_array
 from fastfusion.inputs.checks import choice
 from fastfusion.inputs.forms import Form
 from fastfusion.inputs.requests import read_request, stack_rows
@@ -54,19 +56,28 @@ def _as_python(label: Name) -> Name:
     return label.item() if isinstance(label, np.generic) and label.dtype.kind not in "Mm" else label
 
 
+def _may_overlap(out: np.ndarray | None, request: Profiles) -> bool:
+    """A copy of the request would hide that the result is about to overwrite it."""
+    if out is None:
+        return False
+    rows = request.values() if type(request) is dict else request if isinstance(request, list | tuple) else [request]
+    return any(
+        type(row) is np.ndarray and (type(out) is not np.ndarray or np.may_share_memory(row, out)) for row in rows
+    )
+
+
 class _Requests(Call):
     """A call for one shape, on the calling thread, that is compiled beforehand and takes requests."""
 
     def __init__(self, call: Call, dtype: DTypeLike | None, shape: tuple[int, int] | None) -> None:
-        super().__init__(call.formula, call.form._replace(doubt_axes=False), call.output, 1)
-        self._cast, self._shape = None if dtype is None else precisions(dtype)[0], profile_shape(self.form, shape)
+        self._cast, self._shape = None if dtype is None else precisions(dtype)[0], profile_shape(call.form, shape)
+        super().__init__(call.formula, call.form._replace(shape=self._shape), call.output, 1)
         self._row_shape = () if self.form.is_binary else self._shape[1:]
         self._are_rows_first = self.form.member_axis in (
             None,
             0,
             -1 - len(self._row_shape),
         ) and self.form.class_axis in (None, -1)
-        self._has_doubted = False
         self._ready: dict[np.dtype, Program] = {}
         for precision in precisions(dtype):
             try:
@@ -81,19 +92,16 @@ class _Requests(Call):
             if not JIT_DISABLED:
                 tasks.work_serially.function()
                 entries.take_shortcut.function()
+                glance.address(FLOAT32)
                 program.compile()
 
-    def _doubt(self, source: Source) -> bool:
-        """Only the first batch."""
-        if not self._has_doubted and source.count:
-            self._has_doubted = True
-            super()._doubt(source)
+    def _hint(self, source: Source) -> bool:
+        """A service hears it for its first batch only."""
+        super()._hint(source)
+        self._hints &= not source.count
         return False
 
-    def _glance(self, array: np.ndarray, source: Source) -> None:
-        return None
-
-    def _unpack_lists(self, rows: tuple) -> tuple[np.ndarray, np.ndarray, Hashable] | None:
+    def _unpack_lists(self, rows: tuple) -> tuple[np.ndarray, Hashable] | None:
         try:
             array = np.array(rows)
         except ValueError:
@@ -102,12 +110,14 @@ class _Requests(Call):
             return None
         if self._cast == FLOAT32 or len(set(map(type, rows))) > 1:
             return None
-        return array, array, (array.shape, array.strides, array.dtype)
+        return array, (array.shape, array.strides, array.dtype)
 
     def _fuse_any(self, profiles: Profiles, out: np.ndarray | None) -> Fused:
-        plain = self._plain(profiles)
+        plain = None if _may_overlap(out, profiles) else self._plain(profiles)
         if plain is not None:
-            with contextlib.suppress(BadValue):  # explained below, in the caller's own names and values
+            with contextlib.suppress(
+                BadValue, ImplausibleInput
+            ):  # explained below, in the caller's own names and values
                 return self(plain, out)
         return super()._fuse_any(profiles, out)
 
@@ -128,11 +138,6 @@ class _Requests(Call):
 
     def read(self, profiles: Profiles | Source) -> Source:
         source = read_request(profiles, self.form)
-        if (source.members, source.classes) != self._shape:
-            raise ValueError(
-                f"this scorer is for {self._shape[0]} members and {self._shape[1]} classes, but the profile has "
-                f"{source.members} members and {source.classes} classes"
-            )
         source.dtype = source.dtype if self._cast is None else self._cast
         return source
 
@@ -140,6 +145,7 @@ class _Requests(Call):
         raise TypeError("a scorer takes arrays in memory; use the model's predict_proba for a Dask array")
 
 
+@public
 class Scorer:
     """What `model.scorer()` returns. Threads may share it, and a later fit of the model does not change it."""
 
@@ -150,7 +156,9 @@ class Scorer:
         shape: tuple[int, int] | None,
         output: Literal["proba", "supports", "log_proba"],
     ) -> None:
-        self._model = model = copy.deepcopy(model)
+        # A tensor that carries a gradient cannot be copied as it is, and only its values are needed.
+        tensors = (value for value in model._call("supports").formula.values() if is_tensor(value))
+        self._model = model = copy.deepcopy(model, {id(t): real_array(t, "a parameter").copy() for t in tensors})
         choice(output, "output", ("proba", "supports", "log_proba"))
         self._requests = own = _Requests(model._call(output), dtype, shape)
         self._shortcuts, self._unpack, self._fuse_any = own._shortcuts, own._unpack, own._fuse_any

@@ -123,3 +123,12 @@ def test_a_member_that_is_none(side, input, right):
         with pytest.raises(ValueError, match="nan_policy"):
             side.mean(profiles, input=input)
     assert_close(side.mean([None, member[0]], input="binary", nan_policy="omit"), [0, 1])
+
+
+def test_a_multi_output_forest_gives_a_pair_of_columns_for_each_label():
+    scores = np.random.default_rng(0).random((3, 6, 4))
+    forests = [[np.c_[1 - label, label] for label in member.T] for member in scores]
+    np.testing.assert_allclose(ff.mean(forests, input="multilabel"), scores.mean(axis=0))
+    forests[1][2] = np.ones((6, 1))
+    with pytest.raises(ValueError, match="member 1 gives one column for label 2"):
+        ff.mean(forests, input="multilabel")

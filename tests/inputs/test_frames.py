@@ -39,7 +39,7 @@ def scrambled(library, profiles, classes=CLASSES, seed=0):
 def test_unseen_class(library):
     members = [frame(library, [[0.7, 0.3]], ["a", "b"]), frame(library, [[0.6, 0.4]], ["b", "c"])]
     with pytest.warns(UserWarning, match="lacks the classes") as caught:
-        fused, label = ff.mean(members), ff.FixedRule().predict(members)
+        fused, label = ff.mean(members, sanity_check=False), ff.FixedRule(sanity_check=False).predict(members)
     assert list(fused.columns) == ["a", "b", "c"]
     assert_allclose(fused.to_numpy(), [[0.35, 0.45, 0.2]], rtol=1e-15)
     assert label.tolist() == ["b"]
@@ -221,12 +221,26 @@ def test_pandas_refusals():
 
 
 def test_other_frames_are_never_read_by_position():
-    pa, pl = pytest.importorskip("pyarrow"), pytest.importorskip("polars")
+    pl = pytest.importorskip("polars")
     columns = {"cat": [0.9], "dog": [0.1]}
     with pytest.raises(TypeError, match="to_pandas"):
-        ff.mean([pa.table(columns)] * 2)
+        ff.mean([type("Spark", (), {"columns": list(columns)})()] * 2)
     with pytest.raises(TypeError, match="collect"):
         ff.mean([pl.LazyFrame(columns)] * 2)
+
+
+def test_arrow_tables_are_aligned_by_name():
+    pa = pytest.importorskip("pyarrow")
+    first = pa.table({"cat": [0.9, 0.2, 0.5], "dog": [0.1, 0.8, 0.5]})
+    second = pa.concat_tables([pa.table({"dog": [0.3], "cat": [0.7]}), pa.table({"dog": [0.6, None], "cat": [0.4, 1]})])
+    fused = ff.mean([first, second], nan_policy="omit")
+    assert isinstance(fused, pa.Table) and fused.column_names == ["cat", "dog"]
+    assert_allclose(fused["cat"], [0.8, 0.3, 0.5])
+    assert_allclose(ff.mean([first, first.select([1, 0])])["dog"], first["dog"])
+    scores = ff.weighted_average(second, {"cat": 3, "dog": 1}, input="binary", nan_policy="omit")
+    assert_allclose(scores, [0.6, 0.45, 1])
+    with pytest.raises(TypeError, match="column 'id' of member 0 holds string"):
+        ff.mean([first.append_column("id", [["a", "b", "c"]])])
 
 
 def test_out_is_filled_but_may_not_be_a_members_memory(library):

@@ -93,7 +93,7 @@ def test_frames_of_logits_are_matched_by_class():
 
 @pytest.mark.parametrize("input", ["logits", "multilabel_logits"])
 def test_a_logit_that_a_member_lacks_is_not_taken_for_zero(input):
-    frames = [pd.DataFrame({"a": [0.0], "b": [0.0]}), pd.DataFrame({"b": [0.0], "c": [0.0]})]
+    frames = [pd.DataFrame({"a": [0.0], "b": [0.0]}), pd.DataFrame({"a": [0.0], "b": [0.0], "c": [0.0]})]
     with pytest.raises(ValueError, match=r"'c'.*-inf"):
         ff.mean(frames, input=input)
 

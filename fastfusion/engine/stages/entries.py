@@ -27,10 +27,10 @@ from fastfusion.engine.simd.memory import (
 from fastfusion.engine.stages.plan import PART_WORDS, ROUTE_WORDS, Plan, Route
 
 # A brief call keeps the GIL, which can take milliseconds to win back. For a threaded one, the addresses are only
-# added to the shortcut's own route, which the caller then runs.
+# added to the shortcut's route, which the caller then runs.
 BRIEF, LONG, THREADED = range(3)
 
-_UNLIKE = -3
+_UNLIKE, _SUSPECT = -3, -4
 _OUT, _STREAMS = map(Route._fields.index, ("out", "streams"))
 # NumPy's ABI, in words from an array's data pointer. The type ends the object's header.
 _TYPE, _AXES, _SHAPE, _STRIDES, _DTYPE = -1, 1, 2, 3, 5
@@ -47,6 +47,8 @@ class Shortcut(NamedTuple):
     highest: int
     out_bytes: int
     pace: int
+    glance: int  # the address of a function that says whether the values call for a closer look, or 0
+    windows: int  # what it looks at
 
 
 SHORTCUT_WORDS = len(Shortcut._fields)
@@ -83,13 +85,13 @@ def fuse_contiguous(plan_address: int, source: int, count: int, out: int) -> int
 @pasted
 def _is_like(array: int, first: int) -> bool:
     """Whether any object is an array with the type, dtype, shape and strides of the first."""
-    own, known = as_words(array + DATA_OFFSET), as_words(first + DATA_OFFSET)
-    if own[_TYPE] != known[_TYPE] or own[_DTYPE] != known[_DTYPE] or (own[_AXES] ^ known[_AXES]) & 0xFFFFFFFF:
+    given, known = as_words(array + DATA_OFFSET), as_words(first + DATA_OFFSET)
+    if given[_TYPE] != known[_TYPE] or given[_DTYPE] != known[_DTYPE] or (given[_AXES] ^ known[_AXES]) & 0xFFFFFFFF:
         return False
     differences = 0
     for axis in range(known[_AXES] & 0xFFFFFFFF):
-        differences |= as_words(own[_SHAPE])[axis] ^ as_words(known[_SHAPE])[axis]
-        differences |= as_words(own[_STRIDES])[axis] ^ as_words(known[_STRIDES])[axis]
+        differences |= as_words(given[_SHAPE])[axis] ^ as_words(known[_SHAPE])[axis]
+        differences |= as_words(given[_STRIDES])[axis] ^ as_words(known[_STRIDES])[axis]
     return differences == 0
 
 
@@ -99,7 +101,7 @@ def _take_shortcut(address: int, given: int, result: int) -> int:
     shortcut, known = read_record(Shortcut, address), advance(as_words(address), SHORTCUT_WORDS)
     plan, arrays = read_record(Plan, shortcut.plan), shortcut.arrays if shortcut.arrays else 1
     words = ROUTE_WORDS + PART_WORDS * arrays * shortcut.parts_each
-    memory = allocate(8 * words + plan.scratch_bytes + CACHE_LINE)
+    memory = allocate(8 * (words + arrays) + plan.scratch_bytes + CACHE_LINE)
     if not memory:
         return NO_MEMORY
     route, out, status = known if shortcut.pace == THREADED else as_words(memory), as_words(result + DATA_OFFSET)[0], 0
@@ -114,13 +116,17 @@ def _take_shortcut(address: int, given: int, result: int) -> int:
             status = _UNLIKE
             break
         data = as_words(array + DATA_OFFSET)[0]
+        as_words(memory)[words + k] = data
         if data + shortcut.lowest < out + shortcut.out_bytes and out < data + shortcut.highest:
             status = OVERLAP
         for part in range(k * shortcut.parts_each, (k + 1) * shortcut.parts_each):
             route[ROUTE_WORDS + PART_WORDS * part] += data
+    scratch = aligned(memory + 8 * (words + arrays))
+    if status == 0 and shortcut.glance:
+        status = _SUSPECT * call_at(shortcut.glance, (scratch, shortcut.windows, memory + 8 * words, arrays))
     if status == 0 and shortcut.pace != THREADED:
         thread = _let_go() if shortcut.pace == LONG else 0
-        status = call_at(plan.driver, (aligned(memory + 8 * words), 0, shortcut.samples, shortcut.plan, memory, 0, 0))
+        status = call_at(plan.driver, (scratch, 0, shortcut.samples, shortcut.plan, memory, 0, 0))
         if thread:
             _win_back(thread)
     release(memory)

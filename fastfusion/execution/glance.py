@@ -1,0 +1,186 @@
+"""The compiled first look that a shortcut takes at each `Suspicion`, in a few nanoseconds.
+
+It only decides whether the call must go the long way, where `inputs/evidence.py` gives the verdict. So it may be
+too wary, at a cost in time, but it lets through no sums or ends that the verdict would refuse.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numba import types
+
+from fastfusion.engine.runtime.compiler import Kernel, inlined, pasted
+from fastfusion.engine.runtime.tasks import address_of
+from fastfusion.engine.simd.memory import (
+    LanesPointer,
+    as_bfloat16,
+    as_doubles,
+    as_float16,
+    as_scalars,
+    as_words,
+    keep_loops_rolled,
+    load_one,
+    read_record,
+)
+from fastfusion.inputs.arrays import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from fastfusion.inputs.evidence import END_ZONE, EXACT_SUM, FEWEST_VALUES, LOOSE_SUM, ROUNDED_SUM
+from fastfusion.inputs.plausibility import Pattern, Suspicion
+
+_STORAGE = FLOAT32, FLOAT64, FLOAT16, BFLOAT16
+_SUM_TO_ONE, _AGREE_DOWN, _STRAY_FROM_ONE = map(int, (Pattern.SUM_TO_ONE, Pattern.AGREE_DOWN, Pattern.STRAY_FROM_ONE))
+_SLACK = 2e-5  # the verdict adds in float32
+_LABEL_COLUMNS = 16
+
+
+class Window(NamedTuple):
+    """A suspicion, with its view as an offset and steps in bytes, which serve for every array of a call."""
+
+    pattern: int
+    is_pooled: int
+    fewest_rows: int
+    midpoint_halves: int  # twice the value above which a single score or margin means the positive class
+    storage: int
+    offset: int
+    groups: int
+    rows: int
+    columns: int
+    group_step: int
+    row_step: int
+    column_step: int
+
+
+_WINDOW_BYTES = 8 * len(Window._fields)
+
+
+def window_records(suspicions: Sequence[Suspicion], first: np.ndarray, are_logits: bool) -> np.ndarray:
+    """Their number, and then a `Window` for each. `first` is the first of the call's arrays."""
+    words = [len(suspicions)]
+    for pattern, (view, *_), _, is_pooled, fewest_rows in suspicions:
+        place = _STORAGE.index(view.dtype), address_of(view) - address_of(first), *view.shape, *view.strides
+        words += Window(pattern, is_pooled, fewest_rows, not are_logits, *place)
+    return np.array(words, np.int64)
+
+
+@inlined
+def _value(like: LanesPointer, window: Window, row: int, column: int) -> float:
+    address = row + column * window.column_step
+    if window.storage == 0:
+        return np.float64(as_scalars(address, like)[0])
+    if window.storage == 1:
+        return as_doubles(address)[0]
+    if window.storage == 2:
+        return np.float64(load_one(as_float16(address, like)))
+    return np.float64(load_one(as_bfloat16(address, like)))
+
+
+@inlined
+def _row(window: Window, arrays: int, number: int) -> int:
+    """The address of a row, counting through the groups of each array in turn."""
+    group = number // window.rows
+    array = group // window.groups
+    inside = (group - array * window.groups) * window.group_step + (number - group * window.rows) * window.row_step
+    return as_words(arrays)[array] + window.offset + inside
+
+
+@pasted
+def _sum_to_one(like: LanesPointer, window: Window, arrays: int, start: int, stop: int) -> bool:
+    telling, worst, least, greatest = 0, 0.0, 1.0, 0.0
+    for number in range(start, stop):
+        row, total, low, high, positive = _row(window, arrays, number), 0.0, 1.0, 0.0, 0
+        is_refuted = False
+        for column in range(window.columns):
+            value = _value(like, window, row, column)
+            total += value
+            is_refuted = value < -1e-45 or total > 1 + ROUNDED_SUM + _SLACK
+            if is_refuted or value != value:
+                break
+            low, high, positive = min(low, value), max(high, value), positive + (value > 0)
+        if total != total:  # the member is absent
+            continue
+        worst = max(worst, abs(total - 1) - _SLACK)
+        if is_refuted or worst > ROUNDED_SUM:
+            return False
+        least, greatest, telling = min(least, low), max(greatest, high), telling + (low < high and positive > 1)
+    is_enough = telling >= window.fewest_rows and telling * window.columns >= FEWEST_VALUES
+    return is_enough and worst <= max((greatest - least) / 10, EXACT_SUM)
+
+
+@pasted
+def _crowd_the_ends(like: LanesPointer, window: Window, arrays: int, start: int, stop: int) -> bool:
+    count, near, low, high = 0, 0, 1.0, 0.0
+    for is_counting in range(2):  # the ends are measured from the extremes, so these come first
+        for number in range(start, stop):
+            row = _row(window, arrays, number)
+            for column in range(window.columns):
+                value = _value(like, window, row, column)
+                if value < -1e-45 or value > 1 + 1e-7:
+                    return False
+                if is_counting:
+                    is_near = value < END_ZONE * high + 1e-7 or 1 - value < END_ZONE * (1 - low) + 1e-7
+                    near += is_near and 0 < value < 1 and low < high
+                elif value == value:
+                    count, low, high = count + 1, min(low, value), max(high, value)
+    excess = near - 2 * END_ZONE * count
+    return excess > 0 and excess * excess > 9 * count
+
+
+@inlined
+def _label(like: LanesPointer, window: Window, row: int) -> int:
+    label, top = -1, window.midpoint_halves / 2 if window.columns == 1 else -np.inf
+    for column in range(min(window.columns, _LABEL_COLUMNS)):
+        value = _value(like, window, row, column)
+        if value > top:
+            label, top = column, value
+    return label
+
+
+@pasted
+def _agree_down(like: LanesPointer, window: Window, arrays: int) -> bool:
+    """A running score of labels that agree down the first axis and not across. Right input soon runs it out."""
+    score = 9
+    for step in range(64):
+        start, entry = step % (window.groups - 1) * window.rows, step * 7 % window.rows
+        here, is_shared = _label(like, window, _row(window, arrays, start + entry)), True
+        for quarter in range(1, 4):
+            other = (entry + quarter * window.rows // 4) % window.rows
+            is_shared = is_shared and here == _label(like, window, _row(window, arrays, start + other))
+        if is_shared:
+            score -= 3
+        else:
+            score += 2 if here == _label(like, window, _row(window, arrays, start + window.rows + entry)) else -3
+        if not 0 < score < 25:
+            break
+    return score > 0
+
+
+def _glance(like: LanesPointer, records: int, arrays: int, count: int) -> int:
+    """Whether any window may show its pattern. `arrays` points at the data pointers of `count` arrays."""
+    keep_loops_rolled()
+    for k in range(as_words(records)[0]):
+        window = read_record(Window, records + 8 + k * _WINDOW_BYTES)
+        if window.pattern == _STRAY_FROM_ONE:
+            total, row = 0.0, as_words(arrays)[0] + window.offset
+            for column in range(window.columns):
+                total += _value(like, window, row, column)
+            if abs(total - 1) > LOOSE_SUM:
+                return 1
+        elif window.pattern == _AGREE_DOWN:
+            if _agree_down(like, window, arrays):
+                return 1
+        else:
+            start, rows = 0, count * window.groups * window.rows
+            while start < rows:
+                stop = rows if window.is_pooled else start + window.rows
+                if window.pattern == _SUM_TO_ONE:
+                    if _sum_to_one(like, window, arrays, start, stop):
+                        return 1
+                elif _crowd_the_ends(like, window, arrays, start, stop):
+                    return 1
+                start = stop
+    return 0
+
+
+glance = Kernel(_glance, lambda pointer: (pointer, *[types.int64] * 3), "glance")
