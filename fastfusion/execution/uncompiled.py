@@ -27,7 +27,16 @@ def fuse_by_twins(formula: Formula, form: Form, program: Program, source: Source
         source.check(start, block, form.omit)
         output: Literal["labels", "log_proba", "supports"]
         output = "labels" if code == LABELS else "log_proba" if code == LOGARITHMS else "supports"
-        result = evaluate(formula, block, input=source.input, omit=form.omit, output=output)
+        result = evaluate(
+            formula,
+            block,
+            input=source.input,
+            omit=form.omit,
+            output=output,
+            multi_label=form.multi_label,
+            min_members=form.min_members,
+            honours_masks=form.honours_masks,
+        )
         if setup.top:
             best = np.argsort(-result, axis=1, kind="stable")[:, : setup.top]
             result = np.hstack([np.take_along_axis(result, best, 1), np.where(np.isnan(result[:, :1]), -1, best)])

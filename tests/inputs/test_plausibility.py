@@ -205,7 +205,11 @@ def test_a_dict_is_refused_where_its_order_would_decide():
     batch = {f"m{i}": DIGITS[:5, i] for i in range(7)}
     request = {name: rows[0].tolist() for name, rows in batch.items()}
     measure = ff.FuzzyMeasure.from_densities(np.linspace(0.1, 0.4, 7))
-    for model in (ff.WeightedAverage(), ff.FixedRule("choquet", measure=measure), ff.Calibrated("mean", where="members")):
+    for model in (
+        ff.WeightedAverage(),
+        ff.FixedRule("choquet", measure=measure),
+        ff.Calibrated("mean", where="members"),
+    ):
         model.fit(DIGITS[:200], LABELS[:200]).predict_proba(list(batch.values()))
         for call, given in [(model.predict_proba, batch), (model.scorer(), request), (model.scorer(), batch)]:
             with refused("order of the dict's keys"):
