@@ -17,7 +17,6 @@ from fastfusion.inputs.scores import Paired, ScoreSource, by_name, check_positiv
 from fastfusion.inputs.source import Part, Source
 from fastfusion.inputs.types import Member, Name, NanPolicy, Profiles
 
-
 MANY_MEMBERS = 64  # a stack of members is seldom higher
 
 
