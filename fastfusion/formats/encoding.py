@@ -15,7 +15,7 @@ import numpy as np
 
 from fastfusion.execution.formula import Parameters
 from fastfusion.formats.frozen import Frozen, frozen_model
-from fastfusion.inputs.arrays import library_of
+from fastfusion.inputs.arrays import is_tensor, library_of, real_array
 from fastfusion.inputs.checks import check_limit
 from fastfusion.migrations import upgraded
 from fastfusion.rules import RULES
@@ -128,15 +128,19 @@ class Encoder:
             return {"dict": [self.encode(list(pair), depth) for pair in value.items()]}
         if isinstance(value, datetime.datetime) and not getattr(value, "nanosecond", 0):  # such as a pandas Timestamp
             return {"datetime": value.isoformat()}
-        if library_of(value) in ("pandas", "polars", "torch", "jax", "jaxlib") and hasattr(value, "shape"):
-            return self.encode(np.asarray(value.detach().cpu() if hasattr(value, "detach") else value), depth - 1)
+        if is_tensor(value):
+            return self.encode(real_array(value, "a parameter"), depth - 1)
+        if library_of(value) in ("pandas", "polars", "jax", "jaxlib") and hasattr(value, "shape"):
+            return self.encode(np.asarray(value), depth - 1)
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in ARRAY_KINDS:
             self.arrays.append(np.asarray(value))
             return {"array" if isinstance(value, np.ndarray) else "scalar": len(self.arrays) - 1}
         if isinstance(value, np.ndarray) and value.ndim == 1:
             return {"objects": [self.encode(entry, depth) for entry in value.tolist()]}
         if kind is FuzzyMeasure:
-            return {"measure": {"values": self.encode(value._values, depth), "lambda": value.lam}}
+            names = None if value.member_names is None else list(value.member_names)
+            parts = {"values": value._values, "lambda": value.lam, "members": names}
+            return {"measure": {key: self.encode(part, depth) for key, part in parts.items()}}
         if hasattr(value, "_score_func"):  # a scorer of scikit-learn, whose text still gives its title and direction
             return repr(value)
         if (frozen := frozen_model(value)) is not None:
@@ -210,7 +214,9 @@ def _decode(value: Json, reading: _Reading) -> Json:
         return Frozen(_decode(content, reading))
     if tag == "measure":
         values, lam = _decode(content["values"], reading), content["lambda"]
-        return FuzzyMeasure.from_table(values) if lam is None else FuzzyMeasure._from_solved(values, float(lam))
+        if lam is None:
+            return FuzzyMeasure.from_table(values)
+        return FuzzyMeasure._from_solved(values, float(lam), _decode(content.get("members"), reading))
     if tag in _READERS:
         return _READERS[tag](_expect(content, str, f"a {tag}"))
     if tag not in ("tuple", "dict", "objects"):
