@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from types import EllipsisType
 
@@ -17,7 +17,7 @@ from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.scores import as_pairs
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Name, Profiles
-from fastfusion.judging.coalitions import MOST_EXACT_MEMBERS, coalition_count, coalitions
+from fastfusion.judging.coalitions import MOST_EXACT_MEMBERS, Coalitions, coalition_count, coalitions
 from fastfusion.migrations import Versioned
 from fastfusion.models.names import CombinerLike, as_combiner
 from fastfusion.models.summary import aligned
@@ -26,7 +26,7 @@ from fastfusion.selection.text import counted, decimal, plain, progress_bar
 _MOST_MEMBERS = 2_000
 _MOST_CONTRIBUTIONS = 2**28  # which take 2 GB
 _MOST_FUSED_VALUES = 2**40  # which take minutes under the cheapest rule
-_BLOCK_VALUES = 2**21
+_BLOCK_VALUES, _COALITIONS_AT_ONCE = 2**19, 32
 _MOST_MEMBERS_SHOWN, _MOST_CLASSES_SHOWN = 15, 3
 
 
@@ -72,11 +72,14 @@ class Explanation(Versioned):
         contributions = self.contributions.reshape(-1, len(self.members), len(self.classes))
         return contributions[~np.isnan(contributions[:, 0, 0])]
 
-    def _mean_sizes(self) -> np.ndarray:
-        """(L,): how far each member moves the probability of a sample's most probable class, on average."""
+    def _is_one_sample(self) -> bool:
+        return math.prod(self.contributions.shape[:-2]) == 1
+
+    def _mean_sizes(self, column: int | None = None) -> np.ndarray:
+        """(L,): how far each member moves a class's probability on average; by default, each sample's top class's."""
         contributions = self._answered()
-        leaders = (self.base + contributions.sum(axis=1)).argmax(axis=1)
-        return abs(contributions[np.arange(len(leaders)), :, leaders]).mean(axis=0)
+        columns = (self.base + contributions.sum(axis=1)).argmax(axis=1) if column is None else [column]
+        return abs(contributions[np.arange(len(contributions)), :, columns]).mean(axis=0)
 
     def _main_classes(self) -> list[int]:
         """Of one sample: the positive class of two, or else the most probable few."""
@@ -85,17 +88,21 @@ class Explanation(Versioned):
             return [1]
         return np.argsort(-prediction, kind="stable")[:_MOST_CLASSES_SHOWN].tolist()
 
+    def _largest_first(self, values: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """The members' names and rows, by the size of their first values. Those too many to show become one sum."""
+        order = np.argsort(-abs(values.reshape(len(values), -1)[:, 0]), kind="stable")
+        names = [printable(self.members[i]) for i in order[:_MOST_MEMBERS_SHOWN]]
+        if len(order) > _MOST_MEMBERS_SHOWN:
+            names[-1] = f"{len(order) - len(names) + 1:,} others"
+        return names, np.add.reduceat(values[order], np.arange(len(names)))
+
     def _table_of_one(self) -> list[list[str]]:
         shown = self._main_classes()
-        contributions = self._answered()[0][:, shown]
-        order = np.argsort(-abs(contributions[:, 0]), kind="stable")
-        lines = [(printable(self.members[i]), contributions[i]) for i in order[:_MOST_MEMBERS_SHOWN]]
-        if len(others := order[_MOST_MEMBERS_SHOWN:]):
-            lines.append((counted(len(others), "other"), contributions[others].sum(axis=0)))
+        names, rows = self._largest_first(self._answered()[0][:, shown])
         return [
             ["", *(f"class {printable(self.classes[j])}" for j in shown)],
             ["base", *(decimal(value, ".3f") for value in self.base[shown])],
-            *([name, *(decimal(value, "+.3f") for value in values)] for name, values in lines),
+            *([name, *(decimal(value, "+.3f") for value in row)] for name, row in zip(names, rows, strict=True)),
             ["prediction", *(decimal(value, ".3f") for value in self.prediction.reshape(-1)[shown])],
         ]
 
@@ -103,16 +110,13 @@ class Explanation(Versioned):
         count = len(self._answered())
         if count == 0:
             return "There is nothing to explain: no sample has a prediction."
-        if self.prediction.size == len(self.classes):
-            lines = ["What each member adds to the probability", "", *aligned(self._table_of_one())]
+        if self._is_one_sample():
+            title, table = "What each member adds to the probability", self._table_of_one()
         else:
-            sizes = self._mean_sizes()
-            order = np.argsort(-sizes, kind="stable")
-            rows = [[printable(self.members[i]), f"{sizes[i]:.3f}"] for i in order[:_MOST_MEMBERS_SHOWN]]
+            names, sizes = self._largest_first(self._mean_sizes())
             title = f"How far each member moves the top class's probability, over {counted(count, 'sample')}"
-            lines = [title, "", *aligned([["member", "mean size"], *rows])]
-            if len(order) > _MOST_MEMBERS_SHOWN:
-                lines.append(f"... and {len(order) - _MOST_MEMBERS_SHOWN:,} more, in contributions")
+            table = [["member", "mean size"], *([name, f"{size:.3f}"] for name, size in zip(names, sizes, strict=True))]
+        lines = [title, "", *aligned(table)]
         if not self.is_exact:
             lines.append(f"Past {MOST_EXACT_MEMBERS} members these are estimates, which still add up.")
         return "\n".join(lines)
@@ -171,30 +175,45 @@ def _require_means(means: np.ndarray, values: np.ndarray, names: list[Name]) -> 
         )
 
 
+def _fused_batches(
+    call: Call, source: Source, values: np.ndarray, means: np.ndarray, batches: int
+) -> Iterator[tuple[Coalitions, np.ndarray]]:
+    """Each batch of coalitions, with its worths (K, n · c) for the members' values (L, n, width).
+
+    Writing profiles costs more than fusing them. So all batches share one block, and rewrite only what differs.
+    """
+    members, _, width = values.shape
+    off_and_on = np.stack([np.broadcast_to(means[:, None], values.shape), values], axis=1).reshape(2 * members, -1)
+    rows_when_off, block, held = 2 * np.arange(members)[:, None], None, None
+    for batch in coalitions(members, batches):
+        size = batch.holds.shape[1]
+        if block is None or held is None:
+            block = off_and_on.take(rows_when_off + batch.holds, axis=0)
+        else:
+            changed, places = np.nonzero(batch.holds != held[:, :size])
+            block[changed, places] = off_and_on.take(2 * changed + batch.holds[changed, places], axis=0)
+        held = batch.holds
+        profiles = block[:, :size].reshape(members, -1, width).swapaxes(0, 1)
+        yield batch, call.run(source.holding(profiles)).reshape(size, -1)
+
+
 def _shapley_values(
     call: Call, source: Source, values: np.ndarray, means: np.ndarray, progress: bool | None
 ) -> np.ndarray:
     """(n, L, c), from the members' values (L, n, width). One block of coalitions and samples is fused at a time."""
-    members, count, width = values.shape
-    most_profiles = max(_BLOCK_VALUES // (members * source.classes), 1)
-    result = np.zeros((members, count, source.classes))
-    with progress_bar(count * coalition_count(members), "explaining", " coalitions", progress) as bar:
-        for holds, factors in coalitions(members, most_profiles):
-            step, block = most_profiles // holds.shape[1], np.empty((0, 0, 0, 0))
-            for start in range(0, count, step):
-                some = values[:, start : start + step]
-                size = some.shape[1]
-                if block.shape[2] != size:
-                    # The means are written once, since every block overwrites the same places.
-                    tiled = np.repeat(means[:, None, None], size, axis=2)
-                    block = np.repeat(tiled, holds.shape[1], axis=1)
-                for i in range(members):
-                    block[i, holds[i]] = some[i]
-                worths = call.run(source.holding(list(block.reshape(members, -1, width))))
-                gains = factors @ worths.reshape(holds.shape[1], -1).astype(np.float64, copy=False)
-                result[:, start : start + size] += gains.reshape(members, size, -1)
-                bar.update(size * holds.shape[1])
-    return result.swapaxes(0, 1)
+    members, count, _ = values.shape
+    total, most_profiles = coalition_count(members), max(_BLOCK_VALUES // (members * source.classes), 1)
+    step = max(most_profiles // min(total, _COALITIONS_AT_ONCE), 1)
+    result = np.empty((count, members, source.classes))
+    with progress_bar(count * total, "explaining", " coalitions", progress) as bar:
+        for start in range(0, count, step):
+            size = min(step, count - start)
+            batches, sums = math.ceil(total / (most_profiles // size)), np.zeros((members, size * source.classes))
+            for batch, worths in _fused_batches(call, source, values[:, start : start + size], means, batches):
+                sums += batch.factors @ worths.astype(np.float64, copy=False)
+                bar.update(size * len(worths))
+            result[start : start + size] = sums.reshape(members, size, -1).swapaxes(0, 1)
+    return result
 
 
 def _read(profiles: Profiles, form: Form) -> Source:

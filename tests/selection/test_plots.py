@@ -113,3 +113,42 @@ def test_only_may_be_one_class(classes):
     model = ff.DecisionTemplates().fit(PROFILES, np.array(classes)[LABELS], classes=classes)
     panel, _ = ff.plot.templates(model, only=classes[2]).child_axes
     np.testing.assert_array_equal(panel.images[0].get_array(), model.templates_[2])
+
+
+def test_reliability_of_two_classes_worked_by_hand():
+    scores, y = np.array([0.1, 0.1, 0.1, 0.1, 0.9, 0.9, np.nan]), ["no", "no", "no", "yes", "yes", "yes", "no"]
+    ax = ff.plot.reliability({"one": scores, "two": np.column_stack([1 - scores, scores])}, y)
+    for line in ax.lines[:2]:
+        np.testing.assert_allclose(line.get_xydata(), [[0.1, 0.25], [0.9, 1]])
+    assert texts(ax.get_legend().get_texts()) == ["one: calibration error 0.067", "two: calibration error 0.067"]
+    assert ax.get_xlabel() == "probability of class yes"
+    weighted = ff.plot.reliability(scores, y, sample_weight=[1, 1, 1, 3, 1, 1, 1])
+    np.testing.assert_allclose(weighted.lines[0].get_ydata(), [0.5, 1])
+
+
+def test_reliability_of_more_classes_follows_the_most_probable():
+    ax = ff.plot.reliability([[0.7, 0.2, 0.1], [0.1, 0.7, 0.2], [0.0, 0.0, 1.0]], [0, 2, 1])
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), [[0.7, 0.5], [1, 0]])
+    with pytest.raises(ValueError, match="sum to 1"):
+        ff.plot.reliability(np.full((3, 3), 0.9), [0, 1, 2])
+
+
+def test_pruning_shows_each_size_and_marks_the_recommended():
+    result = ff.prune(NAMED, LABELS, "product", member_costs=np.arange(1, len(NAMED) + 1))
+    ax = ff.plot.pruning(result)
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), np.column_stack([result.costs, result.scores]))
+    assert ax.lines[1].get_ydata() == [result.scores[len(result.recommended) - 1]]
+    assert len(ax.child_axes[0].get_xticklabels()) == len(NAMED)
+
+
+def test_an_explanation_s_bars_lead_from_the_base_to_the_prediction():
+    profiles = independent(50, members=20)[0]
+    why = ff.explain("mean", profiles[:4], background=profiles)
+    bars = ff.plot.explanation(why[1], of_class=2).patches
+    assert len(bars) == 15
+    assert bars[0].get_x() == pytest.approx(why.base[2])
+    assert bars[-1].get_x() + bars[-1].get_width() == pytest.approx(why.prediction[1, 2])
+    widest = ff.plot.explanation(why, of_class=0).patches[0].get_width()
+    assert widest == pytest.approx(abs(why.contributions[:, :, 0]).mean(axis=0).max())
+    with pytest.raises(ValueError, match="of_class"):
+        ff.plot.explanation(why, of_class="x")

@@ -1,0 +1,110 @@
+"""Forward selection: add the member that helps most out of fold, again and again."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastfusion.errors import BadParameter
+from fastfusion.fitting.metrics import METRICS, Metric, Outcome
+from fastfusion.judging.screening import Screen
+from fastfusion.models.base import Combiner
+from fastfusion.selection.samples import class_shares
+from fastfusion.wrappers.out_of_fold import CrossFits
+
+# While no more members than this are left, each is tried: few with a combiner that must be fitted, many without.
+_ALL_FITTED, _ALL_FUSED = 6, 64
+_BY_SCORE_TEST = 2
+
+
+class Step(NamedTuple):
+    member: int  # the one that joined last
+    outcome: Outcome  # out of fold
+    loss: float  # the metric, with its sign turned where more is better
+
+
+class ForwardSearch:
+    """`chosen` grows by one member with each call of `advance`."""
+
+    def __init__(self, combiner: Combiner, fits: CrossFits, metric: Metric, costs: np.ndarray) -> None:
+        self.chosen: list[int] = []
+        self._combiner, self._fits, self._metric, self._costs = combiner, fits, metric, costs
+        samples = fits.samples
+        self._values = np.concatenate([block for _, block in samples.source.checked_values(samples.omit)])
+        # Where no chosen member is present, and before any is chosen, the answer is the classes' shares.
+        self._base_rates = class_shares(samples)
+        groups = fits.rows if samples.groups is None else samples.groups[fits.rows]
+        start = np.tile(self._base_rates, (len(fits.rows), 1))
+        self._last = self._step(-1, Outcome.of(start, fits.columns, fits.weights, groups=groups))
+        supports = samples.source.to_array(samples.omit)[fits.rows]
+        self._screen = Screen(supports, self._base_rates, fits.columns, self._last.outcome.shares)
+
+    def _step(self, member: int, outcome: Outcome) -> Step:
+        value = self._metric.value(outcome.probabilities, outcome.columns, outcome.weights, outcome.said)
+        return Step(member, outcome, self._metric.sign * value)
+
+    def _step_with(self, member: int, probabilities: np.ndarray, said: np.ndarray | None = None) -> Step:
+        is_unanswered = np.isnan(probabilities[:, 0])
+        probabilities[is_unanswered] = self._base_rates
+        likeliest = probabilities.argmax(axis=1)
+        said = likeliest if said is None else np.where(is_unanswered, likeliest, said)
+        return self._step(member, self._last.outcome._replace(probabilities=probabilities, said=said))
+
+    def _refit_with(self, member: int) -> Step:
+        members, samples = [*self.chosen, member], self._fits.samples
+        source = samples.source.holding(np.ascontiguousarray(self._values[:, members]))
+        if source.member_names is not None:
+            source.member_names = [source.member_names[i] for i in members]
+        fits = CrossFits(samples._replace(source=source), self._fits.outermost, self._fits.folds, is_judging=True)
+        held_out = (fits.at_once(self._combiner) or fits.fold_by_fold(lambda _: self._combiner)).held_out
+        return self._step_with(member, held_out.probabilities(), held_out.labels)
+
+    def _merit(self, step: Step) -> tuple[float, float]:
+        """The gain for each unit of cost. Metrics of labels often tie, and then the log loss decides."""
+        gain, cost = round(self._last.loss - step.loss, 12), self._costs[step.member]
+        log_loss = METRICS["log_loss"].value(step.outcome.probabilities, step.outcome.columns, step.outcome.weights)
+        # Dividing a loss by the cost would favour the dearest of the members that do harm.
+        return gain / cost if gain > 0 else gain * cost, -log_loss
+
+    def _candidates(self) -> list[int]:
+        """The members left, with those first that deserve a trial, as far as the screens can tell."""
+        current = self._last.outcome.probabilities
+        promise = self._screen.score_tests(self.chosen, current) / self._costs
+        left = [i for i in np.argsort(-promise, kind="stable").tolist() if i not in self.chosen]
+        if self._combiner._needs_fit() and len(left) > _ALL_FITTED:
+            # The score test knows only the log loss, so hill climbing's choice by the metric is tried too.
+            others = left[_BY_SCORE_TEST:_ALL_FUSED]
+            averaged = (self._step_with(i, self._screen.averaged_in(i, len(self.chosen), current)) for i in others)
+            best = max(averaged, key=self._merit).member
+            left.remove(best)
+            left.insert(_BY_SCORE_TEST, best)
+        return left
+
+    def advance(self) -> Step:
+        candidates = self._candidates()
+        wanted = _ALL_FUSED
+        if self._combiner._needs_fit():
+            wanted = _ALL_FITTED if len(candidates) <= _ALL_FITTED else _BY_SCORE_TEST + 1
+        best, trials, refusal = None, 0, None
+        for member in candidates[:_ALL_FUSED]:
+            try:
+                step = self._refit_with(member)
+            except BadParameter:
+                raise
+            except ValueError as error:  # such as a member that is absent throughout a fold
+                refusal = error
+                continue
+            if best is None or self._merit(step) > self._merit(best):
+                best = step
+            trials += 1
+            if trials == wanted:
+                break
+        if best is None:
+            raise ValueError(
+                f"{self._combiner!r} cannot be fitted on {len(self.chosen) + 1} of the members: {refusal}. Pruning "
+                "needs a combiner that takes any number of members, from one up"
+            ) from refusal
+        self._last = best
+        self.chosen.append(best.member)
+        return best
