@@ -130,7 +130,7 @@ class Encoder:
             return {"datetime": value.isoformat()}
         if is_tensor(value):
             return self.encode(real_array(value, "a parameter"), depth - 1)
-        if library_of(value) in ("pandas", "polars", "jax", "jaxlib") and hasattr(value, "shape"):
+        if library_of(value) in ("pandas", "polars") and hasattr(value, "shape"):
             return self.encode(np.asarray(value), depth - 1)
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in ARRAY_KINDS:
             self.arrays.append(np.asarray(value))
@@ -145,7 +145,7 @@ class Encoder:
             return repr(value)
         if (frozen := frozen_model(value)) is not None:
             return {"frozen": self.encode(frozen, depth)}
-        if isinstance(value, Model) and kind.__module__.startswith("fastfusion."):
+        if isinstance(value, Model) and kind.__module__.partition(".")[0] == "fastfusion":
             return {"model": self._model(value, depth)}
         raise TypeError(
             f"a model file cannot hold {value!r}, of the type {kind.__name__}; use numbers, text, dates or tuples of "
@@ -176,7 +176,7 @@ def _decode_model(fields: Json, reading: _Reading) -> Model:
             model.set_params(**{name: value})
         except ValueError:
             raise UnknownName(f"the parameter {name!r}") from None
-    if state:
+    if "n_members_" in state:
         _check_member_count(_expect(state["n_members_"], int, "n_members"))
         names = state["member_names_"]
         if names is not None and len(_expect(names, list, "member_names")) != state["n_members_"]:
