@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import Literal
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, Literal
 
 import numpy as np
 from numpy import empty, ndarray
@@ -20,12 +21,12 @@ from fastfusion.execution.shortcuts import Held, Shortcut, make_shortcut
 from fastfusion.execution.sinks import make_sink, sink_axes
 from fastfusion.execution.uncompiled import fuse_by_twins
 from fastfusion.inputs import plausibility
-from fastfusion.inputs.arrays import FLOAT64, library_of, tensor_array
+from fastfusion.inputs.arrays import FLOAT64, library_in, library_of, tensor_array
 from fastfusion.inputs.forms import Form, read_profiles
-from fastfusion.inputs.lazy import is_lazy, read_lazy
+from fastfusion.inputs.lazy import LazySource, read_dask
 from fastfusion.inputs.routes import Trip
 from fastfusion.inputs.source import Source
-from fastfusion.inputs.types import Fused, Name, Profiles
+from fastfusion.inputs.types import Fused, Name, Profiles, Results
 
 # "function" is the supports, but for binary input only the positive class's. A number k is the k largest
 # probabilities, and then their columns. Labels are columns too, and -1 where every member is absent.
@@ -56,7 +57,7 @@ class Call:
     def __reduce__(self) -> tuple:
         return Call, (self.formula, self.form, self.output, self.threads)
 
-    def __call__(self, profile: Profiles, out: np.ndarray | None = None) -> Fused:
+    def __call__(self, profile: Profiles | Source, out: np.ndarray | None = None) -> Fused:
         """Fuse one profile (L, c), or a batch."""
         held: Held
         if type(profile) is ndarray:
@@ -108,11 +109,22 @@ class Call:
     def read(self, profiles: Profiles | Source) -> Source:
         return read_profiles(profiles, self.form)
 
+    def _read_dask(self, profiles: Profiles) -> LazySource:
+        return read_dask(profiles, self.form)
+
+    def map(self, function: Callable[[Call, Any], Results], profiles: Profiles, per_class: bool = False) -> Fused:
+        """`function(call, profiles)`, which needs them in memory. For Dask it runs lazily, as in `LazySource.map`."""
+        if type(profiles) is not ndarray and library_in(profiles) == "dask":
+            return self._read_dask(profiles).map(functools.partial(function, self), per_class)
+        return function(self, profiles)
+
     def _fuse_any(self, profiles: Profiles, out: np.ndarray | None) -> Fused:
-        if is_lazy(profiles):
+        if library_in(profiles) == "dask":
             if out is not None:
                 raise ValueError("out cannot hold a lazy result; leave it out, or use dask.array.store")
-            return self._fuse_lazily(profiles)
+            lazy = self._read_dask(profiles)
+            nothing = lazy.reader(empty((0, lazy.members, lazy.width), lazy.dtype))
+            return lazy.map(self, per_class=sink_axes(self.program(nothing))[2])
         source = self.read(profiles)
         plausibility.refuse_implausible(source, self.form)
         if self.formula.rule.name == "majority_vote":
@@ -214,8 +226,8 @@ class Call:
         if JIT_DISABLED:
             fuse_by_twins(self.formula, self.form, program, source, results_last)
             return result, None
-        trip = source.trip(program, results_last)
-        if not (trip.run(self.threads) if trip else source.fuse_in_blocks(program, results_last, self.threads)):
+        trip, threads = source.trip(program, results_last), source.threads or self.threads
+        if not (trip.run(threads) if trip else source.fuse_in_blocks(program, results_last, threads)):
             raise source.explain_bad_value(self.form.omit)
         return result, trip
 
@@ -223,15 +235,3 @@ class Call:
         """For the chunks (..., L, values) of a Dask array, which already keeps every core busy."""
         form = self.form._replace(member_axis=-2, class_axis=-1, members=member_names or self.form.members)
         return Call(self.formula, form, self.output, 1)
-
-    def _fuse_lazily(self, profiles: Profiles) -> Fused:
-        lazy = read_lazy(profiles, self.form)
-        on_chunks, (members, classes) = self.for_chunks(lazy.member_names), lazy.shape
-        program = Program(
-            on_chunks.setup(members, classes, lazy.dtype, names=(on_chunks.form.members, self.form.classes))
-        )
-        if program.setup.recipe.warning:
-            warn(program.setup.recipe.warning)
-        each, dtype, is_per_class = sink_axes(program)
-        result: Fused = lazy.map(on_chunks, dtype, each)
-        return np.moveaxis(result, -1, lazy.class_axis) if is_per_class and lazy.class_axis is not None else result

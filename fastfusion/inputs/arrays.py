@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,26 @@ def _library_of_type(kind: type) -> str:
 def library_of(value: object) -> str:
     """Which known package defines the value's class or one of its bases, if any does. Imports none."""
     return _library_of_type(type(value))  # type: ignore[arg-type]
+
+
+def entries_of(profiles: Any) -> Collection[Any]:
+    """The members of a list or a dict. Anything else is one entry."""
+    if isinstance(profiles, list | tuple):
+        return profiles
+    return profiles.values() if isinstance(profiles, Mapping) else [profiles]
+
+
+def map_members(function: Callable[[Any, str], Any], members: Sequence | Mapping) -> list | dict:
+    """The same list or dict, after `function(member, its description)`. An absent member stays None."""
+    named = members.items() if isinstance(members, Mapping) else enumerate(members)
+    results = {name: None if entry is None else function(entry, f"member {name!r}") for name, entry in named}
+    return results if isinstance(members, Mapping) else list(results.values())
+
+
+def library_in(profiles: object) -> str:
+    """The library of the array that a result should be: Dask if any member is lazy, or else a tensor's, or none."""
+    found = set(map(library_of, entries_of(profiles)))
+    return next((name for name in ("dask", *TENSOR_LIBRARIES) if name in found), "")
 
 
 def is_tensor(value: object) -> bool:
@@ -53,6 +73,21 @@ def tensor_array(tensor: Any) -> np.ndarray:
         return plain.numpy()
     except (TypeError, RuntimeError, AttributeError):  # such as one on another device, which the next line names
         return np.asarray(plain.detach())
+
+
+def in_library(result: Any, library: str) -> Any:
+    """A result, or a tuple of them, as tensors on the CPU. Labels that are not numbers stay as they are."""
+    if library not in ("torch", "jax"):
+        return result
+    if type(result) is tuple:
+        return tuple(in_library(part, library) for part in result)
+    array = result if type(result) is np.ndarray else np.asarray(result)
+    if array.dtype.kind not in "fiub":
+        return result
+    if library == "torch":
+        return sys.modules["torch"].from_numpy(array)
+    jax = sys.modules["jax"]
+    return jax.device_put(array, jax.devices("cpu")[0])
 
 
 def real_array(value: Any, what: str) -> np.ndarray:

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
 from fastfusion.exporting import public
-from fastfusion.inputs.arrays import copy_into, working_dtype
 from fastfusion.inputs.forms import Form, is_member_list
-from fastfusion.inputs.frames import in_one_row_order, plain_array
-from fastfusion.inputs.lazy import as_dask_array, is_lazy, read_lazy, require_known_sizes
-from fastfusion.inputs.scores import as_pairs, check_positive_class
-from fastfusion.inputs.types import Fused
+from fastfusion.inputs.holders import unwrap
+from fastfusion.inputs.scores import as_pairs
+from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Fused, Profiles
 
 
-def _from_lazy_scores(scores: Any, dtype: np.dtype) -> Any:
-    meta, chunks = np.empty((0,) * (scores.ndim + 1), dtype), (*scores.chunks, (2,))
-    return scores.map_blocks(functools.partial(as_pairs, dtype=dtype), new_axis=scores.ndim, chunks=chunks, meta=meta)
+def _pairs(source: Source, is_list: bool) -> np.ndarray:
+    if is_list and len(source.leading) > 1:
+        raise ValueError(f"each member needs one or two columns, but they have the shape {source.leading}")
+    values = source.values()
+    return np.ascontiguousarray(values) if source.width == 2 else as_pairs(values[..., 0], source.dtype)
 
 
 @public
-def binary(scores: Any) -> Fused:
+def binary(scores: Profiles) -> Fused:
     """Turn positive-class scores into two-class profiles.
 
     Parameters
@@ -42,34 +41,5 @@ def binary(scores: Any) -> Fused:
     >>> ff.mean(ff.binary([np.array([0.8]), np.array([[0.4, 0.6]])]))
     array([[0.3, 0.7]])
     """
-    lazy = is_lazy(scores)
-    read: Callable = as_dask_array if lazy else plain_array
-    pair_up: Callable = _from_lazy_scores if lazy else as_pairs
-    if not is_member_list(scores):
-        table = read(scores, "scores")
-        if table.ndim == 0:
-            raise ValueError("scores need the shape (samples, members), but this is a single number")
-        return pair_up(table, working_dtype(table.dtype))
-
-    scores = in_one_row_order(scores)
-    named = dict(scores if isinstance(scores, Mapping) else enumerate(scores))
-    if not named:
-        raise ValueError("scores is an empty dict; it needs at least one member")
-    entries, described = list(named.values()), [f"member {name!r}" for name in named]
-    members = [read(entry, what) for entry, what in zip(entries, described, strict=True)]
-    require_known_sizes(members)
-    for member, what in zip(members, described, strict=True):
-        if not member.ndim or member.shape[1:] not in ((), (1,), (2,)) or len(member) != len(members[0]):
-            raise ValueError(
-                f"{what} has the shape {member.shape}; each member needs one or two columns, and as many rows as "
-                "the others"
-            )
-    check_positive_class(entries)
-    dtype = working_dtype(*(member.dtype for member in members))
-    pairs = (member if member.shape[1:] == (2,) else pair_up(member.reshape(-1), dtype) for member in members)
-    if lazy:
-        return read_lazy(list(pairs), Form()).array
-    profiles = np.empty((len(members[0]), len(members), 2), dtype)
-    for i, pair in enumerate(pairs):
-        copy_into(profiles[:, i], pair)
-    return profiles
+    held = unwrap(scores, Form("binary", sanity_check=False))
+    return held.map(functools.partial(_pairs, is_list=is_member_list(scores)))

@@ -10,10 +10,10 @@ import numpy as np
 
 from fastfusion.errors import BadParameter, ImplausibleInput
 from fastfusion.input_kinds import INPUT_KINDS, Input, InputKind
-from fastfusion.inputs.arrays import library_of, stored_array, working_dtype
+from fastfusion.inputs.arrays import library_in, library_of, stored_array, working_dtype
 from fastfusion.inputs.checks import choice
 from fastfusion.inputs.frames import FRAME_LIBRARIES, is_frame, is_series, read_columns, read_frames
-from fastfusion.inputs.scores import Paired, ScoreSource, by_name, check_positive_class
+from fastfusion.inputs.scores import Paired, by_name, check_positive_class
 from fastfusion.inputs.source import Part, Source
 from fastfusion.inputs.types import Member, Name, NanPolicy, Profiles
 
@@ -211,10 +211,8 @@ def list_members(profiles: Any, form: Form) -> tuple[list[Member], list[Name] | 
         )
     if known is None:
         return list(profiles.values()), list(profiles)
-    unknown, missing = (
-        [name for name in profiles if name not in known],
-        [n for n in known if n not in profiles],
-    )
+    unknown = [name for name in profiles if name not in known]
+    missing = [name for name in known if name not in profiles]
     if unknown:
         raise ValueError(f"the members {unknown} are not among those fitted, {list(known)}; rename or drop them")
     if missing and not omit:
@@ -273,23 +271,25 @@ def _read_parts(entries: list[Member], described: list[str], form: Form) -> Sour
     width, dtype = max(shape[-1] for shape in shapes), working_dtype(*dtypes)
     are_margins = form.input == "binary_logits"
     parts = [p if s[-1] == width else Paired(p, dtype, are_margins) for p, s in zip(parts, shapes, strict=True)]
-    source = (ScoreSource if form.is_binary else Source)(parts, (*shapes[0][:-1], len(parts), width), dtype, form.input)
-    source.index, source.class_axis = index, class_axis
-    if isinstance(source, ScoreSource):
-        source.columns = columns
+    source = Source(parts, (*shapes[0][:-1], len(parts), width), dtype, form.input)
+    source.index, source.class_axis, source.score_names = index, class_axis, columns
     return source
 
 
-def _read_members(entries: list[Member], names: list[Name] | None, form: Form) -> Source:
-    omit = form.omit
+def present_members(entries: list[Member], names: list[Name] | None, omit: bool) -> tuple[list[Member], list[str]]:
+    """The entries that are not None, and how a message names each."""
     described = [f"member {name!r}" for name in names or range(len(entries))]
     absent = [i for i, entry in enumerate(entries) if entry is None]
     if absent and (not omit or len(absent) == len(entries)):
         mend = "at least one member must be given" if omit else 'pass nan_policy="omit" to treat it as absent'
         raise ValueError(f"{described[absent[0]]} is None; {mend}")
-    given = [(entry, member) for entry, member in zip(entries, described, strict=True) if entry is not None]
-    entries, described = map(list, zip(*given, strict=True))
+    present = [i for i, entry in enumerate(entries) if entry is not None]
+    return [entries[i] for i in present], [described[i] for i in present]
 
+
+def _read_members(entries: list[Member], names: list[Name] | None, form: Form) -> Source:
+    absent = [i for i, entry in enumerate(entries) if entry is None]
+    entries, described = present_members(entries, names, form.omit)
     if form.is_binary or not any(map(is_frame, entries)):
         source = _read_parts(entries, described, form)
     elif not all(map(is_frame, entries)):
@@ -301,7 +301,7 @@ def _read_members(entries: list[Member], names: list[Name] | None, form: Form) -
         raise ValueError(f"a frame has a column for each class, so class_axis={form.class_axis} cannot apply")
     else:
         known = None if form.classes is None else form.classes.tolist()
-        source = read_frames(entries, described, omit, known, form.input, form.sanity_check)
+        source = read_frames(entries, described, form.omit, known, form.input, form.sanity_check)
 
     for position in absent:
         nothing = np.broadcast_to(np.full(source.width, np.nan, source.dtype), (*source.leading, source.width))
@@ -317,14 +317,18 @@ def _is_named_table(profiles: Any) -> bool:
 
 
 def read_profiles(profiles: Profiles | Source, form: Form = PLAIN) -> Source:
-    """Read any form but a lazy one."""
+    """Read any form that is in memory."""
     form.checked()
-    is_table = False
-    if form.is_binary and _is_named_table(profiles):
+    library, is_table = library_in(profiles), form.is_binary and _is_named_table(profiles)
+    if library == "dask":
+        raise TypeError(
+            "this needs all its data in memory, and takes no Dask array; pass a sample, such as "
+            "profiles[:100_000].compute()"
+        )
+    if is_table:
         if form.member_axis not in (None, 1, -1):
             raise ValueError(f"a frame has a column for each member, so member_axis={form.member_axis} cannot apply")
         profiles, form = by_name(profiles), form._replace(member_axis=None, any_order=True)
-        is_table = True
     if isinstance(profiles, Source):
         source = profiles
     elif is_member_list(profiles):
@@ -332,7 +336,8 @@ def read_profiles(profiles: Profiles | Source, form: Form = PLAIN) -> Source:
         source.is_table = is_table
     else:
         source = _read_array(profiles, form)
+    source.library = source.library or library
     form.check_shape(source.members, source.classes)
-    if isinstance(source, ScoreSource) and form.classes is not None and len(form.classes) == 2:
+    if form.classes is not None:
         source.check_classes(form.classes)
     return source

@@ -110,13 +110,9 @@ class _FramePart:
 
 
 class FrameSource(Source):
-    library: str
-
     def wrap(self, supports: np.ndarray) -> Fused:
-        if supports.ndim == 1 and self.library == "pandas":
-            return sys.modules["pandas"].Series(supports, index=self.index, copy=False)
         if supports.shape != (self.count, self.classes):
-            return supports
+            return super().wrap(supports)
         library, names = sys.modules[self.library], self.class_names or []
         if self.library == "pandas":
             return library.DataFrame(supports, index=self.index, columns=names, copy=False)

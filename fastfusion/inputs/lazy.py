@@ -3,43 +3,85 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastfusion.errors import SampleError
-from fastfusion.inputs.arrays import copy_into, is_bfloat16, library_of, real_array, working_dtype
-from fastfusion.inputs.forms import Form, arrange_array, arrange_member, check_member_shapes, list_members
+from fastfusion.input_kinds import Input
+from fastfusion.inputs.arrays import is_bfloat16, library_in, library_of, real_array, stored_array, working_dtype
+from fastfusion.inputs.forms import (
+    Form,
+    arrange_array,
+    arrange_member,
+    check_member_shapes,
+    list_members,
+    present_members,
+    read_profiles,
+)
 from fastfusion.inputs.frames import is_frame
-from fastfusion.inputs.scores import as_pairs
-from fastfusion.inputs.types import Member, Name, Profiles
+from fastfusion.inputs.plausibility import may_be_members_first, refuse_implausible
+from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Fused, Member, Name, Profiles, Results
 
 if TYPE_CHECKING:
     from dask.array import Array
 
 
 def is_lazy(profiles: object) -> bool:
-    if isinstance(profiles, Mapping):
-        profiles = list(profiles.values())
-    entries = profiles if isinstance(profiles, list | tuple) else [profiles]
-    return any(library_of(entry) == "dask" for entry in entries)
+    return library_in(profiles) == "dask"
 
 
-class LazySource(NamedTuple):
-    array: Array  # (..., L, values), with whole profiles in every chunk
+class _ChunkReader(NamedTuple):
+    """Makes a chunk (..., L, values) into the source that the same samples would be in memory."""
+
+    form: Form
     member_names: list[Name] | None
-    shape: tuple[int, int]  # members and classes
-    class_axis: int | None  # as for a `Source`
+    is_stacked: bool
 
-    @property
-    def dtype(self) -> np.dtype:
-        return working_dtype(self.array.dtype)
+    def __call__(self, chunk: np.ndarray) -> Source:
+        array = stored_array(chunk, "profiles")
+        parts = array if self.is_stacked else list(np.moveaxis(array, -2, 0))
+        source = Source(parts, array.shape, working_dtype(array.dtype), self.form.input)
+        source.member_names, source.threads = self.member_names, 1  # Dask already keeps every core busy
+        refuse_implausible(source, self.form)
+        return source
 
-    def map(self, function: Callable[[np.ndarray], np.ndarray], dtype: np.dtype, each: tuple[int, ...] = ()) -> Array:
-        """Lazily turn each chunk into a result of the shape `each` for every sample."""
-        return map_samples(function, [self.array], 2, each, dtype)
+
+def _apply(function: Callable[[Source], Results], reader: _ChunkReader, part: int | None, chunk: np.ndarray) -> Results:
+    results = function(reader(chunk))
+    return results if part is None else results[part]
+
+
+class LazySource:
+    """A Dask array (..., L, values) with whole profiles in every chunk, and as much of a `Source` as is known."""
+
+    class_names = None
+
+    def __init__(self, array: Array, class_axis: int | None, reader: _ChunkReader) -> None:
+        self.array, self.class_axis, self.reader, self.member_names = array, class_axis, reader, reader.member_names
+        (self.members, self.width), self.dtype = array.shape[-2:], working_dtype(array.dtype)
+        self.classes = 2 if reader.form.is_binary else self.width
+
+    def wrap(self, supports: Array) -> Array:
+        return supports
+
+    def map(self, function: Callable[[Source], Results], per_class: bool = False) -> Fused:
+        """Lazily run the function on each chunk. With `per_class`, its results' last axis goes to `class_axis`."""
+        # A run on no samples checks the parameters now, and shows what a sample's results look like.
+        nothing = function(self.reader(np.empty((0, self.members, self.width), self.array.dtype)))
+
+        def lazily(example: np.ndarray, part: int | None) -> Fused:
+            on_chunk = functools.partial(_apply, function, self.reader, part)
+            result: Fused = map_samples(on_chunk, [self.array], 2, example.shape[1:], example.dtype)
+            return np.moveaxis(result, -1, self.class_axis) if per_class and self.class_axis is not None else result
+
+        if isinstance(nothing, tuple):
+            return tuple(lazily(example, part) for part, example in enumerate(nothing))
+        return lazily(nothing, None)
 
 
 def map_samples(
@@ -116,38 +158,28 @@ def require_known_sizes(arrays: list[Array]) -> None:
         )
 
 
-def _stack_chunks(*chunks: np.ndarray, present: list[int], members: int, wanted: np.dtype, form: Form) -> np.ndarray:
-    width = max(chunk.shape[-1] for chunk in chunks)
-    stacked = np.empty((members, *chunks[0].shape[:-1], width), wanted)
-    stacked[[i for i in range(members) if i not in present]] = np.nan
-    for i, chunk in zip(present, chunks, strict=True):
-        is_whole = chunk.shape[-1] == width
-        copy_into(stacked[i], chunk if is_whole else as_pairs(chunk[..., 0], wanted, form.input == "binary_logits"))
-    return np.moveaxis(stacked, 0, -2)
+def _stack_chunks(*chunks: np.ndarray, is_present: list[bool], input: Input) -> np.ndarray:
+    given = iter(chunks)
+    members = [next(given) if is_here else None for is_here in is_present]
+    return read_profiles(members, Form(input, class_axis=-1, omit=True)).values()
 
 
 def _stack(entries: list[Member], names: list[Name] | None, form: Form) -> tuple[Array, int | None]:
     import dask.array as da
 
-    described = [f"member {name!r}" for name in names or range(len(entries))]
-    present = [i for i, entry in enumerate(entries) if entry is not None]
-    if not form.omit and len(present) < len(entries):
-        absent = min(set(range(len(entries))) - set(present))
-        raise ValueError(f'{described[absent]} is None; pass nan_policy="omit" to treat it as absent')
-    arranged = [arrange_member(as_dask_array(entries[i], described[i]), form, described[i]) for i in present]
+    present, described = present_members(entries, names, form.omit)
+    arranged = [arrange_member(as_dask_array(*pair), form, pair[1]) for pair in zip(present, described, strict=True)]
     parts = [part for part, _ in arranged]
     require_known_sizes(parts)
-    check_member_shapes([part.shape for part in parts], [described[i] for i in present], form)
+    check_member_shapes([part.shape for part in parts], described, form)
     # The most finely cut member sets the chunks, so that none grows.
     *leading, _ = max(parts, key=lambda part: math.prod(part.numblocks[:-1])).chunks
     parts, dtype = [part.rechunk((*leading, -1)) for part in parts], working_dtype(*(part.dtype for part in parts))
     stacked = da.map_blocks(
         _stack_chunks,
         *parts,
-        present=present,
-        members=len(entries),
-        wanted=dtype,
-        form=Form(form.input),
+        is_present=[entry is not None for entry in entries],
+        input=form.input,
         new_axis=len(leading),
         chunks=(*leading, (len(entries),), (max(part.shape[-1] for part in parts),)),
         meta=np.empty((0,) * (len(leading) + 2), dtype),
@@ -155,12 +187,27 @@ def _stack(entries: list[Member], names: list[Name] | None, form: Form) -> tuple
     return stacked, arranged[0][1]
 
 
-def read_lazy(profiles: Profiles, form: Form) -> LazySource:
+def _once_judged(chunk: np.ndarray, _: np.ndarray) -> np.ndarray:
+    return chunk
+
+
+def _judge(corner: np.ndarray, reader: _ChunkReader) -> np.ndarray:
+    return np.array(reader(corner).count)
+
+
+def _judged_across_chunks(array: Array, reader: _ChunkReader) -> Array:
+    """After `dask.array.stack`, each member is a chunk of its own, so no chunk can show that they agree."""
+    corner = array[(slice(8), *(size // 2 for size in array.shape[1:-2]))].rechunk(-1)
+    verdict = corner.map_blocks(_judge, reader, drop_axis=[0, 1, 2], meta=np.array(0))
+    return array.map_blocks(_once_judged, verdict, meta=array._meta)
+
+
+def read_dask(profiles: Profiles, form: Form) -> LazySource:
     """Like `read_profiles`, and computes nothing."""
     if form.in_memory:
         raise TypeError(f"a {form.owner} takes no Dask array, in which every member has run already; use its combiner_")
-    names, form = None, form.checked()
-    if library_of(profiles) == "dask":
+    names, form, is_stacked = None, form.checked(), library_of(profiles) == "dask"
+    if is_stacked:
         array, class_axis = arrange_array(as_dask_array(profiles), form)
     else:
         entries, names = list_members(profiles, form)
@@ -170,6 +217,28 @@ def read_lazy(profiles: Profiles, form: Form) -> LazySource:
             f"the members and classes must be known and not empty, but the shape is {array.shape}; call "
             "compute_chunk_sizes() if they are unknown"
         )
-    shape = array.shape[-2], 2 if form.is_binary else array.shape[-1]
-    form.check_shape(*shape)
-    return LazySource(array.rechunk({array.ndim - 2: -1, array.ndim - 1: -1}), names, shape, class_axis)
+    form.check_shape(array.shape[-2], 2 if form.is_binary else array.shape[-1])
+    array, reader = array.rechunk({array.ndim - 2: -1, array.ndim - 1: -1}), _ChunkReader(form, names, is_stacked)
+    is_open = is_stacked and form.sanity_check and array.size > 0 and may_be_members_first(array.shape, form)
+    if is_open and array.chunks[0][0] < min(array.shape[0], 8):
+        array = _judged_across_chunks(array, reader)
+    return LazySource(array, class_axis, reader)
+
+
+class _Old(NamedTuple):
+    array: Array
+    member_names: list[Name] | None
+    shape: tuple[int, int]
+    class_axis: int | None
+
+    @property
+    def dtype(self) -> np.dtype:
+        return working_dtype(self.array.dtype)
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray], dtype: np.dtype, each: tuple[int, ...] = ()) -> Array:
+        return map_samples(function, [self.array], 2, each, dtype)
+
+
+def read_lazy(profiles: Profiles, form: Form) -> _Old:
+    lazy = read_dask(profiles, form)
+    return _Old(lazy.array, lazy.member_names, (lazy.members, lazy.classes), lazy.class_axis)

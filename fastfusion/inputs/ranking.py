@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.inputs.arrays import library_of
+from fastfusion.inputs.arrays import library_in, library_of, map_members
 from fastfusion.inputs.forms import is_member_list
 from fastfusion.inputs.frames import is_frame, plain_array
-from fastfusion.inputs.lazy import is_lazy
 from fastfusion.inputs.types import Fused, Profiles
 
 
@@ -22,25 +19,25 @@ def _down_the_columns(scores: ArrayLike, what: str) -> np.ndarray:
         raise ValueError(f"{what} must have the shape (samples,) or (samples, members), but the shape is {table.shape}")
     values, ranked = np.ma.getdata(table), np.full(table.shape, np.nan)
     present = ~np.ma.getmaskarray(table) & (values == values)
-    for own, known, target in zip(*(np.atleast_2d(array.T) for array in (values, present, ranked)), strict=True):
+    for column, known, target in zip(*(np.atleast_2d(array.T) for array in (values, present, ranked)), strict=True):
         count = np.count_nonzero(known)
         # Without "omit", SciPy 1.11 takes a column that holds both infinities for one that holds NaN.
-        target[known] = (rankdata(own[known], nan_policy="omit") - 1) / (count - 1) if count > 1 else 0.5
+        target[known] = (rankdata(column[known], nan_policy="omit") - 1) / (count - 1) if count > 1 else 0.5
     return ranked
 
 
-def _in_its_own_form(scores: Fused, what: str) -> Fused:
+def _in_its_form(scores: Fused, what: str) -> Fused:
     """Frames and series keep their labels, by which members are later aligned and named."""
     ranked, library = _down_the_columns(scores, what), library_of(scores)
     if library == "pandas" and hasattr(scores, "iloc"):
         names = {"columns": scores.columns} if is_frame(scores) else {"name": scores.name}
         return type(scores)(ranked, index=scores.index, **names)
+    if library == "polars" and is_frame(scores):
+        return type(scores)(ranked, scores.columns, orient="row")
     if library == "polars":
-        return (
-            type(scores)(ranked, scores.columns, orient="row")
-            if is_frame(scores)
-            else type(scores)(scores.name, ranked)
-        )
+        return type(scores)(scores.name, ranked)
+    if library == "pyarrow" and is_frame(scores):
+        return type(scores).from_arrays(list(ranked.T), scores.column_names)
     return ranked
 
 
@@ -62,10 +59,6 @@ def ranks(scores: Profiles) -> Fused:
            [1.  , 1.  ],
            [0.25, 0.5 ]])
     """
-    if is_lazy(scores):
+    if library_in(scores) == "dask":
         raise TypeError("a rank depends on every sample, so the scores must be in memory; call compute() on them first")
-    if isinstance(scores, Mapping):
-        return {name: own if own is None else _in_its_own_form(own, f"member {name!r}") for name, own in scores.items()}
-    if isinstance(scores, list | tuple) and is_member_list(scores):
-        return list(ranks(dict(enumerate(scores))).values())
-    return _in_its_own_form(scores, "scores")
+    return map_members(_in_its_form, scores) if is_member_list(scores) else _in_its_form(scores, "scores")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,27 +11,7 @@ from fastfusion.inputs.arrays import copy_into, library_of
 from fastfusion.inputs.frames import column_names, columns_of, is_frame, is_series
 from fastfusion.inputs.names import NameIndex
 from fastfusion.inputs.source import Part, Source
-from fastfusion.inputs.types import Fused, Member, Name
-
-
-class ScoreSource(Source):
-    columns: Sequence[list[Name]] = ()  # the names that members gave their scores
-
-    def check_classes(self, classes: np.ndarray) -> None:
-        """The positive class is the second, so no member's columns may say that it is the first."""
-        index, (first, second) = NameIndex(classes.tolist()), classes.tolist()
-        for own in self.columns:
-            # A lone column may be named after its member, or just numbered.
-            is_unsure = len(own) == 1 and (str(own[0]).isdigit() or own[0] in (self.member_names or ()))
-            if list(map(index.find, own)) in ([0], [1, 0]) and not is_unsure:
-                raise ValueError(
-                    f"a member's columns, {own}, give {first!r} as the positive class, but that is {second!r}, the "
-                    f"second of the classes; put {second!r} last in each member, or fit with classes={[second, first]}"
-                )
-
-    def wrap(self, supports: np.ndarray) -> Fused:
-        is_series = self.index is not None and supports.ndim == 1
-        return sys.modules["pandas"].Series(supports, index=self.index, copy=False) if is_series else supports
+from fastfusion.inputs.types import Member, Name
 
 
 def as_pairs(scores: np.ndarray, dtype: np.dtype, are_margins: bool = False) -> np.ndarray:
@@ -81,3 +60,6 @@ def check_positive_class(entries: Sequence[Member]) -> list[list[Name]]:
     if any(negatives.find(own[-1]) is not None for own in names if list(map(str, own)) != ["0"]):
         raise ValueError(f"the members' columns, {names}, disagree on the positive class; put it last in each")
     return names
+
+
+ScoreSource = Source

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -16,10 +17,11 @@ from fastfusion.engine.runtime.tasks import address_of
 from fastfusion.engine.stages.plan import SLACK
 from fastfusion.errors import BadValue, Sample
 from fastfusion.input_kinds import INPUT_KINDS, Input
-from fastfusion.inputs.arrays import block_indices, copy_into, sample_step
+from fastfusion.inputs.arrays import block_indices, copy_into, in_library, sample_step
 from fastfusion.inputs.decoding import decode_rows, decoder, logarithms
+from fastfusion.inputs.names import NameIndex
 from fastfusion.inputs.routes import Trip, find_trip
-from fastfusion.inputs.types import Fused, Name
+from fastfusion.inputs.types import Fused, Name, Results
 
 if TYPE_CHECKING:
     import pandas
@@ -60,6 +62,9 @@ class Source:
     member_names: list[Name] | None = None
     class_names: list[Name] | None = None
     index: pandas.Index | None = None
+    score_names: Sequence[list[Name]] = ()  # what binary members called their columns
+    library = ""  # that of the caller's frames or tensors
+    threads: int | None = None  # overrides a call's, for a chunk of a Dask array
     is_table = False  # whether the members are the columns of one frame
     is_judged = False  # whether it has been found plausible
     logits_mend = 'for logits pass input="logits" or use ff.convert.softmax'
@@ -80,8 +85,32 @@ class Source:
             )
 
     def wrap(self, supports: np.ndarray) -> Fused:
-        """Supports in the kind of container that the profiles came in."""
+        """A result with the index and the columns of the caller's frames, if there were any."""
+        if self.index is not None and supports.ndim == 1:
+            return sys.modules["pandas"].Series(supports, index=self.index, copy=False)
         return supports
+
+    def map(self, function: Callable[[Source], Results], per_class: bool = False) -> Fused:
+        """The function's results, as tensors if the caller's were. See `LazySource.map`."""
+        return in_library(function(self), self.library)
+
+    def check_classes(self, classes: np.ndarray) -> None:
+        """The positive class is the second, so no binary member's columns may say that it is the first."""
+        if not self.score_names or len(classes) != 2:
+            return
+        index, (first, second) = NameIndex(classes.tolist()), classes.tolist()
+        for names in self.score_names:
+            # A lone column may be named after its member, or just numbered.
+            is_unsure = len(names) == 1 and (str(names[0]).isdigit() or names[0] in (self.member_names or ()))
+            if list(map(index.find, names)) in ([0], [1, 0]) and not is_unsure:
+                raise ValueError(
+                    f"a member's columns, {names}, give {first!r} as the positive class, but that is {second!r}, the "
+                    f"second of the classes; put {second!r} last in each member, or fit with classes={[second, first]}"
+                )
+
+    def values(self) -> np.ndarray:
+        """A copy (*leading, members, width) of all the values, unchecked."""
+        return self.select((slice(None),) * bool(self.leading))._copy()
 
     @property
     def is_stacked(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.input_kinds import Input as Input
@@ -14,4 +15,5 @@ Labels: TypeAlias = ArrayLike | Sequence[Name]
 # An array, a frame or a Dask array, as the input was. A union would make every caller narrow it.
 Fused: TypeAlias = Any
 
+Results: TypeAlias = np.ndarray | tuple[np.ndarray, ...]  # each with the samples on its first axes
 NanPolicy: TypeAlias = Literal["raise", "omit"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Callable, Hashable
-from typing import Literal, Protocol
+from typing import Literal, NoReturn, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,7 +17,7 @@ from fastfusion.engine.stages import entries
 from fastfusion.errors import BadValue, ImplausibleInput, warn
 from fastfusion.execution.call import Call, Output
 from fastfusion.execution.glance import glance
-from fastfusion.execution.sinks import labels_of
+from fastfusion.execution.labelling import labels_of
 from fastfusion.exporting import public
 from fastfusion.inputs.arrays import FLOAT32, FLOAT64, is_tensor, real_array
 from fastfusion.inputs.checks import choice
@@ -141,7 +141,7 @@ class _Requests(Call):
         source.dtype = source.dtype if self._cast is None else self._cast
         return source
 
-    def _fuse_lazily(self, profiles: Profiles) -> Fused:
+    def _read_dask(self, profiles: Profiles) -> NoReturn:
         raise TypeError("a scorer takes arrays in memory; use the model's predict_proba for a Dask array")
 
 

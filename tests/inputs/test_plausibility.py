@@ -326,3 +326,21 @@ def test_the_compiled_glance_lets_through_nothing_that_the_verdict_refuses():
         with refused("look like probabilities") if is_refused else warnings.catch_warnings():
             ff.mean(values, input=input, nan_policy="omit")
     assert len(verdicts) == 6
+
+
+def test_dask_arrays_are_judged_when_they_are_computed():
+    da = pytest.importorskip("dask.array")
+    lazy = da.from_array(DIGITS[:120], chunks=(40, -1, -1))
+    for given, keywords, mend in [
+        (da.stack([lazy[:, i] for i in range(7)]), {}, "member_axis=0"),
+        (lazy, {"input": "logits"}, "input="),
+        ([LOGITS[:120, 0], lazy[:, 1]], {"input": "logits"}, "member 1"),
+        (lazy.swapaxes(1, 2), {}, "class_axis=1"),
+        (lazy.reshape(120, 70), {"input": "binary"}, "sum to 1"),
+    ]:
+        result = ff.mean(given, **keywords)
+        with refused(mend):
+            result.compute()
+        ff.mean(given, sanity_check=False, **keywords).compute()
+    many = np.tile(DIGITS[:6], (1, 2, 1))
+    np.testing.assert_array_equal(ff.mean(da.from_array(many, chunks=(1, -1, -1))), ff.mean(many))

@@ -1,0 +1,48 @@
+"""From the columns that a call picks to the classes that they stand for."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from fastfusion.execution.call import Call
+from fastfusion.execution.sinks import classes_of, require_labels
+from fastfusion.inputs.arrays import LABEL
+from fastfusion.inputs.forms import Form
+from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Fused, Profiles
+
+
+def labels_of(columns: np.ndarray, form: Form, read: Callable[[], Source]) -> Fused:
+    """`read` gives the source, which only a message or the names of a frame's columns need."""
+    require_labels(columns, form, read)
+    if form.multi_label:
+        return columns
+    classes = classes_of(form, read()) if form.classes is None else form.classes
+    if classes.dtype == columns.dtype and (classes == np.arange(len(classes))).all():
+        return columns[()]
+    return classes.take(columns)
+
+
+def _labels(call: Call, profiles: Profiles | Source) -> Fused:
+    return labels_of(call(profiles), call.form, lambda: call.read(profiles))
+
+
+def _top_k(call: Call, profiles: Profiles | Source) -> tuple[Fused, Fused]:
+    probabilities, columns = np.split(call(profiles), 2, axis=-1)
+    columns, read = columns.astype(LABEL), functools.cache(lambda: call.read(profiles))
+    form = call.form._replace(multi_label=False)
+    require_labels(columns[..., 0], form, read)
+    return labels_of(columns, form, read), probabilities.copy()
+
+
+def predict_labels(call: Call, profiles: Profiles) -> Fused:
+    """For a call whose output is "labels"."""
+    return call.map(_labels, profiles, per_class=call.form.multi_label)
+
+
+def predict_top_k(call: Call, profiles: Profiles) -> tuple[Fused, Fused]:
+    """The classes and their probabilities, for a call whose output is the number k."""
+    return call.map(_top_k, profiles)
