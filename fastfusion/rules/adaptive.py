@@ -15,6 +15,10 @@ from fastfusion.engine.stages.parts import copy_input, part_of, run_part
 from fastfusion.engine.stages.plan import BAD_VALUE, CLEAN, LOGARITHMS
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
 from fastfusion.rules.declaration import declare
+from fastfusion.tensors.by_member import Array
+from fastfusion.tensors.declaration import COEFFICIENTS, LOGARITHM, array_formula
+from fastfusion.tensors.evaluation import Part
+from fastfusion.tensors.profile import Logs, Profile
 
 
 @kernel
@@ -48,3 +52,9 @@ def correction(setting: Setting, power: float, floor: float) -> Recipe:
         gives_logs=True,
         part_setting=setting._replace(output=LOGARITHMS),
     )
+
+
+@array_formula("correction", power=COEFFICIENTS, log_floor=LOGARITHM._replace(source="floor"))
+def _correction_formula(d: Profile, power: Array, log_floor: Array, parts: list[Part]) -> Logs:
+    inner, factor = (part.log_probabilities(d.values) for part in parts)
+    return Logs(d.xp.at_least(inner, log_floor) * power + factor)

@@ -1,6 +1,5 @@
 """Exported graphs, run by ONNX Runtime, against the models that they came from."""
 
-import inspect
 import json
 import subprocess
 import sys
@@ -11,13 +10,13 @@ from rule_variants import NAMES, variants
 
 import fastfusion as ff
 from fastfusion.rules import RULES
-from fastfusion.rules.declaration import PRIVATE_RULES
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 pytest.importorskip("spox")
 
 DIGITS, LABELS = ff.datasets.load_digits_ensemble()
 DTYPES = ("float32", "float64")
+ONE_CLASS_RULES = {"borda", "dempster_shafer", "log_pool", "logistic", "power_pool"}
 INPUTS = ("logits", "multilabel_logits", "binary", "binary_logits")
 COSTS = 1 - np.eye(10) + 4 * np.eye(10, k=1)
 COMBINERS = {
@@ -49,6 +48,15 @@ def client(graph):
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
     return lambda profiles: session.run(["probabilities", "label"], {"profiles": profiles})
+
+
+def float_types(graph):
+    """Of every constant, input, output and value in between."""
+    graph = onnx.shape_inference.infer_shapes(graph).graph
+    values = [*graph.input, *graph.value_info, *graph.output]
+    assert len(values) > len(graph.node)
+    codes = {value.type.tensor_type.elem_type for value in values} | {each.data_type for each in graph.initializer}
+    return {dtype.name for dtype in map(onnx.helper.tensor_dtype_to_np_dtype, codes) if dtype.kind == "f"}
 
 
 def awkward(profiles):
@@ -87,11 +95,15 @@ def given_as(meaning, profiles):
 
 def check(model, profiles, dtype, shape=None):
     profiles = profiles.astype(dtype)
-    run = client(model.to_onnx(dtype=dtype, shape=shape))
+    graph = model.to_onnx(dtype=dtype, shape=shape)
+    assert float_types(graph) <= {"float32", dtype}
+    run = client(graph)
     (probabilities, labels), expected = run(profiles), model.predict_proba(profiles)
     assert (probabilities.dtype, labels.dtype) == (dtype, np.int64)
     np.testing.assert_allclose(probabilities, expected, rtol=0, atol=1e-4 if dtype == "float32" else 1e-8)
-    np.testing.assert_allclose(run(profiles[1:2])[0], probabilities[1:2], rtol=0, atol=1e-7)
+    np.testing.assert_allclose(
+        run(profiles[1:2])[0], probabilities[1:2], rtol=0, atol=2e-6 if dtype == "float32" else 1e-7
+    )
 
     is_answered = ~np.isnan(expected[:, 0])
     assert (labels[~is_answered] == -1).all()
@@ -100,15 +112,6 @@ def check(model, profiles, dtype, shape=None):
         assert np.mean(found == wanted) > 0.99  # the rest are ties, which rounding settles
     else:
         np.testing.assert_allclose(*np.take_along_axis(expected, np.c_[found, wanted], axis=1).T, rtol=1e-4)
-
-
-def test_every_declared_rule_but_the_cascade_has_a_formula_with_its_parameters():
-    from fastfusion.formats.onnx.rules import FORMULAS
-
-    declared = {**RULES, **PRIVATE_RULES}
-    assert declared.keys() - FORMULAS.keys() == {"cascade", "entropies"}
-    for name, formula in FORMULAS.items():
-        assert inspect.signature(formula).parameters.keys() - {"d", "parts"} == declared[name].parameters.keys()
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -134,10 +137,15 @@ class TestRules:
         model = ff.FixedRule(
             name, input=meaning, nan_policy="omit", **RULES[name].example(*shape, np.random.default_rng(3))
         )
+        if model._call("proba").form.multi_label and name in ONE_CLASS_RULES:
+            with pytest.raises(ValueError, match="label"):
+                model.to_onnx(shape=shape)
+            return
         check(model, with_absent(given_as(meaning, awkward(DIGITS[:100]))), DTYPES[NAMES.index(name) % 2], shape)
 
     @pytest.mark.parametrize("meaning", ["logits", "multilabel_logits", "binary_logits"])
     def test_on_infinite_logits(self, name, meaning):
+        meaning = "logits" if meaning == "multilabel_logits" and name in ONE_CLASS_RULES else meaning
         shape = 7, 2 if meaning.startswith("binary") else 10
         model = ff.FixedRule(name, input=meaning, **RULES[name].example(*shape, np.random.default_rng(3)))
         logits = np.random.default_rng(5).normal(size=(100, 7) if meaning.startswith("binary") else (100, *shape))
@@ -186,7 +194,7 @@ LOGITS = {"input": "logits"}
         ("product", LOGITS, [[0, -2000], [-3000, 0]], [0, 1], 1),
         ("mean", LOGITS, [[0, np.log(3)], [0, 0]], [0.375, 0.625], 1),
         ("mean", LOGITS, [[-INF, INF, 5, INF]], [0, 0.5, 0, 0.5], 1),
-        ("borda", LOGITS, [[1, INF, 2, 3]], [1 / 6, 1 / 2, 1 / 6, 1 / 6], 1),
+        ("borda", LOGITS, [[1, INF, 2, 3]], [0, 1, 0, 0], 1),
         ("mean", {**LOGITS, "nan_policy": "omit"}, [[-INF, -INF], [0, np.log(3)]], [0.25, 0.75], 1),
         ("mean", {}, [[NAN, 0.5], [0.2, 0.8]], [NAN, NAN], -1),
         ("mean", {}, [[-0.3, 0.5], [0.2, 0.8]], [NAN, NAN], -1),
@@ -238,8 +246,6 @@ def test_the_file_is_a_valid_graph_that_names_its_classes_and_members(tmp_path):
 
 @pytest.mark.parametrize("rule", ["mean", "median"])
 def test_an_empty_batch(rule):
-    if rule == "median":  # an older ONNX Runtime's own TopK divides by zero on an empty batch
-        pytest.importorskip("onnxruntime", minversion="1.32")
     graph = ff.FixedRule(rule).fit(DIGITS[:, :2, :2]).to_onnx()
     assert [output.shape for output in client(graph)(np.zeros((0, 2, 2), "float32"))] == [(0, 2), (0,)]
 

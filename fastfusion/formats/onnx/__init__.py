@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import DTypeLike
 
+import fastfusion.tensors.formulas  # noqa: F401
 from fastfusion._version import __version__
 from fastfusion.destination import Destination
 from fastfusion.execution.call import Call
+from fastfusion.execution.tensor_calls import without_tensors
 from fastfusion.inputs.arrays import FLOAT32, FLOAT64
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ def export(call: Call, shape: tuple[int, int], dtype: DTypeLike, path: str | os.
     if dtype is None or np.dtype(dtype) not in (FLOAT32, FLOAT64):
         raise ValueError(f"dtype must be float32 or float64; got {dtype!r}")
     form = call.form
+    call = Call(without_tensors(call.formula), form, "proba")
     formula = call.formula.by_position(form.members, form.classes, form.omit)
     call.recipe(*shape)  # checks the parameters
     try:
@@ -32,7 +35,7 @@ def export(call: Call, shape: tuple[int, int], dtype: DTypeLike, path: str | os.
             f'exporting to ONNX needs {error.name}, which the "onnx" extra installs: run pip install ".[onnx]" in '
             "fastfusion's folder, or pip install spox"
         ) from error
-    model = build(formula, form.input, form.omit, *shape, np.dtype(dtype))
+    model = build(formula, form, *shape, np.dtype(dtype))
     model.producer_name, model.producer_version = "fastfusion", __version__
     model.metadata_props.add(key="input", value=form.input)
     model.metadata_props.add(key="nan_policy", value="omit" if form.omit else "raise")

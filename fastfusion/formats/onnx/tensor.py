@@ -1,153 +1,180 @@
-"""Spox's traced values, with the operators of a NumPy array, so that a formula reads as it is printed.
+"""The operations of array formulas, as the nodes of an ONNX graph.
 
-Every number is a float64, and every reduction keeps its axis.
+A `Tensor` answers to NumPy's own functions. Parameters stay NumPy arrays until they meet one, so all the work on them
+is done once, at the export, and the graph holds only its results.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any
 
+import array_api_compat.numpy as namespace
 import numpy as np
 import spox.opset.ai.onnx.v17 as op
-from numpy.typing import DTypeLike
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import ArrayLike
 from spox import Var
 
-Operand: TypeAlias = "Tensor | np.ndarray | float"
+from fastfusion.tensors.by_member import Array, each
+from fastfusion.tensors.operations import Operations
 
 
-def _var(value: Operand) -> Var:
-    return value.var if isinstance(value, Tensor) else op.const(value, np.float64)
-
-
-def _binary(operator: Callable[[Var, Var], Var], reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
-    def apply(self: Tensor, other: Operand) -> Tensor:
-        return Tensor(operator(_var(other), self.var) if reflected else operator(self.var, _var(other)))
-
-    return apply
-
-
-class Tensor:
-    __array_ufunc__ = None  # so that an array on the left leaves the operation to us
+class Tensor(NDArrayOperatorsMixin):
+    """A value that is known only when the graph runs."""
 
     def __init__(self, var: Var) -> None:
         self.var = var
-
-    __add__ = __radd__ = _binary(op.add)
-    __mul__ = __rmul__ = _binary(op.mul)
-    __sub__, __rsub__ = _binary(op.sub), _binary(op.sub, reflected=True)
-    __truediv__, __rtruediv__ = _binary(op.div), _binary(op.div, reflected=True)
-    __lt__, __le__ = _binary(op.less), _binary(op.less_or_equal)
-    __gt__, __ge__ = _binary(op.greater), _binary(op.greater_or_equal)
-    __pow__, __matmul__ = _binary(op.pow), _binary(op.matmul)
-    __and__, __or__ = _binary(op.and_), _binary(op.or_)
+        self.dtype, self.shape = var.unwrap_tensor().dtype, var.unwrap_tensor().shape or ()
+        self.ndim = len(self.shape)
 
     def __bool__(self) -> bool:
         raise TypeError("a traced value is not known until the graph runs; use where()")
 
-    def __neg__(self) -> Tensor:
-        return Tensor(op.neg(self.var))
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Array) -> Tensor:
+        return Tensor(_ELEMENTWISE[ufunc](*_vars(operands)))
 
-    def __abs__(self) -> Tensor:
-        return Tensor(op.abs(self.var))
+    def __array_function__(self, function: Callable, types: object, arguments: tuple, keywords: dict) -> Tensor:
+        return Tensor(_FUNCTIONS[function](*arguments, **keywords))
 
-    def astype(self, dtype: DTypeLike) -> Tensor:
-        return Tensor(op.cast(self.var, to=dtype))
+    def astype(self, dtype: np.dtype | type) -> Tensor:
+        return self if self.dtype == dtype else Tensor(op.cast(self.var, to=dtype))
 
-    def rounded_to(self, dtype: DTypeLike) -> Tensor:
-        return self if np.dtype(dtype) == np.float64 else self.astype(dtype).astype(np.float64)
-
-    def clip(self, low: float, high: float) -> Tensor:
-        return Tensor(op.clip(self.var, _var(low), _var(high)))
-
-    def sum(self, axis: int) -> Tensor:
-        return Tensor(op.reduce_sum(self.var, op.const([axis])))
-
-    def max(self, axis: int) -> Tensor:
-        return Tensor(op.reduce_max(self.var, axes=[axis]))
-
-    def min(self, axis: int) -> Tensor:
-        return Tensor(op.reduce_min(self.var, axes=[axis]))
-
-    def argmax(self, axis: int) -> Tensor:
-        """The first of the largest."""
-        return Tensor(op.arg_max(self.var, axis=axis))
-
-    def cumsum(self, axis: int) -> Tensor:
-        return Tensor(op.cumsum(self.var, op.const(axis)))
-
-    def sort(self, axis: int, length: int, descending: bool = True) -> tuple[Tensor, Tensor]:
-        """The sorted values and their positions. In either direction, equal values keep their order."""
-        values, positions = op.top_k(self.var, op.const([length]), axis=axis, largest=descending)
-        return Tensor(values), Tensor(positions)
-
-    def reshape(self, *shape: int) -> Tensor:
-        """The shape of each sample: the first axis stays."""
-        return Tensor(op.reshape(self.var, op.const([0, *shape])))
-
-    def take(self, positions: Tensor | Sequence[int], axis: int = 0) -> Tensor:
-        index = positions.astype(np.int64).var if isinstance(positions, Tensor) else op.const(positions, np.int64)
-        return Tensor(op.gather(self.var, index, axis=axis))
-
-    def take_along(self, positions: Tensor, axis: int) -> Tensor:
-        return Tensor(op.gather_elements(self.var, positions.var, axis=axis))
+    def __getitem__(self, index: Any) -> Tensor:
+        """By a whole number on the first axis, or by an ellipsis and then whole numbers, plain slices and None."""
+        if isinstance(index, int):
+            return Tensor(op.gather(self.var, op.const(index), axis=0))
+        var, axis = self.var, -1
+        for entry in reversed(index[1:]):
+            if entry is None:
+                var = op.unsqueeze(var, op.const([axis]))
+            elif isinstance(entry, int):
+                var, axis = op.gather(var, op.const(entry), axis=axis), axis + 1
+            elif entry != slice(None):
+                ends = [entry.start or 0], [2**31 - 1 if entry.stop is None else entry.stop], [axis]
+                var = op.slice(var, *map(op.const, ends))
+            axis -= 1
+        return Tensor(var)
 
 
-def constant(values: np.ndarray | float) -> Tensor:
-    return Tensor(_var(values))
+def _vars(operands: Sequence[Array], dtype: np.dtype | None = None) -> list[Var]:
+    """Constants take the type of the tensor beside them."""
+    dtype = next((operand.dtype for operand in operands if isinstance(operand, Tensor)), dtype)
+    return [operand.var if isinstance(operand, Tensor) else op.const(np.array(operand, dtype)) for operand in operands]
 
 
-def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
-    return Tensor(op.concat([part.var for part in parts], axis=axis))
+def _moveaxis(values: Tensor, source: int, destination: int) -> Var:
+    order = list(range(values.ndim))
+    order.insert(destination % values.ndim, order.pop(source))
+    return op.transpose(values.var, perm=order)
 
 
-def einsum(equation: str, *operands: Operand) -> Tensor:
-    return Tensor(op.einsum([_var(operand) for operand in operands], equation=equation))
+def _any(condition: Tensor, axis: int, keepdims: bool = False) -> Var:
+    return op.cast(op.reduce_max(op.cast(condition.var, to=np.float32), axes=[axis], keepdims=keepdims), to=bool)
 
 
-def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
-    return Tensor(op.where(condition.var, _var(if_true), _var(if_false)))
+_ELEMENTWISE: dict[np.ufunc, Callable[..., Var]] = {
+    np.add: op.add,
+    np.subtract: op.sub,
+    np.multiply: op.mul,
+    np.true_divide: op.div,
+    np.negative: op.neg,
+    np.absolute: op.abs,
+    np.exp: op.exp,
+    np.log: op.log,
+    np.floor: op.floor,
+    np.isnan: op.isnan,
+    np.less: op.less,
+    np.less_equal: op.less_or_equal,
+    np.greater: op.greater,
+    np.greater_equal: op.greater_or_equal,
+    np.bitwise_and: op.and_,
+    np.bitwise_or: op.or_,
+    np.maximum: lambda first, second: op.max([first, second]),
+    np.minimum: lambda first, second: op.min([first, second]),
+}
+_FUNCTIONS: dict[Callable, Callable[..., Var]] = {
+    np.sum: lambda values, axis, keepdims=False: op.reduce_sum(
+        values.var, op.const([axis % values.ndim]), keepdims=keepdims
+    ),
+    np.max: lambda values, axis, keepdims=False: op.reduce_max(
+        values.var, axes=[axis % values.ndim], keepdims=keepdims
+    ),
+    np.min: lambda values, axis, keepdims=False: op.reduce_min(
+        values.var, axes=[axis % values.ndim], keepdims=keepdims
+    ),
+    np.any: lambda values, axis, keepdims=False: _any(values, axis % values.ndim, keepdims),
+    np.argmax: lambda values, axis: op.arg_max(values.var, axis=axis % values.ndim, keepdims=0),
+    np.concatenate: lambda arrays, axis: op.concat(_vars(arrays), axis=axis),
+    np.moveaxis: _moveaxis,
+    np.take_along_axis: lambda values, positions, axis: op.gather_elements(values.var, positions.var, axis=axis),
+}
 
 
-def maximum(first: Operand, second: Operand) -> Tensor:
-    return Tensor(op.max([_var(first), _var(second)]))
+class OnnxOperations(Operations):
+    is_traced = True
+    most_unstacked = 0  # A runtime runs one node after another and fuses little, so fewer nodes are quicker.
 
+    def __init__(self, dtype: np.dtype) -> None:
+        super().__init__(namespace, dtype == np.float32)
 
-def minimum(first: Operand, second: Operand) -> Tensor:
-    return Tensor(op.min([_var(first), _var(second)]))
+    def floats(self, values: Array | ArrayLike) -> Array:
+        return values.astype(self.dtype) if isinstance(values, Tensor) else np.asarray(values, np.float64)
 
+    def indicator(self, condition: Array) -> Array:
+        return each(self.floats, condition)
 
-def is_nan(values: Tensor) -> Tensor:
-    return Tensor(op.isnan(values.var))
+    def integers(self, values: Array) -> Array:
+        return values.astype(np.int64)
 
+    def zeros_like(self, values: Array) -> Array:
+        return each(lambda row: Tensor(op.expand(op.const(0, self.dtype), op.shape(row.var))), values)
 
-def floor(values: Tensor) -> Tensor:
-    return Tensor(op.floor(values.var))
+    def where(self, condition: Array, if_true: Array | float, if_false: Array | float) -> Array:
+        def choose(condition: Array, *choices: Array) -> Array:
+            if isinstance(condition, Tensor):
+                return Tensor(op.where(condition.var, *_vars(choices, self.dtype)))
+            if any(isinstance(choice, Tensor) for choice in choices):
+                return Tensor(op.where(op.const(np.array(condition)), *_vars(choices)))
+            return np.where(condition, *choices)
 
+        return each(choose, condition, if_true, if_false)
 
-def exp(values: Tensor) -> Tensor:
-    return Tensor(op.exp(values.var))
+    def at_least(self, values: Array, bound: Array | float) -> Array:
+        return self.maximum(values, bound)
 
+    def at_most(self, values: Array, bound: Array | float) -> Array:
+        return self.minimum(values, bound)
 
-def log(values: Tensor) -> Tensor:
-    return Tensor(op.log(values.var))
+    # ONNX has neither of the next two. Near 0, they correct the plain formula by the rounding error that it made.
 
+    def expm1(self, values: Array) -> Array:
+        power = self.exp(values)
+        logged = self.log(power)
+        near_zero = self.where(self.abs(logged) > 0, (power - 1) * (values / logged), values)
+        return self.where(self.abs(values) < 0.5, near_zero, power - 1)
 
-def softmax(values: Tensor) -> Tensor:
-    return Tensor(op.softmax(values.var, axis=-1))
+    def log1p(self, values: Array) -> Array:
+        total = values + 1
+        return self.where(self.abs(total - 1) > 0, self.log(total) * (values / (total - 1)), values)
 
+    def top(self, logits: Array) -> Array:
+        """A runtime's maximum need not pass a NaN on."""
+        return self.where(self.any(self.is_nan(logits)), math.nan, self.max(logits))
 
-def log_softmax(values: Tensor) -> Tensor:
-    return Tensor(op.log_softmax(values.var, axis=-1))
+    def matmul(self, values: Array, matrix: Array) -> Array:
+        def multiply(left: Array, right: Array) -> Array:
+            return Tensor(op.matmul(*_vars([left, right]))) if isinstance(left, Tensor) else left @ right
 
+        return each(multiply, values, matrix)
 
-# ONNX has neither of these. Below this size, two terms of their series are nearer than the plain formulas.
-_SMALL = 1e-5
+    def argsort(self, values: Array, axis: int, descending: bool) -> Array:
+        length = op.const([values.shape[axis]])
+        return Tensor(op.top_k(values.var, length, axis=axis, largest=descending)[1])
 
+    def look_up(self, table: Array, positions: Array) -> Array:
+        def gather(row: Array) -> Array:
+            return Tensor(op.gather(op.const(np.array(table, self.dtype)), self.integers(row).var))
 
-def expm1(values: Tensor) -> Tensor:
-    return where(abs(values) < _SMALL, values * (1 + values / 2), exp(values) - 1)
-
-
-def log1p(values: Tensor) -> Tensor:
-    return where(abs(values) < _SMALL, values * (1 - values / 2), log(values + 1))
+        return each(lambda row: gather(row) if isinstance(row, Tensor) else table[self.integers(row)], positions)

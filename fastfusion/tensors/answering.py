@@ -1,0 +1,119 @@
+"""One call on tensors: check the values if they can be read, fuse them, and give the result the input's layout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastfusion.inputs.forms import Form, read_profiles
+from fastfusion.inputs.plausibility import refuse_implausible
+from fastfusion.inputs.source import Source
+from fastfusion.tensors.by_member import Array
+from fastfusion.tensors.evaluation import Task, blanked, evaluate, first_best
+from fastfusion.tensors.operations import Operations
+from fastfusion.tensors.reading import Reading
+from fastfusion.tensors.values import Checked, check_values
+
+_MOST_COPIED = 2**14  # Each member's values that are fetched from a device, to judge whether they are plausible.
+
+
+class Inspector(NamedTuple):
+    """What an eager call looks at on the host, so that it raises what the same call on NumPy arrays would."""
+
+    profiles: Any
+    form: Form
+    read: Callable[[Any], Source] | None = None
+
+    def source(self, xp: Operations, view: Callable[[Array], Array] = lambda array: array) -> Source:
+        def on_host(entry: Any) -> Any:
+            return xp.to_host(view(entry)) if xp.owns(entry) else view(entry) if hasattr(entry, "dtype") else entry
+
+        if isinstance(self.profiles, Mapping):
+            copy: Any = {name: on_host(entry) for name, entry in self.profiles.items()}
+        elif isinstance(self.profiles, list | tuple):
+            copy = [on_host(entry) for entry in self.profiles]
+        else:
+            copy = on_host(self.profiles)
+        return read_profiles(copy, self.form) if self.read is None else self.read(copy)
+
+    def refuse_implausible(self, xp: Operations, reading: Reading) -> None:
+        """On the CPU all the values are at hand. From any other device, only a few samples are fetched."""
+        if self.form.sanity_check:
+            source = self.source(xp) if xp.is_on_host else self.source(xp, lambda array: self._thinned(array, reading))
+            refuse_implausible(source, self.form)
+
+    def _thinned(self, array: Array, reading: Reading) -> Array:
+        form, is_whole = self.form, hasattr(self.profiles, "dtype")
+        is_score = form.is_binary and form.class_axis is None and (is_whole or array.ndim < 2 or array.shape[-1] > 2)
+        kept = set() if is_score else {(-1 if form.class_axis is None else form.class_axis) % array.ndim}
+        if is_whole:
+            kept.add((-1 - len(kept) if form.member_axis is None else form.member_axis) % array.ndim)
+            if len(kept) == 1 and not is_score:  # The members are last, so the classes come before them.
+                kept.add(array.ndim - 2)
+        sizes = {axis: size for axis, size in enumerate(array.shape) if axis not in kept}
+        steps = dict.fromkeys(sizes, 1)
+        # Three entries stay on every axis, because a last axis of one or two would be taken for binary classes.
+        while sizes and max(sizes.values()) >= 6 and math.prod(sizes.values()) * reading.shape[1] > _MOST_COPIED:
+            longest = max(sizes, key=sizes.__getitem__)
+            sizes[longest], steps[longest] = (sizes[longest] + 1) // 2, steps[longest] * 2
+        return array[tuple(slice(None, None, steps.get(axis, 1)) for axis in range(array.ndim))]
+
+
+def check(xp: Operations, task: Task, reading: Reading, inspector: Inspector | None = None) -> Checked:
+    """Raise for a bad value if the values can be read. Otherwise the result marks the samples that hold one."""
+    is_eager = inspector is not None and not xp.is_traced and 0 not in reading.arrays[0].shape
+    link = "softmax" if task.kind.is_logits and task.kind.is_exclusive else task.kind.link
+    bounds = xp.bounds(reading.arrays) if is_eager else (math.nan, math.nan)
+    checked = check_values(xp, reading.numbers, link, reading.shape, task.fewest_present, bounds)
+    checked.values.is_exclusive = task.kind.is_exclusive
+    if inspector is None or not is_eager:
+        return checked
+    inspector.refuse_implausible(xp, reading)
+    if checked.is_refused is not None and bool(xp.namespace.any(checked.is_refused)):
+        raise inspector.source(xp).explain_bad_value(inspector.form.omit)
+    return checked._replace(is_refused=None)
+
+
+def answer(task: Task, numbers: Mapping[str, Array], reading: Reading, checked: Checked) -> Array | tuple[Array, ...]:
+    """What the task's output names. Labels are column numbers, and the top k are followed by their columns."""
+    xp = checked.values.xp
+    result = evaluate(task, numbers, checked.values)
+    if type(result) is tuple:
+        return tuple([_laid_out(xp, blanked(checked, part), reading, not task.kind.is_exclusive) for part in result])
+    if task.output == "labels":
+        labels = blanked(checked, first_best(xp, task, numbers, xp.detached(result)), -1.0)
+        return xp.integers(_laid_out(xp, labels, reading, task.multi_label))
+    if isinstance(task.output, int):
+        columns = xp.argsort(result, -1, descending=True)[..., : task.output]
+        top = xp.concat(
+            [blanked(checked, xp.take_along(result, columns, -1)), blanked(checked, xp.floats(columns), -1.0)]
+        )
+        return top[0] if reading.is_one_profile else top
+    if task.output == "function" and task.kind.is_binary:
+        return _laid_out(xp, blanked(checked, result[..., 1:]), reading, is_per_class=False)
+    return _laid_out(xp, blanked(checked, result), reading, is_per_class=True)
+
+
+def _laid_out(xp: Operations, result: Array, reading: Reading, is_per_class: bool) -> Array:
+    result = result[0] if reading.is_one_profile else result
+    if not is_per_class:
+        return result[..., 0]
+    return result if reading.class_axis is None else xp.moveaxis(result, -1, reading.class_axis)
+
+
+def labels_from_columns(xp: Operations, columns: Array, classes: np.ndarray) -> Array:
+    """Labels that are numbers stay with the tensor. A traced sample with no answer gets a number that is no class."""
+    if classes.dtype.kind not in "biuf":
+        if not xp.can_read(columns):
+            raise TypeError(
+                f"traced code cannot return labels such as {classes[0]!r}, which are not numbers; take the argmax of "
+                "predict_proba, and look it up in classes_ afterwards"
+            )
+        return classes.take(xp.to_host(columns).astype(np.int64))
+    if xp.is_traced:
+        no_class = np.nan if classes.dtype.kind == "f" else min(int(classes.min()), 0) - 1
+        classes = np.append(classes if classes.dtype.kind == "f" else classes.astype(np.int64), no_class)
+    return xp.look_up(xp.exactly(classes), columns)

@@ -1,0 +1,105 @@
+"""PyTorch's operations. This module is imported only once the caller has passed a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import array_api_compat.torch as namespace
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch.autograd import forward_ad
+
+from fastfusion.tensors.by_member import Array, each
+from fastfusion.tensors.operations import Operations
+
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
+def is_tracing() -> bool:
+    """Whether PyTorch is recording or transforming the caller's code. It has no one public test for all the ways."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()  # torch.jit.trace
+        or torch._C._are_functorch_transforms_active()  # vmap, and all of torch.func
+        or torch._C._len_torch_dispatch_stack() > 0  # make_fx and fake tensors
+    )
+
+
+def needs_formula(tensor: torch.Tensor) -> bool:
+    return (
+        is_tracing()
+        or not tensor.is_cpu
+        or (tensor.requires_grad and torch.is_grad_enabled())
+        or forward_ad._current_level >= 0  # Forward-mode gradients do not show in `requires_grad`.
+        or (type(tensor) not in _PLAIN_TYPES and type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__)
+    )
+
+
+def operations_for(tensors: Sequence[torch.Tensor], is_single: bool) -> TorchOperations:
+    return TorchOperations(tensors[0].device, is_single)
+
+
+class TorchOperations(Operations):
+    has_gradients = True
+
+    def __init__(self, device: torch.device, is_single: bool) -> None:
+        super().__init__(namespace, is_single, device)
+        self.device_type, self.is_on_host = device.type, device.type == "cpu"
+        self.is_traced = is_tracing() or device.type == "meta"
+
+    def floats(self, values: Array | ArrayLike) -> Array:
+        if isinstance(values, torch.Tensor):
+            return values.to(self.device, self.dtype)
+        return torch.tensor(values, dtype=self.dtype, device=self.device)
+
+    def constant(self, values: np.ndarray) -> Array:
+        with torch.inference_mode(False):  # A tensor made in that mode could not serve a later call with gradients.
+            return self.floats(values)
+
+    def exactly(self, values: np.ndarray) -> Array:
+        # PyTorch cannot index an array of wide unsigned integers.
+        return torch.tensor(values.astype(np.int64) if values.dtype.kind == "u" else values, device=self.device)
+
+    def indicator(self, condition: Array) -> Array:
+        return each(lambda row: row.to(self.dtype), condition)
+
+    def integers(self, values: Array) -> Array:
+        return values.to(torch.int64)
+
+    def detached(self, values: Array) -> Array:
+        return each(lambda row: row.detach(), values)
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def to_host(self, values: Array) -> np.ndarray:
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+
+    def bounds(self, arrays: Sequence[Array]) -> tuple[float, float]:
+        found = self.to_host(torch.stack([extreme for array in arrays for extreme in array.detach().aminmax()]))
+        return float(found.min()), float(found.max())
+
+    def where(self, condition: Array, if_true: Array | float, if_false: Array | float) -> Array:
+        return each(torch.where, condition, if_true, if_false)
+
+    def maximum(self, first: Array, second: Array) -> Array:
+        return each(torch.maximum, first, second)
+
+    def minimum(self, first: Array, second: Array) -> Array:
+        return each(torch.minimum, first, second)
+
+    def softmax(self, logits: Array, are_centred: bool = False) -> Array:
+        return each(lambda row: row.softmax(-1), logits)
+
+    def log_softmax(self, logits: Array, are_centred: bool = False) -> Array:
+        return each(lambda row: row.log_softmax(-1), logits)
+
+    def matmul(self, values: Array, matrix: Array) -> Array:
+        if self.device_type != "meta" and torch.is_autocast_enabled(self.device_type):
+            with torch.autocast(self.device_type, enabled=False):  # Half precision would leave two or three digits.
+                return each(torch.matmul, values, matrix)
+        return each(torch.matmul, values, matrix)
+
+    def unstack(self, values: Array) -> list[Array]:
+        return list(values.unbind())
