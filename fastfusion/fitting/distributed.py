@@ -14,7 +14,10 @@ from numpy.typing import ArrayLike
 from fastfusion.execution.call import Call
 from fastfusion.execution.sinks import classes_of, require_labels
 from fastfusion.fitting import labels
-from fastfusion.fitting.sums import Sums
+from fastfusion.fitting.excerpts import merge_excerpts
+from fastfusion.fitting.label_check import check_order, label_evidence, rows_to_check
+from fastfusion.fitting.sums import Sums, merge_sums
+from fastfusion.fitting.training import Learner, Training, read_training, without_ignored
 from fastfusion.inputs.arrays import library_of
 from fastfusion.inputs.lazy import map_chunks, read_lazy, require_known_sizes
 from fastfusion.inputs.names import NameIndex, label_array
@@ -116,19 +119,48 @@ def distinct_labels(y: Labels, ignore_label: Name) -> np.ndarray:
     return found if ignored is None else np.delete(found, ignored)
 
 
-def _add(some: Sums, others: Sums) -> Sums:
-    return {name: some[name] + others[name] for name in some}
+def _sum_chunk(
+    read: Callable[..., Training],
+    compute: Callable[[Training], Sums],
+    is_checked: bool,
+    profiles: np.ndarray,
+    y: np.ndarray,
+    sample_weight: np.ndarray | None = None,
+) -> tuple[Sums, np.ndarray | None]:
+    training = read(profiles, y, sample_weight)
+    return compute(training), label_evidence(*training[:3]) if is_checked else None
 
 
-def sum_lazily(gather: Callable[..., Sums], array: da.Array, y: Labels, sample_weight: ArrayLike | None) -> Sums:
-    return _reduce_samples(gather, _add, array, y, sample_weight)
+def _merge_chunks(rows: int, some: tuple[Sums, Any], others: tuple[Sums, Any]) -> tuple[Sums, np.ndarray | None]:
+    return merge_sums(some[0], others[0]), None if some[1] is None else merge_excerpts(some[1], others[1], rows)
+
+
+def sum_lazily(
+    worker: Learner,
+    compute: Callable[[Training], Sums],
+    array: da.Array,
+    y: Labels,
+    sample_weight: ArrayLike | None,
+    classes: np.ndarray,
+    ignore_label: Name,
+    is_checked: bool,
+) -> Sums:
+    """The chunks' sums, merged. With `is_checked`, the same pass checks the labels against the columns."""
+    read = functools.partial(read_training, worker, classes=classes, ignore_label=ignore_label, is_chunk=True)
+    merge = functools.partial(_merge_chunks, rows_to_check(array.shape[-2], len(classes)))
+    sum_chunk = functools.partial(_sum_chunk, read, compute, is_checked)
+    sums, evidence = _reduce_samples(sum_chunk, merge, array, y, sample_weight)
+    if evidence is not None:
+        check_order(evidence, classes)
+    return sums
 
 
 def _score_chunk(
     call: Call, ignore_label: Name, profiles: np.ndarray, y: np.ndarray, sample_weight: np.ndarray | None = None
 ) -> Scores:
     source = call.read(profiles)
-    found, positions, weights = labels.weighted_labels(y, sample_weight, source, ignore_label)
+    found, positions, weights, is_ignored = labels.read_labels(y, sample_weight, source, ignore_label)
+    source = without_ignored(source, is_ignored)
     if not len(found):
         return found, np.zeros(2)
     places = map(NameIndex(classes_of(call.form, source).tolist()).find, found.tolist())

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fastfusion.fitting.folds import Fold, make_folds
-from fastfusion.fitting.training import Training, effective_count, fill_absent, fill_absent_logs
+from fastfusion.fitting.training import Training, effective_count, fill_absent, fill_absent_logs, require_every_member
+from fastfusion.inputs.decoding import logarithms
+
+_MANY_CLASSES, _FEW_PER_CLASS = 32, 10
 
 
 class Examples(NamedTuple):
@@ -20,6 +23,17 @@ class Examples(NamedTuple):
     worth: float  # how many samples they count as, against a prior
     rows: np.ndarray  # their places in the training data
     threads: int | None
+    masks: np.ndarray | None = None  # (n, c): the classes that every member masks, which a prediction sets to 0
+
+    def bias_variance(self, usual: float) -> float:
+        """The prior's variance for each class's bias.
+
+        With few samples for each of many classes, the biases would only learn which classes happened to occur.
+        """
+        classes = self.values.shape[2]
+        per_class = self.worth / classes
+        is_crowded = per_class < (_FEW_PER_CLASS if classes > _MANY_CLASSES else 1)
+        return min(usual, 0.01 * per_class) if is_crowded else usual
 
     def shares_in(self, subsets: Iterable[np.ndarray]) -> np.ndarray:
         """(subsets, n): the shares of each subset of the training data's rows, and 0 for the other samples."""
@@ -39,24 +53,42 @@ class Examples(NamedTuple):
         kept = np.sort(np.random.default_rng(0).choice(len(self.rows), count, replace=False))
         part = self.shares[kept].sum()
         shares, worth = self.shares[kept] / part, effective_count(self.worth * part, count)
-        return Examples(self.values[kept], self.columns[kept], shares, worth, self.rows[kept], self.threads)
+        masks = None if self.masks is None else self.masks[kept]
+        return Examples(self.values[kept], self.columns[kept], shares, worth, self.rows[kept], self.threads, masks)
+
+
+def _masked_classes(training: Training) -> Iterator[np.ndarray]:
+    """For each block of logits, (samples, c): whether every member present masks the class, and not all classes."""
+    source = training.source
+    for _, block in source.checked_values(training.omit):
+        if np.isfinite(block).all():
+            yield np.zeros((len(block), source.classes), bool)
+        else:
+            is_masked = ~(logarithms(block, source.meaning, None) > -np.inf).any(axis=1)
+            yield is_masked & ~is_masked.all(axis=1, keepdims=True)
 
 
 def read_examples(training: Training, logs: bool = False) -> Examples:
     """With `logs`, the values are the supports' natural logarithms."""
-    source = training.source
-    values, rows = np.empty((np.count_nonzero(training.weights), source.members, source.classes), np.float32), []
-    count = 0
+    source, is_used, masks = training.source, training.weights > 0, None
+    if source.kind.is_logits and source.count:
+        masks = np.concatenate(list(_masked_classes(training)))
+        # No parameter can give a masked class any probability, so a sample of that class has nothing to teach.
+        is_used &= ~masks[np.arange(source.count), training.columns]
+    values = np.empty((np.count_nonzero(is_used), source.members, source.classes), np.float32)
+    count, is_seen = 0, np.zeros(source.members, bool)
     for start, block in source.checked_blocks(training.omit, logs=logs):
-        present = (fill_absent_logs if logs else fill_absent)(block)
-        kept = np.flatnonzero(present.any(axis=1) & (training.weights[start : start + len(block)] > 0))
+        present, used = (fill_absent_logs if logs else fill_absent)(block), is_used[start : start + len(block)]
+        used &= present.any(axis=1)
+        is_seen |= present[used].any(axis=0)
+        kept = block[used]
         with np.errstate(over="ignore", under="ignore"):
-            values[count : count + len(kept)] = block[kept]
-        rows.append(start + kept)
+            values[count : count + len(kept)] = kept
         count += len(kept)
     if not count:
         raise ValueError("there is no training sample (with any weight, and with a member present)")
-    kept = np.concatenate(rows)
-    weights = training.weights[kept]
-    worth = effective_count(weights.sum(), count)
-    return Examples(values[:count], training.columns[kept], weights / weights.sum(), worth, kept, training.threads)
+    require_every_member(is_seen, source.member_names)
+    rows = np.flatnonzero(is_used)
+    weights, masks = training.weights[rows], masks[rows] if masks is not None and masks.any() else None
+    shares, worth = weights / weights.sum(), effective_count(weights.sum(), count)
+    return Examples(values[:count], training.columns[rows], shares, worth, rows, training.threads, masks)

@@ -42,7 +42,9 @@ def in_sample_order(values: Any, source: Source, what: str) -> ArrayLike:
 
 
 def fitting_shapes(leading: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
-    return leading, (*leading, 1), (math.prod(leading),)
+    """Those that hold one value for each sample. A mask may keep a class axis of length 1, wherever that lies."""
+    with_class_axis = ((*leading[:axis], 1, *leading[axis:]) for axis in range(min(len(leading), 1), len(leading) + 1))
+    return leading, *with_class_axis, (math.prod(leading),)
 
 
 def joined(values: Values, leading: tuple[int, ...] | None = None) -> Values | np.ndarray:
@@ -137,6 +139,15 @@ def choose_classes(
         return given_classes(columns)
     if found is None:
         return np.arange(count)
+    if (
+        len(found) < count
+        and found.dtype.kind in ("biuf" if count == 2 else "iuf")
+        and np.isin(found, np.arange(count)).all()
+    ):
+        # Column numbers need not all occur.
+        numbers = np.arange(count)
+        typed = numbers.astype(found.dtype)
+        return typed if (typed == numbers).all() else numbers
     if len(found) != count:
         cause = "a class has no training sample here, so" if len(found) < count else "check y, set ignore_label, or"
         raise ValueError(
@@ -180,18 +191,16 @@ def place_of(label: Name, found: np.ndarray) -> int | None:
     return None if label is None else NameIndex(found.tolist()).find(label)
 
 
-def weighted_labels(
+def read_labels(
     y: Labels, sample_weight: ArrayLike | None, source: Source, ignore_label: Name
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`distinct_labels` and `sample_weights`. An ignored sample gets the weight 0, and the first label."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+    """`distinct_labels`, `sample_weights`, and which samples are ignored if any are.
+
+    An ignored sample gets the weight 0, and some other label.
+    """
     (found, positions), weights = distinct_labels(y, source), sample_weights(sample_weight, source)
     ignored = place_of(ignore_label, found)
     if ignored is None:
-        return found, positions, weights
-    if len(found) == 1:
-        return found[:0], positions, np.zeros(source.count)
-    return (
-        np.delete(found, ignored),
-        np.maximum(positions - (positions >= ignored), 0),
-        weights * (positions != ignored),
-    )
+        return found, positions, weights, None
+    is_ignored, positions = positions == ignored, np.maximum(positions - (positions >= ignored), 0)
+    return np.delete(found, ignored), positions, weights * ~is_ignored, is_ignored

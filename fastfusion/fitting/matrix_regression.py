@@ -43,11 +43,14 @@ class _Block(NamedTuple):
     rows: slice
     features: np.ndarray  # (L·c, samples)
     truth: tuple[slice, np.ndarray, np.ndarray]  # indexes the true classes' scores
+    masks: np.ndarray | None  # (c, samples)
 
     def softmax(self, weights: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The odds (subsets, c, samples), their totals over the classes, and the log losses."""
         scores = (weights.reshape(bias.size, -1) @ self.features).reshape(*bias.shape, -1)
         scores += bias[:, :, None]
+        if self.masks is not None:
+            scores[:, self.masks] = -np.inf
         scores -= scores.max(axis=1, keepdims=True)
         right = scores[self.truth]
         totals = np.exp(np.maximum(scores, _FAINTEST, out=scores), out=scores).sum(axis=1)
@@ -85,7 +88,9 @@ class MatrixRegression:
         for rows in (slice(first, first + step) for first in range(0, count, step)):
             features = np.array(examples.values[rows].reshape(-1, members * classes).T, float, order="C")
             truth = slice(None), examples.columns[rows], np.arange(features.shape[1])
-            self._blocks.append(_Block(rows, features, truth))
+            self._blocks.append(
+                _Block(rows, features, truth, None if examples.masks is None else examples.masks[rows].T)
+            )
 
     @staticmethod
     def start(examples: Examples, prior: Prior) -> Fitted:

@@ -31,6 +31,7 @@ from fastfusion.fitting.examples import Examples
 STORED = np.dtype(np.float32)
 _MOST_SLOTS = 16
 _FAINTEST = -200  # the least log2 of a probability in a slope, so that no product is denormal
+_MASKED = -1e30  # the score of a class that every member masks
 _SMALLEST_ALPHA = 1e-5  # nearer 0 the power mean loses its digits, and is continued in a straight line
 
 
@@ -38,6 +39,7 @@ class _Pass(NamedTuple):
     values: int  # (tiles, c, L, lanes)
     columns: int  # as float64
     shares: int
+    masks: int  # (tiles, c, lanes): what to add to the scores; 0 where no class is masked
     point: int  # the members' weights, the classes' biases, then the pool's own numbers
     size: int  # of the point; the sums are its slopes and then the loss
     members: int
@@ -62,13 +64,17 @@ def _value(data: _Pass, first: int, member: int, column: int, like: LanesPointer
 
 
 @inlined
-def _to_slopes(data: _Pass, first: int, scores: LanesPointer, sums: LanesPointer) -> None:
+def _to_slopes(data: _Pass, first: int, scores: LanesPointer, sums: LanesPointer, like: LanesPointer) -> None:
     """Add the bias to the scores and their loss to the sums, and replace each by the loss's slope in it."""
     truth, share = (
         load(advance(as_doubles(data.columns), first), sums),
         load(advance(as_doubles(data.shares), first), sums),
     )
     bias, right = advance(as_doubles(data.point), data.members), zeros_at(sums)
+    if data.masks:
+        masks = advance(as_scalars(data.masks, like), first * data.classes)
+        for j in range(data.classes):
+            scores[j] += widen(load(advance(masks, j * width_of(like)), like))
     top, total = scores[0] + bias[0], right
     for j in range(data.classes):
         scores[j] += bias[j]
@@ -104,7 +110,7 @@ def _linear_loss(scratch: LanesPointer, start: int, stop: int, address: int, slo
             for i in range(data.members):
                 total = fma(vmax(widen(_value(data, first, i, j, scratch)), floor), point[i], total)
             scores[j] = total
-        _to_slopes(data, first, scores, sums)
+        _to_slopes(data, first, scores, sums, scratch)
         for j in range(data.classes):
             for i in range(data.members):
                 sums[i] = fma(vmax(widen(_value(data, first, i, j, scratch)), floor), scores[j], sums[i])
@@ -136,7 +142,7 @@ def _power_loss(scratch: LanesPointer, start: int, stop: int, address: int, slot
                 rate[i] = (rate[i] - total) * scale
             rate[data.members] = (logs * LN2 - log_mean * total) * scale
             rate[data.members + 1], rate[data.members + 2] = log_mean, inverses * scale * alpha
-        _to_slopes(data, first, scores, sums)
+        _to_slopes(data, first, scores, sums, scratch)
         for j in range(data.classes):
             rate = advance(rates, j * (data.members + 3))
             for i in range(data.members):
@@ -163,6 +169,10 @@ class PoolLosses:
         by_sample[whole:, :rest] = examples.values[count - rest :]
         self._padding = np.zeros(-count % lanes)
         self._columns = np.append(examples.columns, self._padding)
+        self._masks = None
+        if examples.masks is not None:
+            offsets = np.pad(examples.masks, ((0, len(self._padding)), (0, 0))) * STORED.type(_MASKED)
+            self._masks = np.ascontiguousarray(offsets.reshape(-1, lanes, self._classes).swapaxes(1, 2))
 
     def bias_curvature(self, variance: float) -> np.ndarray:
         """Roughly that of a mean log loss in each class's bias, whose prior has this variance."""
@@ -192,13 +202,16 @@ class PoolLosses:
         if JIT_DISABLED:
             from fastfusion.reference import _losses
 
-            return getattr(_losses, twin)(self._examples.values, self._examples.columns, shares, point)
+            return getattr(_losses, twin)(
+                self._examples.values, self._examples.columns, shares, point, self._examples.masks
+            )
         count, lanes = len(self._columns), self._tiles.shape[-1]
         cost = self._classes * (self._members * steps + 4) * 2 / lanes
         slots = min(int(count * cost / 100_000) + 1, _MOST_SLOTS)
         sums = np.zeros((slots, len(point) + 17))  # the gap keeps threads off each other's cache lines
         shares = np.concatenate([shares, self._padding])
-        addresses = map(address_of, (self._tiles, self._columns, shares, point))
+        arrays = self._tiles, self._columns, shares, self._masks, point
+        addresses = (0 if array is None else address_of(array) for array in arrays)
         sizes = len(point), self._members, self._classes, fixed_chunk(count, cost, slots), slots, sums.strides[0]
         record = np.array([*addresses, *sizes], np.int64)
         scratch = 8 * lanes * (len(point) + 1 + self._classes * (1 + rates))

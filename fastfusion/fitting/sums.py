@@ -31,6 +31,7 @@ from fastfusion.engine.simd.memory import (
     zeros_at,
 )
 from fastfusion.engine.stages.blocks import GROUP, add_group_of_products
+from fastfusion.fitting.excerpts import merge_excerpts, take_excerpt
 from fastfusion.fitting.training import Training, fill_absent
 from fastfusion.inputs.source import Source
 
@@ -38,6 +39,7 @@ _AT_ONCE = 16  # samples whose errors are multiplied in registers before a sum i
 _GRAM_AT_ONCE = 48
 _MOST_SLOTS, _SLOTS_BYTES = 16, 2**26
 _AHEAD = 1024
+_PRESENCE_BLOCK = 2**15
 
 Sums = dict[str, np.ndarray]
 
@@ -260,9 +262,30 @@ def _tally(training: Training) -> np.ndarray:
     return np.array([np.bincount(training.columns, w, classes) for w in (training.weights, training.weights > 0)])
 
 
+def _presence(training: Training) -> np.ndarray:
+    """1 for each member that is present in some sample with weight, else 0. It stops as soon as all have been seen."""
+    is_seen = np.full(training.source.members, not training.omit)
+    for start, block in training.source.checked_values(True, _PRESENCE_BLOCK) if training.omit else ():
+        is_seen |= ~np.isnan(block[training.weights[start : start + len(block)] > 0, :, 0]).all(axis=0)
+        if is_seen.all():
+            break
+    return is_seen.astype(float)
+
+
+def _excerpt_rows(values: int) -> int:
+    """About a megabyte, but enough rows to settle a temperature unless the profiles are huge."""
+    return max(min(2**17 // values, 2048), min(2**21 // values, 256), 8)
+
+
+def _excerpt(training: Training) -> np.ndarray:
+    source = training.source
+    return take_excerpt(source, training.columns, training.weights, _excerpt_rows(source.members * source.classes))
+
+
 class Sum(NamedTuple):
     compute: Callable[[Training], np.ndarray]
-    shape: Callable[[int, int], tuple[int, ...]]  # for L and c
+    shape: Callable[[int, int], tuple[int, ...]]  # for L and c, with -1 for any length
+    merge: Callable[[np.ndarray, np.ndarray], np.ndarray] = np.add
 
 
 # These names are part of the model file format.
@@ -273,4 +296,12 @@ SUMS = {
     "hits": Sum(lambda t: _accumulate(_HITS, t, fill=False), lambda L, c: (c, L, 2)),
     "error_moments": Sum(lambda t: _accumulate(_MOMENTS, t, fill=True), lambda L, c: (c, L + 1, L + 1)),
     "gram": Sum(lambda t: _accumulate(_GRAM, t, fill=True), lambda L, c: (L * c, L * c)),
+    "presence": Sum(_presence, lambda L, c: (L,), np.maximum),
+    "excerpt": Sum(
+        _excerpt, lambda L, c: (-1, 2 + L * c), lambda a, b: merge_excerpts(a, b, _excerpt_rows(a.shape[1] - 2))
+    ),
 }
+
+
+def merge_sums(some: Sums, others: Sums) -> Sums:
+    return {name: SUMS[name].merge(some[name], others[name]) for name in some}

@@ -13,9 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastfusion.fitting.training import Training
+from fastfusion.engine.recipe import Meaning
+from fastfusion.fitting.training import Training, require_every_member
 from fastfusion.inputs.decoding import logarithms
 from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Name
 
 # Limits for members that are never wrong or never right, widened where the scores are on another scale.
 _COLDEST, _HOTTEST = 0.05, 1000.0
@@ -83,7 +85,9 @@ def _usual_gap(gaps: np.ndarray, weights: np.ndarray) -> float:
     return float(np.median(-telling)) if telling.size else math.nan
 
 
-def fit_temperatures(blocks: Callable[[], Blocks], columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def fit_temperatures(
+    blocks: Callable[[], Blocks], columns: np.ndarray, weights: np.ndarray, names: list[Name] | None = None
+) -> np.ndarray:
     """One for each member, from the samples where its row is not NaN. `blocks` is called once for each pass."""
     if not weights.any():
         raise ValueError("there is no training sample (with any weight)")
@@ -102,11 +106,7 @@ def fit_temperatures(blocks: Callable[[], Blocks], columns: np.ndarray, weights:
         taken = slice(-start % every, None, every)
         sample += _pieces(logs[taken], columns[rows][taken], weights[rows][taken] / heaviest)
         is_seen = is_seen | ~np.isnan(logs[weights[rows] > 0, :, 0]).all(axis=0)
-    if not is_seen.all():
-        raise ValueError(
-            f"member {is_seen.argmin()} is absent from every training sample, so it has no temperature; "
-            "add data, or drop it"
-        )
+    require_every_member(is_seen, names)
     gaps, counted = (np.concatenate([piece[field] for piece in sample], axis=-1) for field in (0, 1))
     usual = np.array(list(map(_usual_gap, gaps, counted)))
     for piece in all_pieces() if every > 1 and np.isnan(usual).any() else ():  # the sample may have missed them
@@ -117,6 +117,16 @@ def fit_temperatures(blocks: Callable[[], Blocks], columns: np.ndarray, weights:
     return np.exp(found if every == 1 else _solve(all_pieces, found, limits))
 
 
+def fit_fused_temperature(logs: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> float:
+    """The one temperature for a combiner's log probabilities (n, c)."""
+    if (logs[np.arange(len(logs)), columns] == logs.max(axis=1)).all():
+        # With no mistake the loss falls for ever as T does. Allow for one, spread over every sample's runner-up.
+        columns = np.append(columns, np.argsort(logs, axis=1)[:, -2])
+        weights = np.append(weights, weights / len(logs))
+        logs = np.vstack([logs, logs])
+    return fit_temperatures(lambda: [(0, logs[:, None])], columns, weights).item()
+
+
 def _logits(source: Source, omit: bool) -> Blocks:
     """Up to a constant in each row."""
     if source.meaning in ("logits", "scores") and source.temperatures is None:
@@ -125,17 +135,19 @@ def _logits(source: Source, omit: bool) -> Blocks:
 
 
 def _each_against_the_rest(source: Source, omit: bool) -> Blocks:
+    meaning: Meaning = "binary_logits" if source.kind.is_logits else "binary"
     for start, block in source.checked_values(omit, _BLOCK_VALUES):
-        margins = block.swapaxes(1, 2).reshape(-1, source.members, 1)
-        yield start * source.classes, logarithms(margins, "binary_logits", source.temperatures)
+        scores = block.swapaxes(1, 2).reshape(-1, source.members, 1)
+        yield start * source.classes, logarithms(scores, meaning, source.temperatures)
 
 
 def fit_member_temperatures(training: Training) -> np.ndarray:
     source, columns, weights = training.source, training.columns, training.weights
-    if source.meaning != "multilabel_logits":
-        return fit_temperatures(lambda: _logits(source, training.omit), columns, weights)
-    # Each sigmoid answers a question of its own, which counts as a sample of two classes.
+    if source.kind.is_exclusive:
+        return fit_temperatures(lambda: _logits(source, training.omit), columns, weights, source.member_names)
+    # Each label is a question of its own, which counts as a sample of two classes.
     answers = (columns[:, None] == np.arange(source.classes)).view(np.int8).ravel()
+    weights = weights.repeat(source.classes)
     return fit_temperatures(
-        lambda: _each_against_the_rest(source, training.omit), answers, weights.repeat(source.classes)
+        lambda: _each_against_the_rest(source, training.omit), answers, weights, source.member_names
     )

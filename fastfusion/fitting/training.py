@@ -7,14 +7,17 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfusion.errors import BadValue
 from fastfusion.fitting import labels
-from fastfusion.fitting.polarity import doubt_order
-from fastfusion.inputs.doubts import doubt
+from fastfusion.fitting.label_check import check_alignment, check_order, label_evidence
 from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.lazy import is_lazy
-from fastfusion.inputs.source import Source
+from fastfusion.inputs.plausibility import refuse_implausible
+from fastfusion.inputs.scores import ScoreSource
+from fastfusion.inputs.source import BLOCK_VALUES, Source
 from fastfusion.inputs.types import Labels, Name, Profiles
 
+LIGHTEST = 1e-250  # under this, products with a sample's weight lose their digits
 State: TypeAlias = dict[str, Any]  # fitted attributes, by name
 
 
@@ -25,7 +28,6 @@ class Learner(Protocol):
     classes_: np.ndarray
     member_names_: list[Name] | None
 
-    def _omits(self) -> bool: ...
     def _form(self) -> Form: ...
     def _fresh_form(self, classes: Labels | None = None) -> Form: ...
     def _check_limits(self, members: int, classes: int) -> None: ...
@@ -59,6 +61,15 @@ def effective_count(total_weight: float, samples: float) -> float:
 def require_samples(weights: np.ndarray) -> None:
     if not weights.any():
         raise ValueError("there is no training sample (with any weight)")
+
+
+def require_every_member(is_seen: np.ndarray, names: list[Name] | None) -> None:
+    if not is_seen.all():
+        member = int(is_seen.argmin())
+        raise ValueError(
+            f"member {member if names is None else names[member]!r} is absent from every training sample, so nothing "
+            "can be learned about it; add data, or drop it"
+        )
 
 
 def require_every_class(class_weights: np.ndarray, classes: np.ndarray) -> None:
@@ -95,8 +106,10 @@ class Training(NamedTuple):
         With `logs`, the natural logarithms of those profiles, in float64.
         """
         profiles = self.source.to_array(self.omit, logs)
-        kept = (fill_absent_logs if logs else fill_absent)(profiles).any(axis=1) & (self.weights > 0)
+        present = (fill_absent_logs if logs else fill_absent)(profiles)
+        kept = present.any(axis=1) & (self.weights > 0)
         require_samples(kept)
+        require_every_member(present[kept].any(axis=0), self.source.member_names)
         return profiles if kept.all() else profiles[kept], self.columns[kept], self.weights[kept]
 
 
@@ -105,6 +118,64 @@ def require_in_memory(model: Learner, profiles: Profiles) -> None:
         raise TypeError(
             f"{model!r} needs all its training data in memory; pass a sample, such as profiles[:100_000].compute()"
         )
+
+
+def without_ignored(source: Source, is_ignored: np.ndarray | None) -> Source:
+    """A source whose ignored samples hold harmless values. It is a copy only if some of them did not."""
+    if is_ignored is None:
+        return source
+    rows, step = np.flatnonzero(is_ignored), max(BLOCK_VALUES // (source.members * source.width), 1)
+    try:
+        for start in range(0, len(rows), step):
+            for _ in source.take(rows[start : start + step]).checked_values(omit=False):
+                pass
+    except BadValue:
+        values = np.empty((source.count, source.members, source.width), source.dtype)
+        for start, block in source.blocks():
+            values[start : start + len(block)] = block
+        values[rows] = 0 if source.kind.is_logits else 1 / source.classes
+        cleaned = source.holding(values.reshape(*source.leading, source.members, source.width))
+        cleaned.index = source.index
+        return cleaned
+    return source
+
+
+def check_index(source: Source, y: Labels, columns: np.ndarray, weights: np.ndarray, classes: np.ndarray) -> None:
+    """Where y's index has reordered it, see whether it should have."""
+    if labels.in_sample_order(y, source, "y") is not y and len(y) == source.count:
+        found, positions = labels.distinct_labels(np.asarray(y), source)
+        check_alignment(source, columns, labels.column_numbers(found, positions, classes, strict=False), weights)
+
+
+def label_training(
+    source: Source,
+    form: Form,
+    y: Labels,
+    sample_weight: ArrayLike | None,
+    ignore_label: Name,
+    threads: int | None = None,
+    groups: Labels | None = None,
+) -> Training:
+    """Match the labels with the columns. The classes are the form's, or else are worked out and then checked."""
+    found, positions, weights, is_ignored = labels.read_labels(y, sample_weight, source, ignore_label)
+    classes = labels.choose_classes(form.classes, source.class_names, found, source.classes)
+    columns = labels.column_numbers(found, positions, classes)
+    if form.classes is None and isinstance(source, ScoreSource):
+        source.check_classes(classes)
+    numbers = None if groups is None else labels.distinct_labels(groups, source, "groups")[1]
+    cleaned = without_ignored(source, is_ignored)
+    if form.omit and form.min_members > 1:
+        counts = [(~np.isnan(block[:, :, 0])).sum(axis=1) for _, block in cleaned.checked_values(omit=True)]
+        weights = weights * (np.concatenate([np.empty(0), *counts]) >= form.min_members)
+    return Training(cleaned, columns, weights, classes, form.omit, threads, numbers)
+
+
+def check_labels(training: Training, y: Labels, is_order_guessed: bool) -> None:
+    """Refuse labels that the profiles refute. Frames' names are believed, unless they are only the positions."""
+    source, columns, weights, classes = training[:4]
+    check_index(source, y, columns, weights, classes)
+    if is_order_guessed and source.class_names in (None, list(range(source.classes))):
+        check_order(label_evidence(source, columns, weights), classes)
 
 
 def read_training(
@@ -116,26 +187,30 @@ def read_training(
     resume: bool = False,
     groups: Labels | None = None,
     ignore_label: Name = None,
+    is_chunk: bool = False,
 ) -> Training:
-    """With `resume`, the data must match what the model has been fitted on so far."""
+    """With `resume`, the data must match what the model has been fitted on so far.
+
+    Tiny weights are scaled up, unless this is one chunk of several, whose weights must keep their ratios.
+    """
     require_in_memory(model, profiles)
-    omit = model._omits()
     if resume:
         labels.check_same_classes(classes, model.classes_)
-        source, classes = read_profiles(profiles, model._form()), model.classes_
+    form = model._form() if resume else model._fresh_form(classes)
+    source = read_profiles(profiles, form)
+    if resume:
         source.member_names = model.member_names_
-    else:
-        form = model._fresh_form(classes)
-        source = read_profiles(profiles, form)
-        if source is not profiles:  # an outer model has already doubted what it hands on
-            doubt(source, form)
     if source.classes < 2:
         raise ValueError("a fit needs at least two classes; for positive-class scores use input='binary' or ff.binary")
     model._check_limits(source.members, source.classes)
-    found, positions, weights = labels.weighted_labels(y, sample_weight, source, ignore_label)
-    names = labels.choose_classes(classes, source.class_names, found, source.classes)
-    columns = labels.column_numbers(found, positions, names)
-    if classes is None:
-        doubt_order(source, columns, weights, names)
-    numbers = None if groups is None else labels.distinct_labels(groups, source, "groups")[1]
-    return Training(source, columns, weights, names, omit, model.threads, numbers)
+    try:
+        training = label_training(source, form, y, sample_weight, ignore_label, model.threads, groups)
+    except ValueError:
+        refuse_implausible(source, form)  # wrong axes are the likelier cause of labels that do not match
+        raise
+    refuse_implausible(training.source, form)
+    if form.sanity_check:
+        check_labels(training, y, form.classes is None)
+    if resume or is_chunk or sample_weight is None or not 0 < training.weights.max(initial=0) < LIGHTEST:
+        return training
+    return training._replace(weights=training.weights / training.weights.max())

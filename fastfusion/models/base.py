@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Hashable, Mapping
-from dataclasses import KW_ONLY
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
+from dataclasses import KW_ONLY, field
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastfusion.execution.call import Call, Output
-from fastfusion.execution.formula import Formula, Parameters, fingerprint, is_mutable
+from fastfusion.execution.formula import Formula, Parameters
 from fastfusion.execution.sinks import classes_of, labels_of, require_labels
 from fastfusion.fitting import labels
 from fastfusion.fitting.folds import Fold
-from fastfusion.fitting.training import Training, read_training
+from fastfusion.fitting.training import Training, check_index, read_training, without_ignored
 from fastfusion.formats.onnx import export
 from fastfusion.inputs.arrays import LABEL
+from fastfusion.inputs.forms import Form
 from fastfusion.inputs.lazy import is_lazy, read_lazy
 from fastfusion.inputs.types import Fused, Labels, Name, Profiles
 from fastfusion.models.estimator import Estimator, State, estimator
@@ -30,17 +30,10 @@ if TYPE_CHECKING:
 
 Self = TypeVar("Self", bound="Combiner")
 # What a model answers with. "probabilities": one distribution over the classes, and the likeliest as the label.
-# "decision": one distribution, and a label by costs or thresholds. "multilabel": a probability and a yes or no for each
-# label. "early_exit": one distribution, from only as many members as the sample needs.
-OutputKind: TypeAlias = Literal["probabilities", "decision", "multilabel", "early_exit"]
-
-
-class _Held(NamedTuple):
-    """A model's prepared calls. Setting an attribute drops them."""
-
-    calls: dict[Output, Call]
-    formula: Formula  # keeps alive the arrays that `key` knows by identity
-    key: Hashable  # None where nothing that the formula came from can change in place
+# "decision" and "costs": one distribution, and a label by tuned thresholds or by the least expected cost.
+# "multilabel": a probability and a yes or no for each label.
+# "early_exit": one distribution, from only as many members as the sample needs.
+OutputKind: TypeAlias = Literal["probabilities", "decision", "costs", "multilabel", "early_exit"]
 
 
 def _predict(call: Call, profiles: Profiles) -> Fused:
@@ -58,17 +51,6 @@ def _top_labels(call: Call, profiles: Profiles) -> np.ndarray:
     return _top_k(call, profiles)[0]
 
 
-def _goes_by_position(formula: Formula) -> bool:
-    """Whether some parameter has an entry for each member, and does not say which member by name."""
-    per_member = [formula.parameters[name] for name, kind in formula.rule.kinds.items() if kind.per == "member"]
-    if np.ndim(formula.temperatures):
-        per_member.append(formula.temperatures)
-    if "measure" in formula.parameters:
-        return getattr(formula.parameters["measure"], "names", None) is None or bool(per_member)
-    is_positional = any(value is not None and not isinstance(value, Mapping) for value in per_member)
-    return is_positional or any(map(_goes_by_position, formula.parts))
-
-
 @estimator
 class Combiner(Estimator):
     """The base class of every model that fuses profiles, for annotations and `isinstance`.
@@ -79,8 +61,12 @@ class Combiner(Estimator):
     _: KW_ONLY
     min_members: int = 1
 
+    _fills_masks: bool = field(init=False)  # if set, a class that every member masks is not forced to 0
+
     # Names beside its class's that stand for it, each with the arguments that it settles.
     _OTHER_NAMES: ClassVar[dict[str, Parameters]] = {}
+    # Whether it averages several other models, which a comparison holds to be the safe choice.
+    _HEDGES: ClassVar[bool] = False
 
     # A subclass learns in `_learn`, says in `_formula` what it then computes, and counts in `_parameter_count` what it
     # learns. The methods from here to `fit` describe it, so that no other code needs to ask for its class.
@@ -106,17 +92,17 @@ class Combiner(Estimator):
 
     def _depends_on_order(self) -> bool:
         """Whether, once fitted, it would answer differently with the members in another order."""
-        return _goes_by_position(self._formula())
+        return self._formula().depends_on_order()
 
     def _check_parameters(self) -> None:
         """Refuse bad parameters. A fit calls this before it reads any profile."""
-        self._check_inner()
 
-    def _check_inner(self) -> None:
-        pass
+    def _frozen_inside(self) -> Combiner | None:
+        """A fitted model that it takes as it is, whose members and classes the training data must then match."""
+        return None
 
-    def _learn_out_of_fold(self, training: Training, folds: list[Fold]) -> Any:
-        """For a model that fits its folds along with itself. With None, each fold is fitted on its own."""
+    def _learn_out_of_fold(self, training: Training, folds: list[Fold]) -> list[State] | None:
+        """The state for all the samples and then for each fold, if it fits them together more cheaply than apart."""
         return None
 
     def fit(
@@ -145,40 +131,44 @@ class Combiner(Estimator):
             Samples with this label are left out.
         """
         self._check_parameters()
-        training = read_training(self, profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
+        frozen = self._frozen_inside()
+        training = read_training(
+            frozen or self, profiles, y, sample_weight, classes, frozen is not None, groups, ignore_label
+        )
         return self._adopt({**training.names(), **self._learn(training)})
 
+    def _formula_for(self, output: Output) -> Formula:
+        return self._formula()
+
     def _call(self, output: Output) -> Call:
-        """All that a prediction needs, from one state of the model."""
-        held = vars(self).get("_held")
-        if held is not None and held.key is None and output in held.calls:
-            return held.calls[output]
+        """All that a prediction needs, from one state of the model. Setting any attribute drops these calls."""
+        calls = vars(self).get("_held")
+        if calls is not None and (call := calls.get(output)) is not None:
+            return call
         model = self._snapshot()
         model._require_fitted()
-        formula, held = model._formula(), vars(model).get("_held")
-        try:
-            key = fingerprint(formula, is_fitted=True) if model._may_change_in_place(formula) else None
-        except TypeError:
-            return Call(formula, model._form(), output, model.threads)
-        if held is None or held.key != key:
-            held = vars(model)["_held"] = _Held({}, formula, key)
-        if output not in held.calls:
-            held.calls[output] = Call(formula.frozen(), model._form(), output, model.threads)
-        return held.calls[output]
+        call = Call(model._formula_for(output), model._form(), output, model.threads)
+        calls, inner = vars(model).setdefault("_held", {}), model._inner_models()
+        while inner:
+            part = inner.pop()
+            vars(part).setdefault("_outer_calls", {})[id(calls)] = calls
+            inner += part._inner_models()
+        return calls.setdefault(output, call)
 
-    def _may_change_in_place(self, formula: Formula) -> bool:
-        return any(map(is_mutable, formula.values()))
+    def _form(self) -> Form:
+        return super()._form()._replace(honours_masks="_fills_masks" not in vars(self))
 
     def _check_state(self) -> None:
         super()._check_state()
-        if self.__sklearn_is_fitted__() and self._state():
-            self._call("supports").recipe(self.n_members_, len(self.classes_))
+        if self.__sklearn_is_fitted__() and hasattr(self, "classes_"):
+            self._call("proba").recipe(self.n_members_, len(self.classes_))
 
     def __sklearn_tags__(self) -> Tags:
         from sklearn.utils import ClassifierTags
 
         tags = super().__sklearn_tags__()
-        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        tags.estimator_type = "classifier"
+        tags.classifier_tags = ClassifierTags(multi_class=not self._input_kind().is_binary)
         return tags
 
     def supports(self, profiles: Profiles) -> Fused:
@@ -229,12 +219,15 @@ class Combiner(Estimator):
 
             return score_lazily(call, profiles, y, sample_weight, ignore_label)
         source = call.read(profiles)
-        found, positions, weights = labels.weighted_labels(y, sample_weight, source, ignore_label)
+        found, positions, weights, is_ignored = labels.read_labels(y, sample_weight, source, ignore_label)
         # Where the columns have no names, labels such as 1 to c would be scored against the wrong ones.
         unnamed = call.form.classes is None and source.class_names is None
         if not weights.any():
             raise ValueError("there is no sample (with any weight) to score")
         truth = labels.column_numbers(found, positions, classes_of(call.form, source), strict=unnamed)
+        if call.form.sanity_check:
+            check_index(source, y, truth, weights, classes_of(call.form, source))
+        source = without_ignored(source, is_ignored)
         columns = require_labels(call.run(source), call.form, lambda: source)
         return float(np.average(columns.reshape(-1) == truth, weights=weights))
 

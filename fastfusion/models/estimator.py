@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import numpy as np
 
 from fastfusion.engine.runtime.threads import check_threads
-from fastfusion.execution.formula import Parameters
+from fastfusion.execution.formula import Parameters, immutable
 from fastfusion.exporting import public
 from fastfusion.fitting.training import State as State
 from fastfusion.formats import model_files
+from fastfusion.input_kinds import INPUT_KINDS, Input, InputKind
 from fastfusion.inputs.forms import Form, omits
 from fastfusion.inputs.names import given_classes
-from fastfusion.inputs.types import Input, Labels, Name, NanPolicy
+from fastfusion.inputs.types import Labels, Name, NanPolicy
 from fastfusion.migrations import from_pickle, to_pickle
 from fastfusion.models import summary
 
@@ -48,6 +49,11 @@ def not_fitted(message: str) -> Exception:
     return getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", _NotFittedError)(message)
 
 
+def _sealed(value: Any) -> Any:
+    """A change to a fitted array would not reach the calls that were prepared from it, so none may be possible."""
+    return immutable(value) if isinstance(value, np.ndarray) else value
+
+
 @dataclass_transform(eq_default=False, field_specifiers=(field,))
 def estimator(kind: type[Self]) -> type[Self]:
     """A class's fields are its constructor's arguments. Those with `init=False` are what a fit sets."""
@@ -73,13 +79,20 @@ class Estimator:
     n_members_: int = field(init=False)
     member_names_: list[Name] | None = field(init=False)
     _FITTED: ClassVar[tuple[str, ...]]
+    _SETTINGS: ClassVar = ("_fills_masks", "_has_one_class")  # state that a rule may have without a fit
 
     def __setattr__(self, name: str, value: object) -> None:
-        super().__setattr__(name, value)
+        super().__setattr__(name, _sealed(value) if name in self._FITTED else value)
         vars(self).pop("_held", None)  # calls that were prepared for the old value
+        self._drop_outer_calls()
+
+    def _drop_outer_calls(self) -> None:
+        """Those that the models around this one have prepared from its state."""
+        for calls in vars(self).pop("_outer_calls", {}).values():
+            calls.clear()
 
     def _attributes(self) -> State:
-        return {name: value for name, value in vars(self).copy().items() if name != "_held"}
+        return {name: value for name, value in vars(self).copy().items() if name not in ("_held", "_outer_calls")}
 
     def __getstate__(self) -> State:
         return to_pickle(self._attributes())
@@ -118,7 +131,7 @@ class Estimator:
     def __str__(self) -> str:
         """Once fitted, also what it learned."""
         model = self._snapshot()
-        return summary.summarise(model) if model._state() else repr(model)
+        return summary.summarise(model) if hasattr(model, "classes_") else repr(model)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
@@ -126,7 +139,8 @@ class Estimator:
     def __sklearn_tags__(self) -> Tags:
         from sklearn.utils import InputTags, Tags, TargetTags
 
-        inputs = InputTags(two_d_array=False, three_d_array=True, allow_nan=self.nan_policy == "omit")
+        is_binary = self._input_kind().is_binary
+        inputs = InputTags(two_d_array=is_binary, three_d_array=not is_binary, allow_nan=self.nan_policy == "omit")
         return Tags(estimator_type=None, target_tags=TargetTags(required=True), input_tags=inputs)
 
     def get_metadata_routing(self) -> MetadataRequest:
@@ -196,10 +210,14 @@ class Estimator:
 
     def _unfitted(self: Self) -> Self:
         """A copy with the same parameters, and nothing learned."""
-        return type(self)(**copy.deepcopy(self.get_params(deep=False)))
+        return copy.deepcopy(copy.copy(self)._adopt({}))
 
     def _check_limits(self, members: int, classes: int) -> None:
         """Refuse a size that it cannot fit. A fit calls this as soon as it knows the shape, before any work."""
+
+    def _input_kind(self) -> InputKind:
+        """A bad `input` is refused when it is used, and not when scikit-learn merely asks about the model."""
+        return INPUT_KINDS.get(str(self.input), INPUT_KINDS["probabilities"])
 
     def _omits(self) -> bool:
         check_threads(self.threads)
@@ -214,11 +232,11 @@ class Estimator:
 
     def _adopt(self: Self, state: State) -> Self:
         """Replace all fitted state at once, so that no other thread sees a mixture. Fits call this last."""
-        for value in state.values():
-            if isinstance(value, np.ndarray):  # kernels keep copies, which a change in place would not reach
-                value.setflags(write=False)
+        state = {name: _sealed(value) for name, value in state.items()}
         kept = {name: value for name, value in self._attributes().items() if name not in self._FITTED}
+        before = self._snapshot()
         object.__setattr__(self, "__dict__", {**kept, **state})
+        before._drop_outer_calls()
         return self
 
     def _snapshot(self: Self) -> Self:
@@ -235,7 +253,7 @@ class Estimator:
     def _check_state(self) -> None:
         """Raise if what was read from a file does not fit together."""
         self._fresh_form()
-        if not self._state():
+        if not self._state().keys() - self._SETTINGS:
             return
         classes, members, names = self.classes_, self.n_members_, self.member_names_
         if not isinstance(classes, np.ndarray) or classes.ndim != 1 or len(set(classes.tolist())) != len(classes):
@@ -243,7 +261,7 @@ class Estimator:
         if type(members) is not int or members < 1 or (names is not None and len(set(names)) != members):
             raise ValueError("the members' count and names disagree")
 
-    def _fresh_form(self, classes: Labels | None = None, doubt_axes: bool = False) -> Form:
+    def _fresh_form(self, classes: Labels | None = None) -> Form:
         """How a new fit reads its profiles."""
         known = None if classes is None else given_classes(classes)
         return Form(
@@ -252,7 +270,6 @@ class Estimator:
             self.class_axis,
             self._omits(),
             known,
-            doubt_axes=doubt_axes,
             sanity_check=self.sanity_check,
             min_members=vars(self).get("min_members", 1),
         ).checked()
@@ -260,7 +277,7 @@ class Estimator:
     def _form(self) -> Form:
         """Profiles are aligned with and checked against what has been fitted, if anything has."""
         if not hasattr(self, "classes_"):
-            return self._fresh_form(doubt_axes=True)
+            return self._fresh_form()
         shape, owner = (self.n_members_, len(self.classes_)), type(self).__name__
         return self._fresh_form()._replace(classes=self.classes_, members=self.member_names_, shape=shape, owner=owner)
 

@@ -8,21 +8,34 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.execution.call import Call
-from fastfusion.execution.formula import Formula, Parameters
+from fastfusion.execution.call import Call, Output
+from fastfusion.execution.formula import Formula, Parameters, fingerprint
 from fastfusion.exporting import public
 from fastfusion.fitting import labels
-from fastfusion.fitting.polarity import doubt_order
-from fastfusion.fitting.training import Training
+from fastfusion.fitting.sums import Sums
+from fastfusion.fitting.training import Training, check_labels, label_training
+from fastfusion.inputs.arrays import library_of
 from fastfusion.inputs.checks import choice
-from fastfusion.inputs.forms import list_members, read_profiles
+from fastfusion.inputs.forms import Form, list_members, read_profiles
 from fastfusion.inputs.lazy import is_lazy, read_lazy
+from fastfusion.inputs.plausibility import refuse_implausible
 from fastfusion.inputs.types import Input, Labels, Name, NanPolicy, Profiles
-from fastfusion.models.base import Combiner
+from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import State
 from fastfusion.rules import RULES
 
 _RULE_PARAMETERS = ("normalize", *sorted({name for rule in RULES.values() for name in rule.parameters}))
+
+
+def _no_sums(training: Training) -> Sums:
+    return {}
+
+
+def _detached(value: Any) -> Any:
+    """A tensor's values without its gradient, which no copy, scorer or file can keep."""
+    if isinstance(value, dict):
+        return {name: _detached(entry) for name, entry in value.items()}
+    return value.detach() if library_of(value) == "torch" else value
 
 
 @public
@@ -44,6 +57,8 @@ class FixedRule(Combiner):
     >>> model.predict(np.array([[[0.9, 0.1], [0.4, 0.6], [0.3, 0.7]]]))
     array([1])
     """
+
+    _FITTED = (*Combiner._FITTED, "_has_one_class")
 
     def __init__(
         self,
@@ -76,6 +91,9 @@ class FixedRule(Combiner):
         rest = super().__repr__().partition("(")[2].removeprefix(f"rule={self.rule!r}").removeprefix(", ")
         return f"FixedRule({self.rule!r}{'' if rest == ')' else ', '}{rest}"
 
+    def __getstate__(self) -> State:
+        return _detached(super().__getstate__())
+
     def _given(self) -> Parameters:
         return {name: vars(self)[name] for name in _RULE_PARAMETERS if name in vars(self)}
 
@@ -94,10 +112,43 @@ class FixedRule(Combiner):
     def _check_parameters(self) -> None:
         self._formula()
 
+    def _output_kind(self) -> OutputKind:
+        return "multilabel" if self._is_multi_label() else "probabilities"
+
+    def _is_multi_label(self) -> bool:
+        """Declared multi-label input is taken as such, unless a fit or `normalize` says that a sample has one class."""
+        is_one_class = "_has_one_class" in vars(self) or vars(self).get("normalize")
+        return not (self._input_kind().is_exclusive or is_one_class)
+
+    def _form(self) -> Form:
+        return super()._form()._replace(multi_label=self._is_multi_label())
+
+    def _call(self, output: Output) -> Call:
+        """The parameters are the caller's own objects, so each call looks whether they have changed in place."""
+        held = vars(self).get("_held")
+        if held is not None and held[0] is None and output in held[1]:
+            return held[1][output]
+        model = self._snapshot()
+        given = list(model._given().values())
+        try:
+            key = None if all(isinstance(value, float | int | str | None) for value in given) else fingerprint(given)
+        except TypeError:
+            return Call(model._formula(), model._form(), output, model.threads)
+        held = vars(model).get("_held")
+        if held is None or held[0] != key:
+            held = vars(model)["_held"] = key, {}
+        if output not in held[1]:
+            held[1][output] = Call(model._formula().frozen(), model._form(), output, model.threads)
+        return held[1][output]
+
+    def _labelled(self) -> State:
+        """What it learns from labels of one class for each sample, beyond their names."""
+        return {} if self._input_kind().is_exclusive else {"_has_one_class": True}
+
     def _learn(self, training: Training) -> State:
         source, call = training.source, Call(self._formula(), self._fresh_form())
         call.setup(source.members, source.classes, names=(source.member_names, training.classes))
-        return {}
+        return self._labelled()
 
     def _require_fitted(self) -> None:
         pass
@@ -113,24 +164,35 @@ class FixedRule(Combiner):
         ignore_label: Name = None,
     ) -> FixedRule:
         """Learn the names of the classes and members. `y` is optional, and the supports are not checked."""
-        form, found, columns, source = self._fresh_form(classes, doubt_axes=y is None), None, None, None
+        form = self._fresh_form(classes)
+        is_checked = y is not None and classes is None and self.sanity_check
         if is_lazy(profiles):
-            from fastfusion.fitting.distributed import distinct_labels
+            from fastfusion.fitting.distributed import distinct_labels, sum_lazily
 
-            _, member_names, shape, _ = read_lazy(profiles, form)
+            array, member_names, shape, _ = read_lazy(profiles, form)
             found = None if y is None else distinct_labels(y, ignore_label)
+            names = labels.choose_classes(classes, None, found, shape[1])
+            if found is not None:
+                labels.column_numbers(found, np.arange(len(found)), names)
+            if is_checked:
+                sum_lazily(self._unfitted()._for_a_worker(), _no_sums, array, y, None, names, ignore_label, is_checked)
         else:
             source = read_profiles(profiles, form)
-            shape, member_names, columns = (source.members, source.classes), source.member_names, source.class_names
-            if y is not None:
-                found, positions, weights = labels.weighted_labels(y, None, source, ignore_label)
-        names = labels.choose_classes(classes, columns, found, shape[1])
-        Call(self._formula(), form).setup(*shape, names=(member_names, names))
-        if found is not None:
-            labels.column_numbers(found, np.arange(len(found)), names)
-            if classes is None and source is not None:
-                doubt_order(source, positions, weights, names)
-        return self._adopt({"classes_": names, "n_members_": shape[0], "member_names_": member_names})
+            shape, member_names = (source.members, source.classes), source.member_names
+            if y is None:
+                refuse_implausible(source, form)
+                names = labels.choose_classes(classes, source.class_names, None, source.classes)
+            else:
+                training = label_training(source, form, y, None, ignore_label)
+                names = training.classes
+                refuse_implausible(training.source, form)
+                if self.sanity_check:
+                    check_labels(training, y, classes is None)
+        model = self._unfitted()._adopt({} if y is None else self._labelled())
+        Call(self._formula(), form._replace(multi_label=model._is_multi_label())).setup(
+            *shape, names=(member_names, names)
+        )
+        return self._adopt({"classes_": names, "n_members_": shape[0], "member_names_": member_names, **model._state()})
 
     def partial_fit(
         self,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable
 from dataclasses import field
 from typing import Any, NamedTuple, TypeVar
@@ -11,15 +10,25 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.fitting import labels, polarity
-from fastfusion.fitting.sums import SUMS, Sums
-from fastfusion.fitting.training import Training, effective_count, read_training, require_every_class, require_samples
+from fastfusion.fitting import labels
+from fastfusion.fitting.sums import SUMS, Sums, merge_sums
+from fastfusion.fitting.training import (
+    LIGHTEST,
+    Training,
+    check_labels,
+    effective_count,
+    read_training,
+    require_every_class,
+    require_every_member,
+    require_samples,
+)
 from fastfusion.inputs.lazy import is_lazy, read_lazy
 from fastfusion.inputs.types import Labels, Name, Profiles
 from fastfusion.models.base import Combiner
 from fastfusion.models.estimator import Estimator, State, estimator, not_fitted
 
 Self = TypeVar("Self", bound="IncrementalCombiner")
+_ALWAYS_SUMMED = ("tally", "presence")
 _NOT_LEARNED_FROM = ("member_axis", "class_axis", "threads", "sanity_check")
 
 
@@ -71,6 +80,8 @@ class IncrementalCombiner(Combiner):
     """A subclass names its sums and solves them. With no sums to name, it overrides `_learn`."""
 
     _sums: Sums = field(init=False)
+    # Set while no call of `partial_fit` has stated the classes. The first chunk may be too small to show a wrong order.
+    _is_order_guessed: bool = field(init=False)
 
     def _sum_names(self) -> tuple[str, ...]:
         raise NotImplementedError
@@ -83,27 +94,31 @@ class IncrementalCombiner(Combiner):
         raise NotImplementedError
 
     def _learn(self, training: Training) -> State:
-        return self._learned(self._sums_of(training), training.classes, complete=True)
+        return self._learned(training.names(), self._sums_of(training), complete=True)
 
     def _sums_of(self, training: Training) -> Sums:
         self._check_parameters()
         self._check_limits(training.source.members, training.source.classes)
-        return {name: SUMS[name].compute(training) for name in ("tally", *self._sum_names())}
+        return {name: SUMS[name].compute(training) for name in (*_ALWAYS_SUMMED, *self._sum_names())}
 
-    def _solved(self, sums: Sums, classes: np.ndarray) -> State:
+    def _solved(self, names: State, sums: Sums) -> State:
+        weights, classes = sums["tally"][0], names["classes_"]
         try:
-            require_samples(sums["tally"][0])
+            require_samples(weights)
             if self._needs_every_class():
-                require_every_class(sums["tally"][0], classes)
+                require_every_class(weights, classes)
+            require_every_member(sums["presence"] > 0, names["member_names_"])
         except ValueError as error:
             raise TooFewSamples(str(error)) from None
+        if (weights.min() if self._needs_every_class() else weights.max()) < LIGHTEST:
+            raise TooFewSamples("the weights are so small that the sums lose their digits; scale sample_weight up")
         return self._solve(sums, classes)
 
-    def _learned(self, sums: Sums, classes: np.ndarray, complete: bool) -> State:
+    def _learned(self, names: State, sums: Sums, complete: bool) -> State:
         if not all(np.isfinite(values).all() for values in sums.values()):
             raise ValueError("the sums overflow; scale sample_weight down")
         try:
-            solved = self._solved(sums, classes)
+            solved = self._solved(names, sums)
         except TooFewSamples as error:
             if complete:
                 raise ValueError(str(error)) from None
@@ -111,7 +126,7 @@ class IncrementalCombiner(Combiner):
         return {"_sums": sums, **solved}
 
     def _adopt_sums(self: Self, names: State, sums: Sums, complete: bool) -> Self:
-        return self._adopt({**names, **self._learned(sums, names["classes_"], complete)})
+        return self._adopt({**names, **self._learned(names, sums, complete)})
 
     def _names(self) -> State:
         return {name: vars(self)[name] for name in Estimator._FITTED}
@@ -122,39 +137,28 @@ class IncrementalCombiner(Combiner):
 
         lazy = read_lazy(given.profiles, self._form() if resume else self._fresh_form())
         (members, columns), member_names, classes = lazy.shape, lazy.member_names, given.classes
+        is_checked = self._doubts_order(given, resume)
         if resume:
             labels.check_same_classes(classes, self.classes_)
             member_names, classes = self.member_names_, self.classes_
         self._check_limits(members, columns)
         found = distinct_labels(given.y, given.ignore_label) if classes is None else None
-        names, is_doubted = labels.choose_classes(classes, None, found, columns), classes is None and columns == 2
-        blank = self._unfitted()._for_a_worker()
-        sum_chunk = functools.partial(blank._sum_chunk, names, given.ignore_label, is_doubted)
-        sums = sum_lazily(sum_chunk, lazy.array, given.y, given.sample_weight)
-        if is_doubted:
-            polarity.warn_if_reversed(sums.pop("ranking"), names)
+        names, worker = labels.choose_classes(classes, None, found, columns), self._unfitted()._for_a_worker()
+        sums = sum_lazily(
+            worker, worker._sums_of, lazy.array, given.y, given.sample_weight, names, given.ignore_label, is_checked
+        )
         return {"classes_": names, "n_members_": members, "member_names_": member_names}, sums
 
-    def _sum_chunk(
-        self,
-        classes: np.ndarray,
-        ignore_label: Name,
-        is_doubted: bool,
-        profiles: np.ndarray,
-        y: np.ndarray,
-        sample_weight: np.ndarray | None = None,
-    ) -> Sums:
-        training = read_training(self, profiles, y, sample_weight, classes, ignore_label=ignore_label)
-        sums = self._sums_of(training)
-        if is_doubted:
-            sums["ranking"] = polarity.ranking_evidence(training.source, training.columns, training.weights)
-        return sums
+    def _doubts_order(self, given: _Given, resume: bool) -> bool:
+        return self.sanity_check and given.classes is None and (not resume or "_is_order_guessed" in vars(self))
 
     def _gather(self, given: _Given, resume: bool) -> tuple[State, Sums]:
         self._check_parameters()
         if is_lazy(given.profiles):
             return self._gather_lazily(given, resume)
-        training = read_training(self, *given[:4], resume, ignore_label=given.ignore_label)
+        training = read_training(self, *given[:4], resume, ignore_label=given.ignore_label, is_chunk=True)
+        if resume and self._doubts_order(given, resume):
+            check_labels(training, given.y, is_order_guessed=True)
         return training.names(), self._sums_of(training)
 
     def _plus(self, sums: Sums) -> Sums:
@@ -163,7 +167,7 @@ class IncrementalCombiner(Combiner):
             return sums
         if held is None or held.keys() != sums.keys():
             raise ValueError(f"the parameters of {self!r} have changed since it was fitted; call fit to start again")
-        return {name: held[name] + sums[name] for name in sums}
+        return merge_sums(held, sums)
 
     def fit(
         self: Self,
@@ -195,7 +199,10 @@ class IncrementalCombiner(Combiner):
         The first call needs `classes`, unless its chunk holds every class or comes as frames.
         """
         given = _Given(profiles, y, sample_weight, classes, ignore_label)
-        names, sums = self._gather(given, resume=hasattr(self, "classes_"))
+        resume = hasattr(self, "classes_")
+        names, sums = self._gather(given, resume)
+        if self._doubts_order(given, resume):
+            names["_is_order_guessed"] = True
         return self._adopt_sums(names, self._plus(sums), complete=False)
 
     @_WhereSumsSuffice
@@ -234,7 +241,7 @@ class IncrementalCombiner(Combiner):
         super()._require_fitted()
         if not self.__sklearn_is_fitted__():
             try:
-                self._solved(self._sums, self.classes_)
+                self._solved(self._names(), self._sums)
             except TooFewSamples as error:
                 raise not_fitted(f"this {type(self).__name__} needs more calls of partial_fit: {error}") from None
             raise ValueError(f"this {type(self).__name__} has lost its fitted attributes; call fit again")
@@ -246,13 +253,16 @@ class IncrementalCombiner(Combiner):
         shape = self.n_members_, len(self.classes_)
         self._check_parameters()
         self._check_limits(*shape)
-        if vars(self).get("_sums", {}).keys() != ({"tally", *self._sum_names()} if self._sum_names() else set()):
+        if vars(self).get("_sums", {}).keys() != (
+            {*_ALWAYS_SUMMED, *self._sum_names()} if self._sum_names() else set()
+        ):
             raise ValueError("the sums are not those that its parameters call for; fit it again")
         for name, values in vars(self).get("_sums", {}).items():
-            if values.shape != SUMS[name].shape(*shape) or values.dtype != float or not np.isfinite(values).all():
+            expected = tuple(len(values) if size < 0 else size for size in SUMS[name].shape(*shape))
+            if values.shape != expected or values.dtype != float or not np.isfinite(values).all():
                 raise ValueError(f"the sums {name!r} do not fit {shape[0]} members and {shape[1]} classes")
         self._stop_waiting()
         if not self.__sklearn_is_fitted__():
             with contextlib.suppress(TooFewSamples):
-                self._solved(self._sums, self.classes_)
+                self._solved(self._names(), self._sums)
                 raise ValueError("the fitted attributes are missing")

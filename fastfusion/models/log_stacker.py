@@ -66,7 +66,8 @@ class LogStacker(CrossFitted):
         size, used = members * classes**2, folds or examples.folds(training.groups)
         has_matrices = size <= min(MOST_SEARCHED, _MOST_PER_SAMPLE * count)
         kind: type[Regression] = MatrixRegression if has_matrices else MemberRegression
-        prior, start = choose_prior(kind, examples, used, _PRIORS)
+        ladder = [prior._replace(bias=examples.bias_variance(prior.bias)) for prior in _PRIORS]
+        prior, start = choose_prior(kind, examples, used, ladder)
         shares = examples.training_shares(used) if used else examples.shares[None]
         fitted = kind(examples).fit(shares, prior, start, _TOLERANCE)
         warn_unless(fitted.converged, "LogStacker")

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple, TypeAlias
 from fastfusion.errors import BadParameter
 from fastfusion.execution.formula import Parameters
 from fastfusion.formats.encoding import rule_name
-from fastfusion.formats.frozen import frozen_model
+from fastfusion.formats.frozen import Frozen, frozen_model
 from fastfusion.models.base import Combiner
 from fastfusion.models.estimator import Estimator
 from fastfusion.models.fixed import FixedRule
 from fastfusion.rules import RULES
 
-CombinerLike: TypeAlias = Combiner | str | Callable  # the callable is a rule's function
+CombinerLike: TypeAlias = Combiner | Frozen | str | Callable  # the callable is a rule's function
 
 
 _PRIVATE_MODELS = {"Ranked": "fastfusion.models.ranked"}  # only the command line makes these

@@ -36,11 +36,12 @@ class _Problem:
     def __init__(self, examples: Examples) -> None:
         self._losses, self._worth = PoolLosses(examples), examples.worth
         _, self._members, classes = examples.values.shape
+        self._bias_variance = examples.bias_variance(_BIAS_VARIANCE)
         self.start = np.append(np.zeros(self._members + classes), _MEANS)
         widest = np.append(np.full(self._members, _WIDEST_LOGIT), np.full(classes, math.inf))
         self._bounds = np.append(-widest, _LOWEST), np.append(widest, _HIGHEST)
         own = _CURVATURES + 1 / (_VARIANCES * self._worth)
-        self._curvatures = np.append(self._losses.bias_curvature(_BIAS_VARIANCE), own)
+        self._curvatures = np.append(self._losses.bias_curvature(self._bias_variance), own)
 
     def parameters(self, point: np.ndarray) -> Parameters:
         odds, (alpha, log_beta, log_epsilon) = np.exp(point[: self._members]), point[-3:].tolist()
@@ -53,7 +54,7 @@ class _Problem:
         misfit, gradient = self._losses.power(shares, **pool)
         gradient[: self._members] *= weights
         gradient[-2:] *= pool["beta"], pool["epsilon"]
-        pulls = [_EVENNESS * (weights - 1 / self._members), bias / _BIAS_VARIANCE, away / _VARIANCES]
+        pulls = [_EVENNESS * (weights - 1 / self._members), bias / self._bias_variance, away / _VARIANCES]
         penalty = -_EVENNESS * np.log(weights * self._members).mean() + (bias @ pulls[1] + away @ pulls[2]) / 2
         return misfit + penalty / self._worth, gradient + np.concatenate(pulls) / self._worth
 

@@ -6,14 +6,20 @@ from dataclasses import field
 
 import numpy as np
 
+from fastfusion.execution.call import Call, Output
 from fastfusion.execution.formula import Formula
 from fastfusion.fitting import solvers
+from fastfusion.fitting.excerpts import read_excerpt
 from fastfusion.fitting.sums import Sums
-from fastfusion.inputs.checks import choice, positive_number
+from fastfusion.fitting.temperatures import fit_fused_temperature
+from fastfusion.inputs.checks import check_limit, choice, positive_number
+from fastfusion.inputs.forms import Form
+from fastfusion.inputs.source import Source
 from fastfusion.models.estimator import State, estimator
 from fastfusion.models.incremental import IncrementalCombiner, TooFewSamples, sample_count
 from fastfusion.rules import RULES
 from fastfusion.rules.parameters import check_template_size
+from fastfusion.rules.products import MOST_MEMBERS
 from fastfusion.rules.templates import METRICS, check_mahalanobis_size
 
 
@@ -59,20 +65,28 @@ class DecisionTemplates(IncrementalCombiner):
 
     templates_: np.ndarray = field(init=False)
     covariance_: np.ndarray = field(init=False)
+    temperature_: float = field(init=False)
 
-    def _formula(self) -> Formula:
+    def _similarities(self, state: State) -> Formula:
         p = self.p if self.metric == "minkowski" else 1.0
-        covariance = vars(self).get("covariance_") if self.metric == "mahalanobis" else None
+        covariance = state.get("covariance_") if self.metric == "mahalanobis" else None
         return RULES["decision_templates"].formula(
-            templates=self.templates_, metric=self.metric, p=p, covariance=covariance
+            templates=state["templates_"], metric=self.metric, p=p, covariance=covariance
         )
 
+    def _formula(self) -> Formula:
+        return self._similarities(vars(self))._replace(temperature=positive_number(self.temperature_, "temperature"))
+
+    def _formula_for(self, output: Output) -> Formula:
+        return self._similarities(vars(self)) if output in ("supports", "labels") else self._formula()
+
     def _sum_names(self) -> tuple[str, ...]:
-        return ("class_sums", "filled_class_sums", "gram") if self.metric == "mahalanobis" else ("class_sums",)
+        covariance = ("filled_class_sums", "gram") if self.metric == "mahalanobis" else ()
+        return "class_sums", "excerpt", *covariance
 
     def _parameter_count(self, members: int, classes: int) -> int:
         values = members * classes
-        return values * classes + (values * (values + 1) // 2 if self.metric == "mahalanobis" else 0)
+        return values * classes + 1 + (values * (values + 1) // 2 if self.metric == "mahalanobis" else 0)
 
     def _check_parameters(self) -> None:
         positive_number(self.p, "p")
@@ -85,6 +99,18 @@ class DecisionTemplates(IncrementalCombiner):
             check_mahalanobis_size(members, classes)
 
     def _solve(self, sums: Sums, classes: np.ndarray) -> State:
+        solved = self._solve_templates(sums, classes)
+        columns, weights, profiles = read_excerpt(sums["excerpt"], len(classes))
+        if not len(columns):
+            return {**solved, "temperature_": 1.0}
+        logs = self._logs(solved, profiles)
+        return {**solved, "temperature_": fit_fused_temperature(logs, columns, weights)}
+
+    def _logs(self, solved: State, profiles: np.ndarray) -> np.ndarray:
+        source = Source(profiles, profiles.shape, profiles.dtype)
+        return Call(self._similarities(solved), Form(omit=True), "log_proba", 1).run(source)
+
+    def _solve_templates(self, sums: Sums, classes: np.ndarray) -> State:
         solved = {"templates_": _mean_profiles(sums["class_sums"], classes)}
         if self.metric == "mahalanobis":
             filled, gram = sums["filled_class_sums"], sums["gram"]
@@ -126,6 +152,7 @@ class DempsterShafer(IncrementalCombiner):
         return members * classes**2
 
     def _check_limits(self, members: int, classes: int) -> None:
+        check_limit("the number of members", members, MOST_MEMBERS, "check the order of the axes")
         check_template_size(members, classes)
 
     def _solve(self, sums: Sums, classes: np.ndarray) -> State:

@@ -75,6 +75,8 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
         Whether to fit a temperature for each member on its out-of-fold outputs.
     n_jobs : int, optional
         How many members and folds to train at once.
+    sanity_check : bool
+        Whether to refuse outputs that refute how they are read. False also holds for the combiner.
 
     Attributes
     ----------
@@ -122,9 +124,10 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
         cv: Splits = 5,
         calibrate: bool = False,
         n_jobs: int | None = None,
+        sanity_check: bool = True,
     ) -> None:
         self.estimators, self.combiner, self.columns = estimators, combiner, columns
-        self.cv, self.calibrate, self.n_jobs = cv, calibrate, n_jobs
+        self.cv, self.calibrate, self.n_jobs, self.sanity_check = cv, calibrate, n_jobs, sanity_check
 
     def _prefit(self) -> set[str]:
         are_all = isinstance(self.cv, str) and self.cv == "prefit"
@@ -208,7 +211,7 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
             metadata["sample_weight"] = sample_weight
         routed = self._consumers().route(self, {key: with_rows(each) for key, each in metadata.items()}, len(labels))
         members = self._members(X, routed)
-        classes, prefit = match_classes(members, X, labels)
+        classes, prefit = match_classes(members, X, labels, self.sanity_check)
         require_two_classes(classes)
         folds = self._folds(X, labels, routed.splitting)
         if not is_trainable(self.combiner):  # it needs no data, so its parameters are checked before any training
@@ -255,11 +258,11 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
             rows = rows[order]
         truth, weights = y[rows], None if routed.weights is None else routed.weights[rows]
         if self.calibrate:  # on logits, since the softmax of large margins rounds to 0 and 1
-            scaling = TemperatureScaling("logits", nan_policy=own_copy(self.combiner).nan_policy)
+            scaling = TemperatureScaling("logits", nan_policy=own_copy(self.combiner).nan_policy, sanity_check=False)
             profiles = scaling.fit(profiles, truth, weights, classes).transform(profiles)
             temperatures = scaling.temperatures_
         groups = np.asarray(routed.groups)[rows] if routed.groups is not None and is_trainable(self.combiner) else None
-        combiner = fit_combiner(self.combiner, profiles, truth, weights, classes, groups)
+        combiner = fit_combiner(self.combiner, profiles, truth, weights, classes, groups, self.sanity_check)
         return _Fusing(combiner, temperatures, profiles, rows)
 
     @property

@@ -93,9 +93,11 @@ def fit_combiner(
     weights: ArrayLike | None,
     classes: np.ndarray,
     groups: np.ndarray | None = None,
+    sanity_check: bool = True,
 ) -> Combiner:
     """`profiles` and `y` may be empty unless the combiner is trainable."""
     combiner = own_copy(given)
+    combiner.set_params(sanity_check=combiner.sanity_check and sanity_check)
     if not isinstance(given, FrozenEstimator) or not hasattr(combiner, "classes_"):
         return combiner.fit(profiles, y, weights, classes, groups=groups)
     if combiner.classes_.tolist() != classes.tolist():

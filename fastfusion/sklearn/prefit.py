@@ -13,6 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from fastfusion.errors import ImplausibleInput
 from fastfusion.fitting.labels import show_names
 from fastfusion.sklearn.members import Member, Trained, are_codes, some_rows, tags_of
 from fastfusion.sklearn.outputs import classes_of, how_to_name_classes, read_output, thawed
@@ -53,7 +54,9 @@ class _Evidence:
         return judged_on.prefers(rival, reading)
 
 
-def _match(member: Member, own: list[Hashable], classes: np.ndarray, X: Features, y: np.ndarray) -> list[Hashable]:
+def _match(
+    member: Member, own: list[Hashable], classes: np.ndarray, X: Features, y: np.ndarray, sanity_check: bool
+) -> list[Hashable]:
     """The labels for columns that are numbered `own`, or not at all."""
     labels, rows = classes.tolist(), some_rows(len(y))
     output = read_output(member.estimator, member.name, member.features(X, rows), own or labels)
@@ -63,15 +66,19 @@ def _match(member: Member, own: list[Hashable], classes: np.ndarray, X: Features
     shared, is_as_many = np.count_nonzero(by_value != _NO_COLUMN), len(output.classes) == len(labels)
     if is_as_many:
         in_order = np.argsort(np.asarray(own)) if own else np.arange(len(labels))
-        if (not shared or evidence.prefers(in_order, by_value)) and not evidence.refutes(in_order):
+        if (not shared or evidence.prefers(in_order, by_value)) and not (sanity_check and evidence.refutes(in_order)):
             return classes[np.argsort(in_order)].tolist()
     else:
         in_order = np.full(len(labels), _NO_COLUMN)
     is_nested = shared in (len(own), len(labels))
-    if shared and (is_nested or evidence.prefers(by_value, in_order)) and not evidence.refutes(by_value):
+    if (
+        shared
+        and (is_nested or evidence.prefers(by_value, in_order))
+        and not (sanity_check and evidence.refutes(by_value))
+    ):
         return own
     has = f"has the classes {show_names(own)}, which may be codes," if own else "has no classes_,"
-    raise ValueError(
+    raise ImplausibleInput(
         f"member {member.name!r} {has} and y holds {show_names(labels)}; its outputs on these {len(rows)} rows fit "
         f"neither the same labels nor the labels in sorted order clearly enough. Give y the labels that it was "
         f"trained on, or {how_to_name_classes(member.estimator)}"
@@ -95,7 +102,9 @@ def _is_named(member: Member, own: list[Hashable]) -> bool:
     return is_declared or not are_codes(own)
 
 
-def match_classes(members: Iterable[Member], X: Features, y: np.ndarray) -> tuple[np.ndarray, dict[str, Trained]]:
+def match_classes(
+    members: Iterable[Member], X: Features, y: np.ndarray, sanity_check: bool
+) -> tuple[np.ndarray, dict[str, Trained]]:
     """The ensemble's classes, and each prefit member with the labels of its columns."""
     classes, matched = np.unique(y), {}
     in_y = set(classes.tolist())
@@ -109,7 +118,7 @@ def match_classes(members: Iterable[Member], X: Features, y: np.ndarray) -> tupl
                     "labels that it was trained on"
                 )
         elif set(own) != set(classes.tolist()):
-            own = _match(member, own, classes, X, y)
+            own = _match(member, own, classes, X, y, sanity_check)
         if not set(classes.tolist()).issuperset(own):
             classes = np.union1d(classes, np.asarray(own))
         matched[member.name] = Trained(member.estimator, own)

@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from fastfusion import convert
-from fastfusion.errors import warn
+from fastfusion.errors import ImplausibleInput
 from fastfusion.exporting import public
 from fastfusion.inputs.arrays import real_array
 from fastfusion.inputs.binary import binary
@@ -39,12 +39,19 @@ def _holds_labels(block: np.ndarray, classes: int) -> bool:
     return any(column.max() > 1 and np.isin(column, np.arange(classes)).all() for column in block.T)
 
 
-def _warn_of_raw_features(blocks: list[np.ndarray], is_positive: np.ndarray) -> None:
+def _refuse_raw_features(blocks: list[np.ndarray], is_positive: np.ndarray) -> None:
     """With two classes a feature in [0, 1] looks like a member, except that it need not favour the second class."""
-    for i, block in enumerate(blocks if len(is_positive) >= _ENOUGH_TO_JUDGE else ()):
-        if np.ptp(block) > 0 and np.corrcoef(block[:, 0], is_positive)[0, 1] * np.sqrt(len(block)) < 2:
-            warn(f"column {i} does no better than chance, so it may not be a member's output; {_NAME_THE_COUNT}")
-            return
+    count, best = len(is_positive), 0.0
+    for i, block in enumerate(blocks if count >= _ENOUGH_TO_JUDGE else ()):
+        if np.ptp(block) > 0.1:  # a member that gives only the base rate barely moves
+            standard_errors = np.corrcoef(block[:, 0], is_positive)[0, 1] * np.sqrt(count)
+            # The members come first, so only a column that falls far short of an earlier one is suspect.
+            if standard_errors < 2 and best > max(2 * (standard_errors + 2), 5):
+                raise ImplausibleInput(
+                    f"column {i} does no better than chance, unlike those before it, so it is probably a raw feature "
+                    f"and not a member's output; {_NAME_THE_COUNT}"
+                )
+            best = max(best, standard_errors)
 
 
 @public
@@ -61,6 +68,8 @@ class StackedProfiles(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         The number of members that are not dropped. Give it if any has no `predict_proba`, or with
         `passthrough=True`: the table alone cannot tell margins from raw features. Margins then go through softmax
         or sigmoid, and the raw features are ignored. By default all columns must be probabilities.
+    sanity_check : bool
+        Whether to refuse a table whose values refute how it is read. False also holds for the combiner.
 
     Attributes
     ----------
@@ -82,8 +91,10 @@ class StackedProfiles(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     array([False,  True])
     """
 
-    def __init__(self, combiner: CombinerChoice = None, *, n_members: int | None = None) -> None:
-        self.combiner, self.n_members = combiner, n_members
+    def __init__(
+        self, combiner: CombinerChoice = None, *, n_members: int | None = None, sanity_check: bool = True
+    ) -> None:
+        self.combiner, self.n_members, self.sanity_check = combiner, n_members, sanity_check
 
     def _blocks(self, X: Features, members: int | None, classes: int) -> list[np.ndarray]:
         """Each member's columns."""
@@ -140,9 +151,16 @@ class StackedProfiles(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         require_two_classes(classes)
         blocks = self._blocks(X, count, len(classes))
         margins = self._find_margins(blocks, truth, len(classes))
-        if count is None and len(classes) == 2:
-            _warn_of_raw_features(blocks, truth == 1)
-        combiner = fit_combiner(self.combiner, self._profiles(blocks, margins), labels, sample_weight, classes)
+        if count is None and len(classes) == 2 and self.sanity_check:
+            _refuse_raw_features(blocks, truth == 1)
+        combiner = fit_combiner(
+            self.combiner,
+            self._profiles(blocks, margins),
+            labels,
+            sample_weight,
+            classes,
+            sanity_check=self.sanity_check,
+        )
         validate_data(self, X, skip_check_array=True)
         self.classes_, self.margins_, self.combiner_ = classes, margins, combiner
         return self

@@ -96,7 +96,11 @@ def test_the_methods_agree(blank, dtype):
     assert probabilities.dtype == dtype
     assert_array_equal(model.predict(awkward), probabilities.argmax(axis=1))
     clipped = model.supports(awkward[:481]).clip(0).astype(float) + 1e-300
-    assert_allclose(probabilities[:481], clipped / clipped.sum(axis=1, keepdims=True), atol=1e-6)
+    tempered, tolerance = (
+        (clipped / clipped.max(axis=1, keepdims=True)) ** (1 / getattr(model, "temperature_", 1)),
+        1e-6 / getattr(model, "temperature_", 1),
+    )
+    assert_allclose(probabilities[:481], tempered / tempered.sum(axis=1, keepdims=True), atol=tolerance)
 
     is_right, weights = model.predict(profiles) == y, np.arange(len(y))
     assert model.score(profiles, y) == pytest.approx(is_right.mean()) and is_right.mean() > 0.7

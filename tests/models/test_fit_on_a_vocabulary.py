@@ -19,8 +19,9 @@ def test_classes_that_never_occur_change_nothing(blank):
     columns, wide = np.array([3, 17, 40]), np.zeros((*P.shape[:2], 50))
     wide[:, :, columns] = P
     assert_same_fit(fresh(blank).fit(wide, columns[Y], classes=range(50)), fresh(blank).fit(P, Y))
+    assert_same_fit(fresh(blank).fit(wide, columns[Y]), fresh(blank).fit(P, Y))
     with pytest.raises(ValueError, match=r"such as range\(50\)"):
-        fresh(blank).fit(wide, columns[Y])
+        fresh(blank).fit(wide, columns[Y] + 10)
     with pytest.raises(ValueError, match="no training sample"):
         fresh(blank).fit(P, Y, np.zeros(120))
 

@@ -15,7 +15,7 @@ BAD_DATA = [
     ((P[:, :, 0], Y), ValueError, "ff.binary"),
     ((P[:, :, :1], Y), ValueError, "ff.binary"),
     ((P * 100, Y), ValueError, "sample 0, member 0, class 0 is"),
-    ((P, Y % 2), ValueError, "a class has no training sample"),
+    ((P, Y % 2 + 5), ValueError, "a class has no training sample"),
     ((P, np.arange(30) / 7), ValueError, "30 distinct labels"),
     ((P, np.where(Y == 2, np.nan, Y)), ValueError, "missing labels"),
     ((P, [None, *Y[1:]]), ValueError, "missing labels"),
@@ -122,7 +122,7 @@ def test_sizes_past_the_limits_are_refused_before_any_value_is_read(model, L, c)
 
 def test_densities_need_a_member_that_is_ever_right():
     with pytest.raises(ValueError, match="no member gets any sample right"):
-        ff.FuzzyIntegral().fit(np.eye(3)[(Y + 1) % 3][:, None].repeat(2, axis=1), Y)
+        ff.FuzzyIntegral(sanity_check=False).fit(np.eye(3)[(Y + 1) % 3][:, None].repeat(2, axis=1), Y)
 
 
 def test_a_long_list_of_classes_is_cut_short():

@@ -18,7 +18,7 @@ from fastfusion.reference import _sums as twins
 
 
 def computed(profiles, y, weights, omit=False, member_axis=None):
-    batch = read_profiles(profiles, Form(member_axis=member_axis, omit=omit, doubt_axes=False))
+    batch = read_profiles(profiles, Form(member_axis=member_axis, omit=omit))
     training = Training(batch, y, weights, np.arange(batch.classes), omit)
     return {name: kind.compute(training) for name, kind in sums.SUMS.items()}
 

@@ -58,8 +58,8 @@ def test_held_out_log_loss_on_mfeat(mfeat):
     assert log_loss(held_out(ff.LogPool(), *mfeat), mfeat[1]) < 0.083
 
 
-def test_template_similarities_are_nearly_uniform(mfeat):
-    assert held_out(ff.DecisionTemplates(), *mfeat).max() < 0.12
+def test_templates_give_real_probabilities(mfeat):
+    assert log_loss(held_out(ff.DecisionTemplates(), *mfeat), mfeat[1]) < 0.12
 
 
 @each(TRAINED)

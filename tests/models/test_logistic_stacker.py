@@ -51,7 +51,7 @@ def test_where_the_centres_are_of_no_use_auto_is_scikit_learn_s_search():
         )
 
     best = min((0.1, 0.3, 1, 3, 10), key=lambda C: sum(loss(C, *fold) for fold in make_folds(y)))
-    found = ff.LogisticStacker("auto").fit(flat.reshape(300, 4, 3), y).weights_
+    found = ff.LogisticStacker("auto").fit(flat.reshape(300, 4, 3), y, classes=range(3)).weights_
     np.testing.assert_allclose(found.reshape(12, 3), peer(C=best, tol=1e-8).fit(flat, y).coef_.T, atol=0.01)
 
 
@@ -59,7 +59,7 @@ def test_it_undoes_columns_that_every_member_has_rotated():
     profiles, y = ensemble(900)
     rotated = np.roll(profiles, 1, axis=2)
     assert ff.FixedRule().score(rotated, y) < 0.2
-    assert ff.LogisticStacker().fit(rotated[:600], y[:600]).score(rotated[600:], y[600:]) > 0.8
+    assert ff.LogisticStacker(sanity_check=False).fit(rotated[:600], y[:600]).score(rotated[600:], y[600:]) > 0.8
 
 
 def test_separable_samples_do_not_make_it_certain():

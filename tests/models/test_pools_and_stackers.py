@@ -11,6 +11,7 @@ import fastfusion as ff
 from fastfusion.fitting import examples, priors, solvers
 from fastfusion.fitting.folds import make_folds
 from fastfusion.fitting.training import read_training
+from fastfusion.wrappers.out_of_fold import CrossFits
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -23,7 +24,8 @@ def log_loss(probabilities, y):
 
 
 def held_out(model, profiles, y, folds, weights=None):
-    return model._held_out(read_training(model, profiles, y, weights, None), folds)
+    fit = CrossFits(read_training(model, profiles, y, weights, None), model, folds).fit(model)
+    return fit.model._state(), fit.held_out.probabilities()
 
 
 def test_the_power_pool_is_the_most_probable_one():
@@ -82,7 +84,7 @@ def test_the_log_stacker_is_the_mean_of_the_folds_under_the_best_prior(has_matri
 @each(SEARCHING)
 def test_a_search_on_part_of_the_samples_still_fits_them_all(blank, monkeypatch):
     profiles, y = ensemble(1500)
-    profiles = np.roll(profiles, 1, axis=2)
+    profiles, blank = np.roll(profiles, 1, axis=2), fresh(blank, sanity_check=False)
     whole = log_loss(fresh(blank).fit(profiles, y).predict_proba(profiles), y)
     monkeypatch.setattr(priors, "_MOST_SAMPLES", 200)
     assert log_loss(fresh(blank).fit(profiles, y).predict_proba(profiles), y) == pytest.approx(whole, rel=0.02)

@@ -71,8 +71,10 @@ def test_raw_features_between_0_and_1():
     stack = StackingClassifier(PROBABLE, StackedProfiles(), passthrough=True)
     with pytest.raises(ValueError, match="columns 9 to 11 of X hold no probabilities"):
         stack.fit(scaled, Y)
-    with pytest.warns(UserWarning, match="column 3 does no better than chance"):
+    with pytest.raises(ff.ImplausibleInput, match="column 3 does no better than chance"):
         stack.fit(scaled, Y == "virginica")
+    stack.set_params(final_estimator__sanity_check=False).fit(scaled, Y == "virginica")
+    StackedProfiles().fit(np.random.default_rng(0).random((150, 20)), Y == "virginica")
 
 
 @pytest.mark.parametrize("passthrough", [False, True])
