@@ -13,6 +13,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, TypeAlias
 
+import numpy as np
+
 VERSION = 3
 Attributes: TypeAlias = dict[str, Any]  # an object's parameters and what it has learned, by attribute name
 
@@ -33,17 +35,43 @@ def _from_version_1(kind: str, attributes: Attributes) -> Attributes:
     return added | attributes
 
 
+def _model_from_version_2(kind: str, model: Attributes) -> Attributes:
+    """What a model of version 2 took for granted, and what it did not yet count."""
+    can_answer = "classes_" in model or kind == "FixedRule"
+    # Version 2 refused nothing for being implausible, and an upgrade must not take a service down.
+    added: Attributes = {"sanity_check": not can_answer}
+    if kind != "TemperatureScaling":
+        added["min_members"] = 1
+        if can_answer and model["input"].endswith("logits"):
+            added["_fills_masks"] = True
+    if kind == "FixedRule" and model["input"] == "multilabel_logits":
+        added["_has_one_class"] = True
+    if kind == "FixedRule" and model["rule"] == "log_pool":
+        added |= {"floor": 1e-6, "rescale": False}
+    if kind == "DecisionTemplates" and "templates_" in model:
+        added["temperature_"] = 1.0
+    return added
+
+
+def _sums_from_version_2(kind: str, model: Attributes) -> Attributes:
+    members, classes = model["n_members_"], len(model["classes_"])
+    added = {"presence": np.ones(members)}
+    if kind == "DecisionTemplates":
+        added["excerpt"] = np.empty((0, 2 + members * classes))
+    return model["_sums"] | added
+
+
 def _from_version_2(kind: str, attributes: Attributes) -> Attributes:
-    """Pin the defaults that version 3 changed."""
-    added: Attributes = {}
+    """Pin the defaults that version 3 changed, and add what it stores beyond version 2."""
     if _is_model(attributes):
-        # Version 2 refused nothing for being implausible, and an upgrade must not take a service down.
-        added["sanity_check"] = "classes_" not in attributes and kind != "FixedRule"
-        if kind != "TemperatureScaling":
-            added["min_members"] = 1
+        attributes = _model_from_version_2(kind, attributes) | attributes
+    if "_sums" in attributes:
+        attributes["_sums"] = _sums_from_version_2(kind, attributes)
+    if kind in ("FusionClassifier", "StackedProfiles"):
+        attributes["sanity_check"] = True  # it counts only in a new fit
     if kind == "Diagnosis":
-        added |= {"auc": None, "constant": []}
-    return added | attributes
+        attributes |= {"auc": None, "constant": []}
+    return attributes
 
 
 _STEPS: dict[int, Callable[[str, Attributes], Attributes]] = {1: _from_version_1, 2: _from_version_2}
