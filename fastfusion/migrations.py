@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -50,6 +50,8 @@ def _model_from_version_2(kind: str, model: Attributes) -> Attributes:
         added |= {"floor": 1e-6, "rescale": False}
     if kind == "DecisionTemplates" and "templates_" in model:
         added["temperature_"] = 1.0
+    if kind == "Decision":
+        added["max_false_positive_rate"] = None
     return added
 
 
@@ -61,6 +63,26 @@ def _sums_from_version_2(kind: str, model: Attributes) -> Attributes:
     return model["_sums"] | added
 
 
+class _FormerRow(NamedTuple):
+    """A row of a pickled comparison, up to version 2."""
+
+    name: str
+    error: float
+    log_loss: float
+    brier: float
+    standard_error: float
+    parameters: int
+    seconds_per_profile: float
+
+
+def _comparison_from_version_2(saved: Attributes) -> Attributes:
+    """The metric that ranked the rows stood beside them, unless it was one of their columns."""
+    table = {key.lstrip("_"): value for key, value in saved.items()}
+    scores = table.pop("scores", None)
+    rows = [row._asdict() if isinstance(row, _FormerRow) else row for row in table["rows"]]
+    return table | {"rows": [row | {"score": scores[row["name"]] if scores else row[table["metric"]]} for row in rows]}
+
+
 def _from_version_2(kind: str, attributes: Attributes) -> Attributes:
     """Pin the defaults that version 3 changed, and add what it stores beyond version 2."""
     if _is_model(attributes):
@@ -69,6 +91,10 @@ def _from_version_2(kind: str, attributes: Attributes) -> Attributes:
         attributes["_sums"] = _sums_from_version_2(kind, attributes)
     if kind in ("FusionClassifier", "StackedProfiles"):
         attributes["sanity_check"] = True  # it counts only in a new fit
+    if "_comparison" in attributes:
+        attributes["_comparison"] = _comparison_from_version_2(attributes["_comparison"])
+    if kind == "Comparison":
+        attributes = _comparison_from_version_2(attributes)
     if kind == "Diagnosis":
         attributes |= {"auc": None, "constant": []}
     return attributes
@@ -115,13 +141,13 @@ class Versioned:
 
 
 # Pickles of versions 1 and 2 name each class and function by its private module. These modules have since gone.
-_FORMER_MODULES = ("fastfusion.combiners", "fastfusion.serving.warming")
+_FORMER_MODULES = ("fastfusion.combiners", "fastfusion.selection.table", "fastfusion.serving.warming")
 
 
 def _former_name(name: str) -> object:
     if name.startswith("__"):
         raise AttributeError(name)
-    return getattr(importlib.import_module("fastfusion"), name)
+    return _FormerRow if name == "Row" else getattr(importlib.import_module("fastfusion"), name)
 
 
 class _FormerModules:
