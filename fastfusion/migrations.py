@@ -25,8 +25,8 @@ def _is_model(attributes: Attributes) -> bool:
     return "nan_policy" in attributes
 
 
-def _from_version_1(kind: str, attributes: Attributes) -> Attributes:
-    """Add the parameters that came with version 2. Version 1 files left them out, and its pickles lacked them."""
+def _additions_of_version_2(kind: str, attributes: Attributes) -> Attributes:
+    """Version 1 lacked these, and files of version 2 left them out while they were at their defaults."""
     added: Attributes = {"input": "probabilities", "class_axis": None} if _is_model(attributes) else {}
     if kind == "LogisticStacker":
         added["variance"] = 1.0
@@ -100,13 +100,15 @@ def _from_version_2(kind: str, attributes: Attributes) -> Attributes:
     return attributes
 
 
-_STEPS: dict[int, Callable[[str, Attributes], Attributes]] = {1: _from_version_1, 2: _from_version_2}
+# Each step, in order, with the last version that needs it.
+_STEPS: list[tuple[int, Callable[[str, Attributes], Attributes]]] = [(2, _additions_of_version_2), (2, _from_version_2)]
 
 
 def upgraded(kind: str, attributes: Attributes, version: int) -> Attributes:
     """The attributes that an object of the class named `kind` has today. Its inner models are already upgraded."""
-    for step in range(version, VERSION):
-        attributes = _STEPS[step](kind, attributes)
+    for last_version, step in _STEPS:
+        if version <= last_version:
+            attributes = step(kind, attributes)
     return attributes
 
 
@@ -118,8 +120,7 @@ def to_pickle(attributes: Attributes) -> Attributes:
 def from_pickle(thing: object, pickled: Attributes) -> Attributes:
     """For `__setstate__`: today's attributes, whichever release wrote the pickle."""
     attributes = dict(pickled)
-    # The first two releases wrote no version. The step from version 1 leaves the state of version 2 as it is.
-    version = attributes.pop(_STAMP, 1)
+    version = attributes.pop(_STAMP, 2)  # the first two releases wrote no version, and need the same steps
     if version > VERSION:
         raise ValueError(
             f"this pickle has format version {version}, which is newer than this release reads ({VERSION}); "
