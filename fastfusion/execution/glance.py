@@ -31,7 +31,7 @@ from fastfusion.inputs.plausibility import Pattern, Suspicion
 
 _STORAGE = FLOAT32, FLOAT64, FLOAT16, BFLOAT16
 _SUM_TO_ONE, _AGREE_DOWN, _STRAY_FROM_ONE = map(int, (Pattern.SUM_TO_ONE, Pattern.AGREE_DOWN, Pattern.STRAY_FROM_ONE))
-_SLACK = 2e-5  # the verdict adds in float32
+_SLACK, _TINY = 2e-5, 1e-45  # the verdict sees the values, and adds them, in float32
 _LABEL_COLUMNS = 16
 
 
@@ -77,54 +77,64 @@ def _value(like: LanesPointer, window: Window, row: int, column: int) -> float:
 
 
 @inlined
-def _row(window: Window, arrays: int, number: int) -> int:
-    """The address of a row, counting through the groups of each array in turn."""
-    group = number // window.rows
-    array = group // window.groups
-    inside = (group - array * window.groups) * window.group_step + (number - group * window.rows) * window.row_step
-    return as_words(arrays)[array] + window.offset + inside
+def _row(window: Window, arrays: int, array: int, group: int, row: int) -> int:
+    return as_words(arrays)[array] + window.offset + group * window.group_step + row * window.row_step
 
 
 @pasted
-def _sum_to_one(like: LanesPointer, window: Window, arrays: int, start: int, stop: int) -> bool:
+def _sum_to_one(like: LanesPointer, window: Window, arrays: int, count: int) -> bool:
     telling, worst, least, greatest = 0, 0.0, 1.0, 0.0
-    for number in range(start, stop):
-        row, total, low, high, positive = _row(window, arrays, number), 0.0, 1.0, 0.0, 0
-        is_refuted = False
-        for column in range(window.columns):
-            value = _value(like, window, row, column)
-            total += value
-            is_refuted = value < -1e-45 or total > 1 + ROUNDED_SUM + _SLACK
-            if is_refuted or value != value:
-                break
-            low, high, positive = min(low, value), max(high, value), positive + (value > 0)
-        if total != total:  # the member is absent
-            continue
-        worst = max(worst, abs(total - 1) - _SLACK)
-        if is_refuted or worst > ROUNDED_SUM:
-            return False
-        least, greatest, telling = min(least, low), max(greatest, high), telling + (low < high and positive > 1)
-    is_enough = telling >= window.fewest_rows and telling * window.columns >= FEWEST_VALUES
-    return is_enough and worst <= max((greatest - least) / 10, EXACT_SUM)
+    for array in range(count):
+        for group in range(window.groups):
+            for number in range(window.rows):
+                row, total, low, high, positive = _row(window, arrays, array, group, number), 0.0, 1.0, 0.0, 0
+                for column in range(window.columns):
+                    value = _value(like, window, row, column)
+                    total = 2.0 if value < -_TINY else total + value
+                    if not total <= 1 + ROUNDED_SUM + _SLACK:
+                        break
+                    low, high, positive = min(low, value), max(high, value), positive + (value > 0)
+                if total == total:  # or else the member is absent
+                    worst = max(worst, abs(total - 1) - _SLACK)
+                    least, greatest = min(least, low), max(greatest, high)
+                    telling += low < high and positive > 1
+                if worst > ROUNDED_SUM:
+                    break
+            if window.is_pooled and worst > ROUNDED_SUM:
+                return False
+            if not window.is_pooled or (array == count - 1 and group == window.groups - 1):
+                is_enough = telling >= window.fewest_rows and telling * window.columns >= FEWEST_VALUES
+                if is_enough and worst <= min(max((greatest - least) * 0.1, EXACT_SUM), ROUNDED_SUM):
+                    return True
+                telling, worst, least, greatest = 0, 0.0, 1.0, 0.0
+    return False
 
 
 @pasted
-def _crowd_the_ends(like: LanesPointer, window: Window, arrays: int, start: int, stop: int) -> bool:
-    count, near, low, high = 0, 0, 1.0, 0.0
-    for is_counting in range(2):  # the ends are measured from the extremes, so these come first
-        for number in range(start, stop):
-            row = _row(window, arrays, number)
-            for column in range(window.columns):
-                value = _value(like, window, row, column)
-                if value < -1e-45 or value > 1 + 1e-7:
-                    return False
-                if is_counting:
-                    is_near = value < END_ZONE * high + 1e-7 or 1 - value < END_ZONE * (1 - low) + 1e-7
-                    near += is_near and 0 < value < 1 and low < high
-                elif value == value:
-                    count, low, high = count + 1, min(low, value), max(high, value)
-    excess = near - 2 * END_ZONE * count
-    return excess > 0 and excess * excess > 9 * count
+def _crowd_the_ends(like: LanesPointer, window: Window, arrays: int, count: int) -> bool:
+    """The ends are taken as wide as the verdict ever takes them."""
+    seen, near, low, high = 0, 0, 1.0, 0.0
+    for array in range(count):
+        for group in range(window.groups):
+            for number in range(window.rows):
+                row = _row(window, arrays, array, group, number)
+                for column in range(window.columns):
+                    value = _value(like, window, row, column)
+                    if value == value:
+                        seen, low, high = seen + 1, min(low, value), max(high, value)
+                        near += 0 < value < END_ZONE + _SLACK or 1 - END_ZONE - _SLACK < value < 1
+                if low < -_TINY or high > 1 + _SLACK:
+                    near = -1
+                    break
+            if window.is_pooled and near < 0:
+                return False
+            if not window.is_pooled or (array == count - 1 and group == window.groups - 1):
+                excess = near - 2 * END_ZONE * seen
+                is_spread = low < END_ZONE * high + _SLACK or 1 - high < END_ZONE * (1 - low) + _SLACK
+                if excess > 0 and excess * excess > 9 * seen and is_spread:
+                    return True
+                seen, near, low, high = 0, 0, 1.0, 0.0
+    return False
 
 
 @inlined
@@ -140,17 +150,16 @@ def _label(like: LanesPointer, window: Window, row: int) -> int:
 @pasted
 def _agree_down(like: LanesPointer, window: Window, arrays: int) -> bool:
     """A running score of labels that agree down the first axis and not across. Right input soon runs it out."""
-    score = 9
-    for step in range(64):
-        start, entry = step % (window.groups - 1) * window.rows, step * 7 % window.rows
-        here, is_shared = _label(like, window, _row(window, arrays, start + entry)), True
+    score, group, row = 9, 0, 0
+    for _ in range(64):
+        here, is_shared = _label(like, window, _row(window, arrays, 0, group, row)), True
         for quarter in range(1, 4):
-            other = (entry + quarter * window.rows // 4) % window.rows
-            is_shared = is_shared and here == _label(like, window, _row(window, arrays, start + other))
-        if is_shared:
-            score -= 3
-        else:
-            score += 2 if here == _label(like, window, _row(window, arrays, start + window.rows + entry)) else -3
+            other = row + quarter * window.rows // 4
+            other -= window.rows * (other >= window.rows)
+            is_shared = is_shared and here == _label(like, window, _row(window, arrays, 0, group, other))
+        is_same_below = not is_shared and here == _label(like, window, _row(window, arrays, 0, group + 1, row))
+        score += 2 if is_same_below else -3
+        group, row = (group + 1) * (group + 2 < window.groups), row + 7 - window.rows * (row + 7 >= window.rows)
         if not 0 < score < 25:
             break
     return score > 0
@@ -162,7 +171,7 @@ def _glance(like: LanesPointer, records: int, arrays: int, count: int) -> int:
     for k in range(as_words(records)[0]):
         window = read_record(Window, records + 8 + k * _WINDOW_BYTES)
         if window.pattern == _STRAY_FROM_ONE:
-            total, row = 0.0, as_words(arrays)[0] + window.offset
+            total, row = 0.0, _row(window, arrays, 0, 0, 0)
             for column in range(window.columns):
                 total += _value(like, window, row, column)
             if abs(total - 1) > LOOSE_SUM:
@@ -170,16 +179,11 @@ def _glance(like: LanesPointer, records: int, arrays: int, count: int) -> int:
         elif window.pattern == _AGREE_DOWN:
             if _agree_down(like, window, arrays):
                 return 1
-        else:
-            start, rows = 0, count * window.groups * window.rows
-            while start < rows:
-                stop = rows if window.is_pooled else start + window.rows
-                if window.pattern == _SUM_TO_ONE:
-                    if _sum_to_one(like, window, arrays, start, stop):
-                        return 1
-                elif _crowd_the_ends(like, window, arrays, start, stop):
-                    return 1
-                start = stop
+        elif window.pattern == _SUM_TO_ONE:
+            if _sum_to_one(like, window, arrays, count):
+                return 1
+        elif _crowd_the_ends(like, window, arrays, count):
+            return 1
     return 0
 
 
