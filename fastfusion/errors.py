@@ -6,7 +6,7 @@ import copy
 import os
 import sys
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from fastfusion.exporting import public
 
@@ -40,6 +40,12 @@ def warn(message: str) -> None:
 def printable(name: Hashable) -> str:
     """A name with its control characters escaped, so that it cannot rewrite a terminal or a log."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(name))
+
+
+def listed(names: Sequence[object], most: int = 8) -> str:
+    """A few names, for a message."""
+    shown = ", ".join(repr(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 class SampleError(ValueError):

@@ -137,7 +137,7 @@ class Call:
 
     def _hint(self, source: Source) -> bool:
         """Returns whether it warned."""
-        if not (self._hints and plausibility.most_rows_stray(source)):
+        if not (self._hints and plausibility.stray_share(source) > 0.5):
             return False
         mend = ", or normalize=True if this is what you want" * (self.output in ("supports", "function"))
         warn(

@@ -6,7 +6,7 @@ functions, models, scorers, Dask chunks and the command line are all judged by t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ class Pattern(IntEnum):
 class Suspicion(NamedTuple):
     pattern: Pattern
     windows: list[np.ndarray]  # for each of the caller's arrays, a view (groups, rows, values)
-    explain: Callable[[int], str | None]  # the message for the group that shows the pattern, or None to let it pass
+    message: str  # "{member}" stands for the member whose group shows the pattern
     is_pooled: bool = False  # whether all groups are judged as one
     fewest_rows: int = 1
 
@@ -80,19 +80,16 @@ def _logits_are_probabilities(source: Source) -> Suspicion:
     is_pooled, kind = source.count * source.width < evidence.FEWEST_VALUES, source.kind
     is_softmax = source.meaning == "logits"
     plain = "binary" if kind.is_binary else "probabilities" if kind.is_exclusive else "multilabel"
-
-    def explain(member: int) -> str:
-        whose = "these values" if is_pooled else f"the values of {source.name_member(member)}"
-        return (
-            f'{whose} look like probabilities, but input="{source.input}" takes their '
-            f"{'softmax' if is_softmax else 'sigmoid'} again, which flattens them. If all members give probabilities, "
-            f'pass input="{plain}"; if only some do, take their {"logarithm" if is_softmax else "logit"} first; if '
-            "these are logits, pass sanity_check=False"
-        )
-
+    whose = "these values" if is_pooled else "the values of {member}"
+    message = (
+        f'{whose} look like probabilities, but input="{source.input}" takes their '
+        f"{'softmax' if is_softmax else 'sigmoid'} again, which flattens them. If all members give probabilities, "
+        f'pass input="{plain}"; if only some do, take their {"logarithm" if is_softmax else "logit"} first; if '
+        "these are logits, pass sanity_check=False"
+    )
     if is_softmax:
-        return Suspicion(Pattern.SUM_TO_ONE, _member_rows(source, 128), explain, is_pooled)
-    return Suspicion(Pattern.CROWD_THE_ENDS, _member_rows(source, 256, 32), explain, is_pooled)
+        return Suspicion(Pattern.SUM_TO_ONE, _member_rows(source, 128), message, is_pooled)
+    return Suspicion(Pattern.CROWD_THE_ENDS, _member_rows(source, 256, 32), message, is_pooled)
 
 
 def _columns_are_classes(source: Source) -> Iterator[Suspicion]:
@@ -100,17 +97,13 @@ def _columns_are_classes(source: Source) -> Iterator[Suspicion]:
     table, columns = _member_rows(source, 32), source.members
     scores = table[0][..., 0] if len(table) == 1 else _as_rows(table).reshape(columns, -1)
     for size in (2, *(size for size in range(3, min(columns, _MOST_CLASSES) + 1) if columns % size == 0)):
-
-        def explain(first: int, size: int = size) -> str:
-            return (
-                f'input="binary" reads each column as a member, but the {size} columns from {source.name_member(first)}'
-                " on sum to 1, as one member's classes do. Pass only each member's positive class, or give the "
-                "classes an axis of their own and pass member_axis= and class_axis=-1. If it is right, pass "
-                "member_axis=-1"
-            )
-
+        message = (
+            f'input="binary" reads each column as a member, but the {size} columns from {{member}} on sum to 1, as '
+            "one member's classes do. Pass only each member's positive class, or give the classes an axis of their "
+            "own and pass member_axis= and class_axis=-1. If it is right, pass member_axis=-1"
+        )
         runs = np.lib.stride_tricks.sliding_window_view(scores, size, axis=0)
-        yield Suspicion(Pattern.SUM_TO_ONE, [runs if size == 2 else runs[:1]], explain, fewest_rows=_FEWEST_LINES)
+        yield Suspicion(Pattern.SUM_TO_ONE, [runs if size == 2 else runs[:1]], message, fewest_rows=_FEWEST_LINES)
 
 
 def _rows_are_whole_profiles(source: Source) -> Iterator[Suspicion]:
@@ -122,7 +115,7 @@ def _rows_are_whole_profiles(source: Source) -> Iterator[Suspicion]:
             f"member's classes do; pass profiles.reshape(len(profiles), -1, {size}). If it is right, pass member_axis=0"
         )
         blocks = table.reshape(len(table), -1, size).swapaxes(0, 1)[:8]
-        yield Suspicion(Pattern.SUM_TO_ONE, [blocks], {0: message}.get, True, 2 * _FEWEST_LINES)
+        yield Suspicion(Pattern.SUM_TO_ONE, [blocks], message, True, 2 * _FEWEST_LINES)
 
 
 def _classes_are_elsewhere(source: Source, form: Form) -> Iterator[Suspicion]:
@@ -133,21 +126,17 @@ def _classes_are_elsewhere(source: Source, form: Form) -> Iterator[Suspicion]:
         if not 1 < shape[axis] <= _MOST_CLASSES or (form.shape is not None and shape[axis] != source.classes):
             continue
 
-        def explain(_: int, axis: int = axis - 2) -> str | None:
-            if evidence.stray_share(_as_rows(_member_rows(source, 128))) < 0.25:
-                return None
-            if form.member_axis is not None and source.is_stacked:  # the members have been moved behind this axis
-                axis += axis >= form.member_axis % (len(source.leading) + 2)
-            return (
-                f"the values sum to 1 along axis {axis}, and not along the axis that is read as classes; pass "
-                f"class_axis={axis}{', and member_axis=' * (source.is_stacked and not is_stated)}. If it is right, "
-                "pass class_axis=-1"
-            )
-
+        # Where the caller named the members' axis, it has since been moved behind this one.
+        given = axis - 2 + (is_stated and axis - 2 >= (form.member_axis or 0) % (len(shape) - 2))
+        message = (
+            f"the values sum to 1 along axis {given}, and not along the axis that is read as classes; pass "
+            f"class_axis={given}{', and member_axis=' * (source.is_stacked and not is_stated)}. If it is right, "
+            "pass class_axis=-1"
+        )
         first = _longest(shape, but=(axis,))
         axes = [_longest(shape, but=(axis, first)), first, axis]
         windows = [_thinned(array, axes, [4 if shape[axis] < 64 else 2, 16, None]) for array in arrays]
-        yield Suspicion(Pattern.SUM_TO_ONE, windows, explain, True, _FEWEST_LINES)
+        yield Suspicion(Pattern.SUM_TO_ONE, windows, message, True, _FEWEST_LINES)
 
 
 def may_be_members_first(shape: tuple[int, ...], form: Form) -> bool:
@@ -165,7 +154,7 @@ def _members_are_first(source: Source) -> Suspicion:
         f"member_axis={-1 if source.is_binary else -2}"
     )
     window = _thinned(array, [0, array.ndim - 2, array.ndim - 1], [8, most, None])
-    return Suspicion(Pattern.AGREE_DOWN, [window], {0: message}.get, is_pooled=True)
+    return Suspicion(Pattern.AGREE_DOWN, [window], message, is_pooled=True)
 
 
 def _table_holds_scores(source: Source) -> Suspicion:
@@ -174,7 +163,11 @@ def _table_holds_scores(source: Source) -> Suspicion:
         f"this table reads as one sample with {source.members} members, but its columns agree, as members do. For "
         'positive-class scores pass input="binary"; if it is right, pass member_axis=0'
     )
-    return Suspicion(Pattern.AGREE_DOWN, [table[..., None]], {0: message}.get, is_pooled=True)
+    return Suspicion(Pattern.AGREE_DOWN, [table[..., None]], message, is_pooled=True)
+
+
+def _is_class_axis_open(source: Source, form: Form) -> bool:
+    return source.input == "probabilities" and form.class_axis is None and source.class_names is None
 
 
 def suspicions(source: Source, form: Form) -> Iterator[Suspicion]:
@@ -188,7 +181,7 @@ def suspicions(source: Source, form: Form) -> Iterator[Suspicion]:
         is_table = source.is_stacked or source.is_table
         if is_table and are_axes_open and source.members > 1 and source.count >= _FEWEST_LINES:
             yield from _columns_are_classes(source)
-    elif kind.is_exclusive and form.class_axis is None and source.class_names is None:
+    elif _is_class_axis_open(source, form):
         yield from _classes_are_elsewhere(source, form)
         if source.is_stacked and not source.leading and are_axes_open and form.shape is None:
             yield from _rows_are_whole_profiles(source)
@@ -230,10 +223,11 @@ def _group_with_pattern(suspicion: Suspicion, source: Source) -> int | None:
 
 def implausibility(source: Source, form: Form) -> str | None:
     """What the values show to be wrong with the way that they are read, if anything."""
+    if form.sanity_check and _is_class_axis_open(source, form) and stray_share(source) < 0.25:
+        form = form._replace(class_axis=-1)  # rows that sum to 1 settle it
     for suspicion in suspicions(source, form):
-        group = _group_with_pattern(suspicion, source)
-        if group is not None and (message := suspicion.explain(group)):
-            return message
+        if (group := _group_with_pattern(suspicion, source)) is not None:
+            return suspicion.message.format(member=source.name_member(group))
     return None
 
 
@@ -261,10 +255,9 @@ def refuse_label_maps(source: Source, form: Form) -> None:
 
 def first_row(source: Source) -> Suspicion:
     """For a look at whether rows have stopped summing to 1, which deserves a hint and is never refused."""
-    return Suspicion(Pattern.STRAY_FROM_ONE, [window[:1, :1] for window in _member_rows(source, 1)], lambda _: None)
+    return Suspicion(Pattern.STRAY_FROM_ONE, [window[:1, :1] for window in _member_rows(source, 1)], "")
 
 
-def most_rows_stray(source: Source) -> bool:
-    """Whether supports that are taken for one class a sample look like multi-label outputs."""
-    is_possible = source.count > 0 and source.input == "probabilities"
-    return is_possible and evidence.stray_share(_as_rows(_member_rows(source, 128))) > 0.5
+def stray_share(source: Source) -> float:
+    """The share of a few rows that plainly do not sum to 1."""
+    return evidence.stray_share(_as_rows(_member_rows(source, 128))) if source.count else 0
