@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
-from fastfusion.inputs.arrays import real_array, working_dtype
+from fastfusion.inputs.arrays import real_array, refuse_gradients, working_dtype
 from fastfusion.inputs.checks import choice, finite_array, number, one_each
 from fastfusion.inputs.frames import in_one_row_order, is_frame, plain_array, read_frames
 from fastfusion.inputs.lazy import as_dask_array, is_lazy, map_samples
@@ -107,6 +107,7 @@ def softmax(scores: Any, temperature: ArrayLike = 1.0) -> Any:
     >>> ff.convert.softmax([0.0, np.log(3), -np.inf])
     array([0.25, 0.75, 0.  ])
     """
+    refuse_gradients(scores, 'use torch.softmax, or pass the logits to a rule with input="logits"')
     if _holds_members(scores, axes=2):
         return _each_member(softmax, scores, temperature)
     if is_frame(scores):
@@ -134,6 +135,7 @@ def sigmoid(margins: Any, temperature: ArrayLike = 1.0) -> Any:
     array([[0.5 , 0.5 ],
            [0.25, 0.75]])
     """
+    refuse_gradients(margins, 'use torch.sigmoid, or pass the margins to a rule with input="binary_logits"')
     if _holds_members(margins, axes=1):
         return _each_member(sigmoid, in_one_row_order(margins), temperature)
     if is_lazy(margins):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any, Literal
 
@@ -19,9 +20,10 @@ from fastfusion.execution.formula import Formula, Names
 from fastfusion.execution.preparing import set_up
 from fastfusion.execution.shortcuts import Held, Shortcut, make_shortcut
 from fastfusion.execution.sinks import make_sink, sink_axes
+from fastfusion.execution.tensor_calls import TensorCall, holds_tensors, needs_formula, takes_formula, without_tensors
 from fastfusion.execution.uncompiled import fuse_by_twins
 from fastfusion.inputs import plausibility
-from fastfusion.inputs.arrays import FLOAT64, library_in, library_of, tensor_array
+from fastfusion.inputs.arrays import FLOAT64, in_library, is_tensor, library_in, library_of, tensor_array
 from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.lazy import LazySource, read_dask
 from fastfusion.inputs.routes import Trip
@@ -34,6 +36,18 @@ Output = Literal["supports", "function", "proba", "log_proba", "labels"] | int
 
 _ENGINE_OUTPUTS = {"proba": NORMALISED, "log_proba": LOGARITHMS, "labels": LABELS}
 _REMEMBERED = 256
+_LARGEST_COPIED_BY_JAX = 2**17  # values of input; for more, the long way's aligned result spares a copy
+
+# The arrays in a list, a dict or a tensor; their shortcut's key; and for tensors, what makes the result one.
+Unpacked = tuple[Held, Hashable, Callable[[np.ndarray], Fused] | None]
+
+
+def _wrapper_for(entry: Any) -> Callable[[np.ndarray], Fused] | None:
+    library = library_of(entry)
+    if library == "torch":
+        return sys.modules["torch"].from_numpy
+    is_small_jax = library == "jax" and not needs_formula(entry) and entry.size <= _LARGEST_COPIED_BY_JAX
+    return functools.partial(in_library, library="jax") if is_small_jax else None
 
 
 class Call:
@@ -50,21 +64,29 @@ class Call:
         normalises = is_unasked if output in ("supports", "function") else output != "labels"
         # Whether to point out rows that do not sum to 1, which could be multi-label outputs.
         self._hints = normalises and form.input == "probabilities" and form.sanity_check and not form.multi_label
-        self._has_names = formula.has_names()
+        # An optimiser changes tensors in place, so nothing that was prepared from them may be kept.
+        self._has_names, self._has_tensors = formula.has_names(), holds_tensors(formula)
         self._programs: dict[Hashable, Program] = {}
         self._shortcuts: dict[Hashable, Shortcut] = {}
 
     def __reduce__(self) -> tuple:
-        return Call, (self.formula, self.form, self.output, self.threads)
+        return Call, (self._plain_formula(), self.form, self.output, self.threads)
+
+    def _plain_formula(self) -> Formula:
+        return without_tensors(self.formula) if self._has_tensors else self.formula
+
+    @functools.cached_property
+    def _tensor_call(self) -> TensorCall:
+        return TensorCall(self)
 
     def __call__(self, profile: Profiles | Source, out: np.ndarray | None = None) -> Fused:
         """Fuse one profile (L, c), or a batch."""
         held: Held
         if type(profile) is ndarray:
-            held = profile
+            held, wrap = profile, None
             shortcut = self._shortcuts.get((profile.shape, profile.strides, profile.dtype))
         elif unpacked := self._unpack(profile):
-            held, key = unpacked
+            held, key, wrap = unpacked
             shortcut = self._shortcuts.get(key)
         else:
             shortcut = None
@@ -77,11 +99,10 @@ class Call:
             else:
                 return self._fuse_any(profile, out)
             if not take(address, id(held), id(result)):
-                return result
+                return result if wrap is None or result is out else wrap(result)
         return self._fuse_any(profile, out)
 
-    def _unpack(self, profile: Profiles) -> tuple[Held, Hashable] | None:
-        """The arrays in a list, a dict or a tensor, and their shortcut's key."""
+    def _unpack(self, profile: Profiles) -> Unpacked | None:
         if type(profile) is list or type(profile) is tuple:
             held = tuple(profile)
         elif type(profile) is dict:
@@ -89,20 +110,23 @@ class Call:
             if len(profile) != len(names) if names is not None else self._has_names or self.form.refuses_dicts:
                 return None
             held = tuple(profile.values() if names is None else map(profile.get, names))
-        elif library_of(profile) == "torch":
-            array = tensor_array(profile)
-            return array, (array.shape, array.strides, array.dtype)
         else:
-            return None
+            wrap = _wrapper_for(profile)
+            if wrap is None or needs_formula(profile):
+                return None
+            array = tensor_array(profile)
+            return array, (array.shape, array.strides, array.dtype), wrap
+        wrap = None
         if held and type(held[0]) is not ndarray:
             if type(held[0]) is list:
                 return self._unpack_lists(held)
-            if library_of(held[0]) != "torch" or len(set(map(type, held))) > 1:
+            wrap = _wrapper_for(held[0])
+            if wrap is None or len(set(map(type, held))) > 1 or any(map(needs_formula, held)):
                 return None
             held = tuple(map(tensor_array, held))
-        return (held, (len(held), held[0].shape, held[0].strides, held[0].dtype)) if held else None
+        return (held, (len(held), held[0].shape, held[0].strides, held[0].dtype), wrap) if held else None
 
-    def _unpack_lists(self, rows: tuple) -> tuple[Held, Hashable] | None:
+    def _unpack_lists(self, rows: tuple) -> Unpacked | None:
         """Only a scorer knows that they are one profile's rows."""
         return None
 
@@ -119,7 +143,10 @@ class Call:
         return function(self, profiles)
 
     def _fuse_any(self, profiles: Profiles, out: np.ndarray | None) -> Fused:
-        if library_in(profiles) == "dask":
+        library = library_in(profiles)
+        if (library or self._has_tensors) and takes_formula(self, profiles):
+            return self._tensor_call(profiles, out)
+        if library == "dask":
             if out is not None:
                 raise ValueError("out cannot hold a lazy result; leave it out, or use dask.array.store")
             lazy = self._read_dask(profiles)
@@ -131,8 +158,10 @@ class Call:
             plausibility.refuse_label_maps(source, self.form)
         result, trip = self._run(source, out)
         has_hinted = self._hint(source)
-        if trip is not None and not has_hinted and not trip.program.setup.recipe.warning:
+        if trip is not None and not (has_hinted or self._has_tensors or trip.program.setup.recipe.warning):
             self._add_shortcut(profiles, source, trip, result)
+        if library or is_tensor(out):
+            return in_library(result, library) if out is None else out
         return result if self._output in (LABELS, TOP) else source.wrap(result)
 
     def _hint(self, source: Source) -> bool:
@@ -148,7 +177,7 @@ class Call:
 
     def _add_shortcut(self, profiles: Profiles, source: Source, trip: Trip, result: np.ndarray) -> None:
         if type(profiles) is ndarray:
-            unpacked: tuple[Held, Hashable] | None = profiles, (profiles.shape, profiles.strides, profiles.dtype)
+            unpacked: Unpacked | None = profiles, (profiles.shape, profiles.strides, profiles.dtype), None
         else:
             unpacked = self._unpack(profiles)
         if unpacked is None or unpacked[1] in self._shortcuts:
@@ -174,7 +203,7 @@ class Call:
         top = self.output if isinstance(self.output, int) else 0
         if top > classes:
             raise ValueError(f"k may be at most the number of classes, {classes}; got {top}")
-        formula = self.formula
+        formula = self._plain_formula()
         if self._has_names:
             formula = formula.by_position(
                 *(names or formula.names_or(self.form.members, self.form.classes)), self.form.omit
@@ -206,7 +235,7 @@ class Call:
         if self._has_names or source.temperatures is not None:
             key += tuple(None if part is None else tuple(part) for part in (*names, source.temperatures))
         program = self._programs.get(key)
-        if program is None:
+        if program is None or self._has_tensors:
             if len(self._programs) >= _REMEMBERED:
                 self._programs.clear()
             program = self._programs[key] = Program(self.setup(*form_key, names, source.temperatures))
@@ -224,7 +253,7 @@ class Call:
         if not source.count:
             return result, None
         if JIT_DISABLED:
-            fuse_by_twins(self.formula, self.form, program, source, results_last)
+            fuse_by_twins(self._plain_formula(), self.form, program, source, results_last)
             return result, None
         trip, threads = source.trip(program, results_last), source.threads or self.threads
         if not (trip.run(threads) if trip else source.fuse_in_blocks(program, results_last, threads)):

@@ -9,14 +9,19 @@ import numpy as np
 
 from fastfusion.execution.call import Call
 from fastfusion.execution.sinks import classes_of, require_labels
-from fastfusion.inputs.arrays import LABEL
+from fastfusion.execution.tensor_calls import needs_formula, tensor_labels
+from fastfusion.inputs.arrays import LABEL, in_library, library_of, tensor_array
 from fastfusion.inputs.forms import Form
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Fused, Profiles
 
 
-def labels_of(columns: np.ndarray, form: Form, read: Callable[[], Source]) -> Fused:
+def labels_of(columns: Fused, form: Form, read: Callable[[], Source]) -> Fused:
     """`read` gives the source, which only a message or the names of a frame's columns need."""
+    if type(columns) is not np.ndarray:  # a tensor
+        if needs_formula(columns):
+            return columns if form.multi_label else tensor_labels(columns, form.classes)
+        return in_library(labels_of(tensor_array(columns), form, read), library_of(columns))
     require_labels(columns, form, read)
     if form.multi_label:
         return columns
@@ -31,11 +36,15 @@ def _labels(call: Call, profiles: Profiles | Source) -> Fused:
 
 
 def _top_k(call: Call, profiles: Profiles | Source) -> tuple[Fused, Fused]:
-    probabilities, columns = np.split(call(profiles), 2, axis=-1)
-    columns, read = columns.astype(LABEL), functools.cache(lambda: call.read(profiles))
+    both = call(profiles)
+    k, library = both.shape[-1] // 2, library_of(both)
+    if needs_formula(both):
+        return tensor_labels(both[..., k:], call.form.classes), both[..., :k]
+    both = tensor_array(both) if library else both
+    columns, read = both[..., k:].astype(LABEL), functools.cache(lambda: call.read(profiles))
     form = call.form._replace(multi_label=False)
     require_labels(columns[..., 0], form, read)
-    return labels_of(columns, form, read), probabilities.copy()
+    return in_library((labels_of(columns, form, read), both[..., :k].copy()), library)
 
 
 def predict_labels(call: Call, profiles: Profiles) -> Fused:

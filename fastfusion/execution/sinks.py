@@ -11,7 +11,7 @@ import numpy as np
 from fastfusion.engine.program import Program
 from fastfusion.engine.stages.plan import LABELS
 from fastfusion.errors import SampleError
-from fastfusion.inputs.arrays import LABEL, library_of, tensor_array
+from fastfusion.inputs.arrays import LABEL, empty_for_jax, library_of, tensor_array
 from fastfusion.inputs.forms import Form
 from fastfusion.inputs.frames import FrameSource
 from fastfusion.inputs.names import given_classes
@@ -35,7 +35,9 @@ def make_sink(program: Program, source: Source, out: np.ndarray | None) -> tuple
     each, dtype, is_per_class = sink_axes(program)
     axis = source.class_axis if is_per_class and source.class_axis is not None else len(source.leading)
     shape = (*source.leading[:axis], *each, *source.leading[axis:])
-    if out is None:  # a frame keeps each column in one stretch
+    if out is None and source.library == "jax":
+        out = empty_for_jax(shape, dtype)
+    elif out is None:  # a frame keeps each column in one stretch
         out = np.empty(shape, dtype, "F" if isinstance(source, FrameSource) else "C")
     else:
         out = _claim_tensor(out) if library_of(out) == "torch" else out

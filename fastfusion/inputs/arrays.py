@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import sys
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,8 @@ def map_members(function: Callable[[Any, str], Any], members: Sequence | Mapping
 
 def library_in(profiles: object) -> str:
     """The library of the array that a result should be: Dask if any member is lazy, or else a tensor's, or none."""
+    if type(profiles) is np.ndarray:
+        return ""
     found = set(map(library_of, entries_of(profiles)))
     return next((name for name in ("dask", *TENSOR_LIBRARIES) if name in found), "")
 
@@ -58,21 +60,29 @@ def is_bfloat16(dtype: np.dtype) -> bool:
     return dtype.kind == "V" and (dtype == BFLOAT16 or dtype.name == "bfloat16")
 
 
-@functools.lru_cache(maxsize=64)
-def _is_torch_bfloat16(dtype: Hashable) -> bool:
-    return str(dtype) == "torch.bfloat16"
-
-
 def tensor_array(tensor: Any) -> np.ndarray:
-    """A view of a PyTorch tensor."""
-    # Asked first, since PyTorch takes tens of microseconds to raise.
-    plain = tensor.detach() if getattr(tensor, "requires_grad", False) else tensor
-    if _is_torch_bfloat16(getattr(plain, "dtype", None)):
-        return tensor_array(plain.view(sys.modules["torch"].int16)).view(BFLOAT16)
-    try:
-        return plain.numpy()
-    except (TypeError, RuntimeError, AttributeError):  # such as one on another device, which the next line names
-        return np.asarray(plain.detach())
+    """The values of a PyTorch, JAX or CuPy array: a view if it lies on the CPU, and otherwise a copy."""
+    library = _library_of_type(type(tensor))  # type: ignore[arg-type]
+    if library != "torch":
+        return tensor.get() if library == "cupy" else np.asarray(tensor)
+    torch = sys.modules["torch"]
+    if tensor.dtype is torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy(force=True).view(BFLOAT16)
+    return tensor.numpy(force=True)
+
+
+def refuse_gradients(value: object, mend: str) -> None:
+    """For work that is done in NumPy, and would drop a gradient without a word."""
+    for entry in entries_of(value):
+        if library_of(entry) == "torch" and entry.requires_grad and sys.modules["torch"].is_grad_enabled():
+            raise TypeError(f"this would drop the tensor's gradient; {mend}, or call detach() on the tensor")
+
+
+def empty_for_jax(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """JAX takes over memory that starts on a 64-byte boundary, and copies any other."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
 def in_library(result: Any, library: str) -> Any:
@@ -102,7 +112,7 @@ def _widened(bfloat16: np.ndarray) -> np.ndarray:
 
 def stored_array(value: Any, what: str) -> np.ndarray:
     """`value` as an array of real numbers, without a copy where it is one. A mask is kept."""
-    if library_of(value) == "torch":
+    if is_tensor(value):
         value = tensor_array(value)
     try:
         array = value if isinstance(value, np.ma.MaskedArray) else np.asarray(value)

@@ -7,6 +7,7 @@ import functools
 import numpy as np
 
 from fastfusion.exporting import public
+from fastfusion.inputs.arrays import refuse_gradients
 from fastfusion.inputs.forms import Form, is_member_list
 from fastfusion.inputs.holders import unwrap
 from fastfusion.inputs.scores import as_pairs
@@ -41,5 +42,6 @@ def binary(scores: Profiles) -> Fused:
     >>> ff.mean(ff.binary([np.array([0.8]), np.array([[0.4, 0.6]])]))
     array([[0.3, 0.7]])
     """
+    refuse_gradients(scores, 'pass the scores to a rule as they are, with input="binary"')
     held = unwrap(scores, Form("binary", sanity_check=False))
     return held.map(functools.partial(_pairs, is_list=is_member_list(scores)))
