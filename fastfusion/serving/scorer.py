@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 from collections.abc import Callable, Hashable
 from typing import Literal, NoReturn, Protocol
 
@@ -11,23 +12,30 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastfusion.engine.program import Program
+from fastfusion.engine.recipe import Setup
 from fastfusion.engine.runtime import tasks
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.engine.stages import entries
 from fastfusion.errors import BadValue, ImplausibleInput, warn
-from fastfusion.execution.call import Call, Output
+from fastfusion.execution.call import Call, Output, Unpacked
+from fastfusion.execution.formula import Formula, is_mutable
 from fastfusion.execution.glance import glance
 from fastfusion.execution.labelling import labels_of
+from fastfusion.execution.tensor_calls import TensorCall, needs_formula
 from fastfusion.exporting import public
-from fastfusion.inputs.arrays import FLOAT32, FLOAT64, is_tensor, real_array
+from fastfusion.inputs.arrays import FLOAT32, FLOAT64, entries_of, is_tensor, real_array
 from fastfusion.inputs.checks import choice
 from fastfusion.inputs.forms import Form
 from fastfusion.inputs.requests import read_request, stack_rows
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Fused, Name, Profiles
 
+_COMPILED: set[Hashable] = set()  # the kinds of scorer whose kernels this process has ready
+
 
 class Model(Protocol):
+    """What a scorer needs of a combiner."""
+
     def _call(self, output: Output) -> Call: ...
 
 
@@ -60,10 +68,23 @@ def _may_overlap(out: np.ndarray | None, request: Profiles) -> bool:
     """A copy of the request would hide that the result is about to overwrite it."""
     if out is None:
         return False
-    rows = request.values() if type(request) is dict else request if isinstance(request, list | tuple) else [request]
-    return any(
-        type(row) is np.ndarray and (type(out) is not np.ndarray or np.may_share_memory(row, out)) for row in rows
-    )
+    arrays = [row for row in entries_of(request) if type(row) is np.ndarray]
+    return any(type(out) is not np.ndarray or np.may_share_memory(array, out) for array in arrays)
+
+
+def _kernels_of(setup: Setup) -> Hashable:
+    """All that decides which kernels a setup runs: everything in it but its numbers."""
+    choices = [None if isinstance(field, np.ndarray | float) else field for field in setup.recipe]
+    shapes = [np.shape(field) for field in (setup.recipe.by_class, setup.costs)]
+    return *choices, *shapes, setup.setting, *dict.fromkeys(map(_kernels_of, setup.parts))
+
+
+def _private_copy(model: Model, formula: Formula) -> Model:
+    """A fit replaces a model's state and never writes to it, so only parameters may need a deep copy."""
+    values = [value for value in formula.values() if is_mutable(value)]
+    # A tensor that carries a gradient cannot be copied as it is, and only its values are needed.
+    arrays = {id(tensor): real_array(tensor, "a parameter").copy() for tensor in filter(is_tensor, values)}
+    return copy.deepcopy(model, arrays) if values else copy.copy(model)
 
 
 class _Requests(Call):
@@ -73,26 +94,33 @@ class _Requests(Call):
         self._cast, self._shape = None if dtype is None else precisions(dtype)[0], profile_shape(call.form, shape)
         super().__init__(call.formula, call.form._replace(shape=self._shape), call.output, 1)
         self._row_shape = () if self.form.is_binary else self._shape[1:]
-        self._are_rows_first = self.form.member_axis in (
-            None,
-            0,
-            -1 - len(self._row_shape),
-        ) and self.form.class_axis in (None, -1)
-        self._ready: dict[np.dtype, Program] = {}
-        for precision in precisions(dtype):
+        member_axes = None, 0, -1 - len(self._row_shape)
+        self._are_rows_first = self.form.member_axis in member_axes and self.form.class_axis in (None, -1)
+
+    @functools.cached_property
+    def _tensor_call(self) -> TensorCall:
+        return TensorCall(self, takes_rows=True, dtype=self._cast)
+
+    def programs(self) -> dict[np.dtype, Program]:
+        """One for each precision that it takes."""
+        found = {}
+        for precision in precisions(self._cast):
             try:
-                self._ready[precision] = program = Program(self.setup(*self._shape, precision))
-            except ValueError:  # parameters that only float64 can hold: a float32 profile is refused when it comes
-                if dtype is not None or precision == FLOAT64:
+                program = Program(self.setup(*self._shape, precision))
+            except ValueError:  # Parameters may fit only in float64. Then a float32 profile is refused when it comes.
+                if self._cast is not None or precision == FLOAT64:
                     raise
-                continue
-            self._programs[(*self._shape, precision, self.form.input)] = program
-            if program.setup.recipe.warning:
-                warn(program.setup.recipe.warning)
-            if not JIT_DISABLED:
-                tasks.work_serially.function()
-                entries.take_shortcut.function()
-                glance.address(FLOAT32)
+            else:
+                found[precision] = self._programs.setdefault((*self._shape, precision, self.form.input), program)
+        return found
+
+    def compile(self) -> None:
+        programs = self.programs()
+        if not JIT_DISABLED:
+            tasks.work_serially.function()
+            entries.take_shortcut.function()
+            glance.address(FLOAT32)
+            for program in programs.values():
                 program.compile()
 
     def _hint(self, source: Source) -> bool:
@@ -101,7 +129,7 @@ class _Requests(Call):
         self._hints &= not source.count
         return False
 
-    def _unpack_lists(self, rows: tuple) -> tuple[np.ndarray, Hashable] | None:
+    def _unpack_lists(self, rows: tuple) -> Unpacked | None:
         try:
             array = np.array(rows)
         except ValueError:
@@ -110,14 +138,13 @@ class _Requests(Call):
             return None
         if self._cast == FLOAT32 or len(set(map(type, rows))) > 1:
             return None
-        return array, (array.shape, array.strides, array.dtype)
+        return array, (array.shape, array.strides, array.dtype), None
 
     def _fuse_any(self, profiles: Profiles, out: np.ndarray | None) -> Fused:
         plain = None if _may_overlap(out, profiles) else self._plain(profiles)
         if plain is not None:
-            with contextlib.suppress(
-                BadValue, ImplausibleInput
-            ):  # explained below, in the caller's own names and values
+            # A refusal is made again below, where it has the caller's names and values.
+            with contextlib.suppress(BadValue, ImplausibleInput):
                 return self(plain, out)
         return super()._fuse_any(profiles, out)
 
@@ -156,15 +183,29 @@ class Scorer:
         shape: tuple[int, int] | None,
         output: Literal["proba", "supports", "log_proba"],
     ) -> None:
-        # A tensor that carries a gradient cannot be copied as it is, and only its values are needed.
-        tensors = (value for value in model._call("supports").formula.values() if is_tensor(value))
-        self._model = model = copy.deepcopy(model, {id(t): real_array(t, "a parameter").copy() for t in tensors})
         choice(output, "output", ("proba", "supports", "log_proba"))
-        self._requests = own = _Requests(model._call(output), dtype, shape)
-        self._shortcuts, self._unpack, self._fuse_any = own._shortcuts, own._unpack, own._fuse_any
-        self._labelling = _Requests(model._call("labels"), dtype, shape) if own._shape[1] > 1 else None
-        self._labels = None if own.form.classes is None else list(map(_as_python, own.form.classes))
-        self._kernel: Callable[[np.ndarray, np.ndarray], int] | None = None
+        self._model = _private_copy(model, model._call(output).formula)
+        self._requests = requests = _Requests(self._model._call(output), dtype, shape)
+        self._shortcuts, self._unpack, self._fuse_any = requests._shortcuts, requests._unpack, requests._fuse_any
+        setup = requests.setup(*requests._shape, precisions(dtype)[-1])
+        if setup.recipe.warning:
+            warn(setup.recipe.warning)
+        # A model that keeps learning needs new scorers often, and they all run the same kernels.
+        kernels = _kernels_of(setup), requests._cast
+        if kernels not in _COMPILED:
+            requests.compile()
+            if requests._shape[1] > 1:
+                self._labelling.compile()
+            _COMPILED.add(kernels)
+
+    @functools.cached_property
+    def _labelling(self) -> _Requests:
+        return _Requests(self._model._call("labels"), self._requests._cast, self._requests._shape)
+
+    @functools.cached_property
+    def _labels(self) -> list[Name] | None:
+        classes = self._requests.form.classes
+        return None if classes is None else list(map(_as_python, classes))
 
     # Borrowed, with the three attributes that it reads: forwarding costs time, and inheriting shows its names.
     __call__: Callable[..., Fused] = Call.__call__
@@ -178,16 +219,17 @@ class Scorer:
 
     def label(self, profile: Profiles) -> Fused:
         """What `predict` gives: one class for one profile, or an array for a batch."""
-        call = self._labelling or self._model._call("labels")
+        call = self._labelling
         columns = call(profile)
-        if columns.ndim == 0 and (column := columns.item()) >= 0:
+        is_one = columns.ndim == 0 and (type(columns) is np.ndarray or not needs_formula(columns))
+        if is_one and (column := columns.item()) >= 0:
             if self._labels is not None:
                 return self._labels[column]
-            if type(profile) is np.ndarray:
+            if type(profile) is np.ndarray or type(columns) is not np.ndarray:
                 return column
         return _as_python(labels_of(columns, self._requests.form, lambda: call.read(profile)))
 
-    @property
+    @functools.cached_property
     def kernel(self) -> Callable[[np.ndarray, np.ndarray], int]:
         """`kernel(profile, out) -> status`, for the caller's own `@njit` or `prange` code.
 
@@ -195,8 +237,6 @@ class Scorer:
         axis c. Both are C-contiguous and of one precision. The status is 0 for success, 1 for a bad value, 2 for
         arrays of the wrong shape or layout or that overlap, and 3 for no memory. `out` is valid only after 0.
         """
-        if self._kernel is None:
-            from fastfusion.serving.embedding import make_kernel
+        from fastfusion.serving.embedding import make_kernel
 
-            self._kernel = make_kernel(self, self._requests, self._requests._ready)
-        return self._kernel
+        return make_kernel(self, self._requests, self._requests.programs())
