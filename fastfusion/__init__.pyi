@@ -11,6 +11,7 @@ from .errors import FusionWarning as FusionWarning
 from .errors import ImplausibleInput as ImplausibleInput
 from .inputs.binary import binary as binary
 from .judging.explanation import explain as explain
+from .judging.pruning import prune as prune
 from .loading import load as load
 from .models.base import Combiner as Combiner
 from .models.fixed import FixedRule as FixedRule
@@ -50,9 +51,11 @@ from .selection.auto import AutoFusion as AutoFusion
 from .selection.comparison import compare as compare
 from .selection.diagnosis import Diagnosis as Diagnosis
 from .selection.diagnosis import diagnose as diagnose
-from .selection.table import Comparison as Comparison
+from .selection.results import Comparison as Comparison
 from .serving.scorer import Scorer as Scorer
 from .serving.warming import warmup as warmup
+from .streams.adaptive import Adaptive as Adaptive
+from .streams.monitor import Monitor as Monitor
 from .wrappers.blend import Blend as Blend
 from .wrappers.calibrated import Calibrated as Calibrated
 from .wrappers.cascade import Cascade as Cascade
