@@ -54,8 +54,9 @@ def test_a_round_trip_changes_no_bit(kind, nan_policy, reloaded, path):
 
 @pytest.mark.parametrize("given", ["probabilities", "logits"])
 def test_temperatures(given, reloaded):
-    scaling = ff.TemperatureScaling(given).fit(PROFILES, COLUMNS)
-    assert_same_bits(reloaded(scaling).transform(PROFILES), scaling.transform(PROFILES))
+    values = np.log(PROFILES) if given == "logits" else PROFILES
+    scaling = ff.TemperatureScaling(given).fit(values, COLUMNS)
+    assert_same_bits(reloaded(scaling).transform(values), scaling.transform(values))
 
 
 @pytest.mark.parametrize("kind", INCREMENTAL)
