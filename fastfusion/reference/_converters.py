@@ -21,26 +21,13 @@ def _like(source: Array, probabilities: Array) -> Array:
 
 
 def softmax(scores: ArrayLike, temperature: ArrayLike = 1.0) -> Array:
-    """P[j] = exp(g[j] / T) / Σ_k exp(g[k] / T). The twin of `fastfusion.convert.softmax`.
-
-    Examples
-    --------
-    >>> softmax([0.0, np.log(3), -np.inf])
-    array([0.25, 0.75, 0.  ])
-    """
+    """P[j] = exp(g[j] / T) / Σ_k exp(g[k] / T). The twin of `fastfusion.convert.softmax`."""
     g = as_floats(scores, "scores")
     return _like(g, _softmax(g.astype(np.float64), temperature))
 
 
 def sigmoid(margins: ArrayLike, temperature: ArrayLike = 1.0) -> Array:
-    """P = [1 − σ(g / T), σ(g / T)], along a new last axis. The twin of `fastfusion.convert.sigmoid`.
-
-    Examples
-    --------
-    >>> sigmoid([0.0, np.log(3)])
-    array([[0.5 , 0.5 ],
-           [0.25, 0.75]])
-    """
+    """P = [1 − σ(g / T), σ(g / T)], along a new last axis. The twin of `fastfusion.convert.sigmoid`."""
     g = as_floats(margins, "margins")
     return _like(g, _softmax(np.stack([np.zeros(g.shape), g], axis=-1), temperature))
 
@@ -60,13 +47,7 @@ def _ting_witten(k: Array, K: Array) -> Array:
 def leaf_probabilities(
     counts: ArrayLike, method: str = "laplace", *, priors: ArrayLike | None = None, m: float | None = None
 ) -> Array:
-    """Class probabilities from a leaf's counts. The twin of `fastfusion.convert.leaf_probabilities`.
-
-    Examples
-    --------
-    >>> leaf_probabilities([6, 3, 1], "ting_witten").round(4)
-    array([0.5833, 0.3125, 0.1042])
-    """
+    """Class probabilities from a leaf's counts. The twin of `fastfusion.convert.leaf_probabilities`."""
     given = as_floats(counts, "counts")
     if not ((given >= 0) & (given < np.inf)).all():
         raise ValueError("counts must be finite and non-negative")
@@ -95,11 +76,6 @@ def distance_weighted(distances: ArrayLike, labels: ArrayLike, n_classes: int) -
     """P[j] = Σ of 1 / distance over the neighbours of class j, over that sum for all the neighbours.
 
     The twin of `fastfusion.convert.distance_weighted`.
-
-    Examples
-    --------
-    >>> distance_weighted([[1.0, 2.0, 2.0]], [[0, 0, 1]], 2)
-    array([[0.75, 0.25]])
     """
     given = as_floats(distances, "distances")
     if not (given >= 0).all():

@@ -89,6 +89,12 @@ def _cascade(model: Model, batch: Batch) -> Fused:
     return Fused(*result)
 
 
+def _correction(model: Model, batch: Batch) -> Fused:
+    corrected, factor = (_fuse(part, replace(batch, wants_logs=True), True).logs for part in model.parts)
+    floored = np.maximum(corrected, np.log(_parameter(model, "floor")))
+    return softened(_parameter(model, "power") * floored + factor)
+
+
 def _entropies(model: Model, batch: Batch) -> Fused:
     temperatures = None if model.temperatures is None else np.asarray(model.temperatures, np.float64)
     weights = None if model.parameters["weights"] is None else _parameter(model, "weights")
@@ -96,7 +102,13 @@ def _entropies(model: Model, batch: Batch) -> Fused:
     return Fused(values, np.log(values))
 
 
-_COMPOSITES = {"blend": _blend, "per_label": _per_label, "cascade": _cascade, "entropies": _entropies}
+_COMPOSITES = {
+    "blend": _blend,
+    "per_label": _per_label,
+    "cascade": _cascade,
+    "correction": _correction,
+    "entropies": _entropies,
+}
 
 
 def _fuse(model: Model, batch: Batch, normalize: bool) -> Fused:

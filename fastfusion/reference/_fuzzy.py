@@ -75,11 +75,6 @@ def sugeno(batch: Batch, measure: Measure | ArrayLike) -> Formula:
     """μ[j] = the largest min(α, g(H(α))) over α in d[:, j]. The twin of `fastfusion.sugeno`.
 
     H(α) is the set of members whose support is at least α. `measure` is a fuzzy measure or its table.
-
-    Examples
-    --------
-    >>> sugeno([[0.1], [0.7], [0.5]], [0, 0.3, 0.1, 0.4, 0.4, 0.5, 0.8, 1])
-    array([0.5])
     """
     running_worth = _read_measure(measure, batch)
 
@@ -95,11 +90,6 @@ def choquet(batch: Batch, measure: Measure | ArrayLike) -> Formula:
     """μ[j] = ∫₀¹ g(H(α)) dα. The twin of `fastfusion.choquet`.
 
     H(α) is the set of members whose support is at least α. `measure` is a fuzzy measure or its table.
-
-    Examples
-    --------
-    >>> choquet([[0.1], [0.7], [0.5]], [0, 0.3, 0.1, 0.4, 0.4, 0.5, 0.8, 1])
-    array([0.44])
     """
     running_worth = _read_measure(measure, batch)
 

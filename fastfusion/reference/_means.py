@@ -53,7 +53,7 @@ def _power_mean(rows: Rows, weights: Array, alpha: float, normalize: bool) -> Ar
     w = shares(weights[rows.present])
     if abs(alpha) < _NEGLIGIBLE_ALPHA and rows.exact_logs is not None:
         return Logs(weighted_sum(w[w > 0], rows.exact_logs[:, w > 0]))
-    if rows.in_logs:  # Beyond 1e30, the mean equals its limit to every digit.
+    if rows.exact_logs is not None:  # Beyond 1e30, the mean equals its limit to every digit.
         return Logs(log_mean(rows.logs[:, w > 0], w[w > 0], np.clip(alpha, -1e30, 1e30), normalize))
     d, w = rows.d[:, w > 0], w[w > 0]
     smallest, largest = d.min(axis=1), d.max(axis=1)
@@ -75,25 +75,13 @@ def _power_mean(rows: Rows, weights: Array, alpha: float, normalize: bool) -> Ar
 
 @twin()
 def mean(batch: Batch) -> Formula:
-    """μ[j] = the mean of d[:, j]. The twin of `fastfusion.mean`.
-
-    Examples
-    --------
-    >>> mean([[0.6, 0.4], [0.2, 0.8]])
-    array([0.4, 0.6])
-    """
+    """μ[j] = the mean of d[:, j]. The twin of `fastfusion.mean`."""
     return lambda rows: rows.average(rows.values)
 
 
 @twin()
 def generalized_mean(batch: Batch, alpha: float, *, weights: PerMember | None = None) -> Formula:
-    """μ[j] = (Σ_i w[i] d[i, j]^α)^(1/α), or its limit. The twin of `fastfusion.generalized_mean`.
-
-    Examples
-    --------
-    >>> generalized_mean([[0.1], [0.7]], 2)
-    array([0.5])
-    """
+    """μ[j] = (Σ_i w[i] d[i, j]^α)^(1/α), or its limit. The twin of `fastfusion.generalized_mean`."""
     w = member_weights(weights, batch)
     if np.isnan(alpha):
         raise ValueError("alpha must be a number or an infinity, not NaN")
@@ -102,26 +90,14 @@ def generalized_mean(batch: Batch, alpha: float, *, weights: PerMember | None = 
 
 @twin()
 def geometric_mean(batch: Batch, *, weights: PerMember | None = None) -> Formula:
-    """μ[j] = Π_i d[i, j]^w[i]. The twin of `fastfusion.geometric_mean`.
-
-    Examples
-    --------
-    >>> geometric_mean([[0.2], [0.8]])
-    array([0.4])
-    """
+    """μ[j] = Π_i d[i, j]^w[i]. The twin of `fastfusion.geometric_mean`."""
     w = member_weights(weights, batch)
     return lambda rows: _power_mean(rows, w, 0.0, batch.normalize)
 
 
 @twin()
 def harmonic_mean(batch: Batch, *, weights: PerMember | None = None) -> Formula:
-    """μ[j] = 1 / Σ_i (w[i] / d[i, j]). The twin of `fastfusion.harmonic_mean`.
-
-    Examples
-    --------
-    >>> harmonic_mean([[0.2], [0.8]])
-    array([0.32])
-    """
+    """μ[j] = 1 / Σ_i (w[i] / d[i, j]). The twin of `fastfusion.harmonic_mean`."""
     w = member_weights(weights, batch)
     return lambda rows: _power_mean(rows, w, -1.0, batch.normalize)
 
@@ -131,11 +107,6 @@ def weighted_average(batch: Batch, weights: PerMember) -> Formula:
     """μ[j] = Σ_i w[i] d[i, j], Σ_i w[i, j] d[i, j] or Σ_i Σ_k w[i, k, j] d[i, k], by the weights' shape.
 
     The twin of `fastfusion.weighted_average`.
-
-    Examples
-    --------
-    >>> weighted_average([[0.6, 0.4], [0.2, 0.8]], [3, 1])
-    array([0.5, 0.5])
     """
     L, c = batch.n_members, batch.n_classes
     w = finite(in_member_order(weights, "weights", batch), "weights", (L,), (L, c), (L, c, c))
@@ -163,13 +134,7 @@ def weighted_average(batch: Batch, weights: PerMember) -> Formula:
 
 @twin(normalize=True)
 def logistic(batch: Batch, weights: PerMember, *, bias: ArrayLike | None = None) -> Formula:
-    """μ[j] ∝ exp(bias[j] + Σ_i Σ_k w[i, k, j] d[i, k]). The twin of `fastfusion.logistic`.
-
-    Examples
-    --------
-    >>> logistic([[0.25, 0.75]], [np.log(81) * np.eye(2)])
-    array([0.1, 0.9])
-    """
+    """μ[j] ∝ exp(bias[j] + Σ_i Σ_k w[i, k, j] d[i, k]). The twin of `fastfusion.logistic`."""
     batch.require_one_class()
     L, c = batch.n_members, batch.n_classes
     w = finite(in_member_order(weights, "weights", batch), "weights", (L, c, c))

@@ -14,25 +14,13 @@ from ._twin import twin
 
 @twin()
 def minimum(batch: Batch) -> Formula:
-    """μ[j] = the smallest of d[:, j]. The twin of `fastfusion.minimum`.
-
-    Examples
-    --------
-    >>> minimum([[0.6, 0.4], [0.2, 0.8]])
-    array([0.2, 0.4])
-    """
+    """μ[j] = the smallest of d[:, j]. The twin of `fastfusion.minimum`."""
     return lambda rows: rows.result(rows.values.min(axis=1))
 
 
 @twin()
 def maximum(batch: Batch) -> Formula:
-    """μ[j] = the largest of d[:, j]. The twin of `fastfusion.maximum`.
-
-    Examples
-    --------
-    >>> maximum([[0.6, 0.4], [0.2, 0.8]])
-    array([0.6, 0.8])
-    """
+    """μ[j] = the largest of d[:, j]. The twin of `fastfusion.maximum`."""
     return lambda rows: rows.result(rows.values.max(axis=1))
 
 
@@ -45,13 +33,7 @@ def _middle(rows: Rows, dropped: int) -> Array | Logs:
 
 @twin()
 def median(batch: Batch) -> Formula:
-    """μ[j] = the middle value of d[:, j], or the mean of the middle two. The twin of `fastfusion.median`.
-
-    Examples
-    --------
-    >>> median([[0.6, 0.4], [0.2, 0.8], [0.3, 0.7]])
-    array([0.3, 0.7])
-    """
+    """μ[j] = the middle value of d[:, j], or the mean of the middle two. The twin of `fastfusion.median`."""
     return lambda rows: _middle(rows, len(rows.present))
 
 
@@ -67,11 +49,6 @@ def trimmed_mean(batch: Batch, trim: float = 1) -> Formula:
     """μ[j] = the mean of d[:, j] without its t smallest and t largest values.
 
     An int `trim` is t, and a float is a fraction of the members. The twin of `fastfusion.trimmed_mean`.
-
-    Examples
-    --------
-    >>> trimmed_mean([[0.0], [0.2], [0.4], [1.0]])
-    array([0.3])
     """
     if not 0 <= trim < math.inf or 2 * _dropped(trim, batch.n_members) >= batch.n_members:
         raise ValueError(f"trim must not be negative, and must leave one of {batch.n_members} members")
@@ -88,13 +65,7 @@ def _stretched(b: Array, m: int) -> Array:
 
 @twin()
 def owa(batch: Batch, weights: ArrayLike) -> Formula:
-    """μ[j] = Σ_k b[k] · (the k-th largest of d[:, j]). The twin of `fastfusion.owa`.
-
-    Examples
-    --------
-    >>> owa([[0.2], [0.9], [0.5]], [1, 1, 0])
-    array([0.7])
-    """
+    """μ[j] = Σ_k b[k] · (the k-th largest of d[:, j]). The twin of `fastfusion.owa`."""
     # These weigh ranks, which have no names.
     b = shares(member_weights(weights, replace(batch, names=None)))
     return lambda rows: rows.average(np.sort(rows.values, axis=1)[:, ::-1], _stretched(b, len(rows.present))[:, None])

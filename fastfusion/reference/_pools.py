@@ -32,13 +32,7 @@ def power_pool(
     bias: ArrayLike | None = None,
     epsilon: float = 0.0,
 ) -> Formula:
-    """μ[j] ∝ exp(bias[j]) (Σ_i w[i] (d[i, j] + ε)^α)^(β/α), or its limit. The twin of `fastfusion.power_pool`.
-
-    Examples
-    --------
-    >>> power_pool([[0.5, 0.5], [0.0, 1.0]], [1, 1], alpha=1, beta=2)
-    array([0.1, 0.9])
-    """
+    """μ[j] ∝ exp(bias[j]) (Σ_i w[i] (d[i, j] + ε)^α)^(β/α), or its limit. The twin of `fastfusion.power_pool`."""
     batch.require_one_class()
     given, b = member_weights(weights, batch), _bias(bias, batch)
     if np.isnan(alpha) or not 0 < beta < np.inf or not 0 <= epsilon < np.inf:

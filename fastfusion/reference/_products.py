@@ -56,11 +56,6 @@ def product(batch: Batch, *, priors: ArrayLike | None = None, floor: float = 0.0
     """μ[j] = prior[j]^(1 − L) Π_i max(d[i, j], floor), normalised by default.
 
     The twin of `fastfusion.product`.
-
-    Examples
-    --------
-    >>> product([[0.5, 0.5], [0.2, 0.8]])
-    array([0.2, 0.8])
     """
     _check_floor(floor)
     prior = np.ones(batch.n_classes) if priors is None else class_priors(priors, batch.n_classes)
@@ -79,11 +74,6 @@ def grouped_product(batch: Batch, groups: PerMember, *, floor: float = 0.0) -> F
     """μ[j] = Π over groups of max(the group's mean of d[:, j], floor), normalised by default.
 
     The twin of `fastfusion.grouped_product`.
-
-    Examples
-    --------
-    >>> grouped_product([[1.0, 0.0], [0.0, 1.0], [0.2, 0.8]], ["a", "a", "b"])
-    array([0.2, 0.8])
     """
     _check_floor(floor)
     group_of = np.asarray(in_member_order(groups, "groups", batch))
@@ -108,13 +98,7 @@ def grouped_product(batch: Batch, groups: PerMember, *, floor: float = 0.0) -> F
 def log_pool(
     batch: Batch, weights: PerMember, *, bias: ArrayLike | None = None, floor: float | None = None, rescale: bool = True
 ) -> Formula:
-    """μ[j] ∝ exp(bias[j]) Π_i max(d[i, j], floor)^w[i]. The twin of `fastfusion.log_pool`.
-
-    Examples
-    --------
-    >>> log_pool([[0.1, 0.9], [0.5, 0.5]], [0.5, 2.0])
-    array([0.25, 0.75])
-    """
+    """μ[j] ∝ exp(bias[j]) Π_i max(d[i, j], floor)^w[i]. The twin of `fastfusion.log_pool`."""
     batch.require_one_class()
     are_logits = batch.input.endswith("logits")
     least = (0.0 if are_logits else 1e-6) if floor is None else floor

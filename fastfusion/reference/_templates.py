@@ -39,13 +39,7 @@ def decision_templates(
     p: float = 1.0,
     covariance: ArrayLike | None = None,
 ) -> Formula:
-    """μ[j] = the similarity of the profile to the template T_j. The twin of `fastfusion.decision_templates`.
-
-    Examples
-    --------
-    >>> decision_templates([[0.75, 0.25]], [[[1.0, 0.0]], [[0.0, 1.0]]])
-    array([0.9375, 0.4375])
-    """
+    """μ[j] = the similarity of the profile to the template T_j. The twin of `fastfusion.decision_templates`."""
     all_templates = _read_templates(templates, batch)
     size = batch.n_members * batch.n_classes
     if metric not in ("euclidean", "symmetric", "minkowski", "mahalanobis"):
@@ -75,13 +69,7 @@ def decision_templates(
 
 @twin(normalize=True)
 def dempster_shafer(batch: Batch, templates: PerMember) -> Formula:
-    """μ[j] ∝ Π_i b[j, i], the members' beliefs by Rogova's rule. The twin of `fastfusion.dempster_shafer`.
-
-    Examples
-    --------
-    >>> dempster_shafer([[1.0, 0.0]], [[[1.0, 0.0]], [[0.0, 1.0]]])
-    array([0.9, 0.1])
-    """
+    """μ[j] ∝ Π_i b[j, i], the members' beliefs by Rogova's rule. The twin of `fastfusion.dempster_shafer`."""
     batch.require_one_class()
     all_templates = _read_templates(templates, batch)
 

@@ -49,13 +49,7 @@ def uncertainty(
     threads: int | None = None,
     sanity_check: bool = True,
 ) -> Uncertainty:
-    """H(Σ_i w[i] d[i]), Σ_i w[i] H(d[i]), and their difference. The twin of `fastfusion.uncertainty`.
-
-    Examples
-    --------
-    >>> np.round(uncertainty([[0.9, 0.1], [0.1, 0.9]]), 4)
-    array([0.6931, 0.3251, 0.3681])
-    """
+    """H(Σ_i w[i] d[i]), Σ_i w[i] H(d[i]), and their difference. The twin of `fastfusion.uncertainty`."""
     if nan_policy not in ("raise", "omit"):
         raise ValueError(f"nan_policy must be 'raise' or 'omit', not {nan_policy!r}")
     given = stack(profiles, input, member_axis, class_axis)

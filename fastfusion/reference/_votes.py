@@ -14,11 +14,6 @@ def majority_vote(batch: Batch, *, weights: PerMember | None = None) -> Formula:
     """μ[j] = the weighted share of members whose top class is j; a member's tie splits its vote.
 
     The twin of `fastfusion.majority_vote`.
-
-    Examples
-    --------
-    >>> majority_vote([[0.6, 0.4], [0.5, 0.5]])
-    array([0.75, 0.25])
     """
     w = member_weights(weights, batch)
 
@@ -37,11 +32,6 @@ def borda(batch: Batch) -> Formula:
     """μ[j] = the members' mean rank of class j, from 0 for last to 1 for first.
 
     The twin of `fastfusion.borda`.
-
-    Examples
-    --------
-    >>> borda([[0.5, 0.3, 0.2], [0.2, 0.4, 0.4]])
-    array([0.5  , 0.625, 0.375])
     """
     batch.require_one_class()
     c = batch.n_classes

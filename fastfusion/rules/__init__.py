@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 # Importing a module declares its rules.
 from fastfusion.rules import (
+    adaptive,
     averages,
     composites,
     fuzzy,

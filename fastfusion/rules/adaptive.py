@@ -14,7 +14,7 @@ from fastfusion.engine.simd.memory import zeros_at
 from fastfusion.engine.stages.parts import copy_input, part_of, run_part
 from fastfusion.engine.stages.plan import BAD_VALUE, CLEAN, LOGARITHMS
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
-from fastfusion.rules.declaration import declare
+from fastfusion.rules.declaration import declare_private
 from fastfusion.tensors.by_member import Array
 from fastfusion.tensors.declaration import COEFFICIENTS, LOGARITHM, array_formula
 from fastfusion.tensors.evaluation import Part
@@ -40,7 +40,7 @@ def _correction(tile: Tile) -> int:
     return CLEAN
 
 
-@declare(normalize=True, public=False)
+@declare_private()
 def correction(setting: Setting, power: float, floor: float) -> Recipe:
     """μ ∝ max(a, floor)^power · b, where a and b are the probabilities of its two parts."""
     if not (abs(power) < 1e100 and 0 < floor < 1):

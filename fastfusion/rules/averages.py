@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import Unpack
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.simd.lanes import fma, narrow, widen
@@ -16,9 +17,10 @@ from fastfusion.engine.stages.tile import Tile, kernel
 from fastfusion.inputs.arrays import real_array
 from fastfusion.inputs.checks import finite_array
 from fastfusion.rules.columns import folding
-from fastfusion.rules.declaration import PER_MEMBER, declare
+from fastfusion.rules.declaration import PER_MEMBER, Options, declare
 from fastfusion.rules.linear import linear_recipe, map_supports, scores_of
 from fastfusion.rules.parameters import check_fits, check_template_size, relative_weights
+from fastfusion.rules.signatures import ArrayT, ByName, ProfilesOf
 
 _mean = folding("mean", 0, lambda total, weight, support: fma(weight, support, total), divides=True)
 
@@ -47,8 +49,8 @@ def prepare_mean(setting: Setting, weights: np.ndarray | None = None) -> Recipe:
     return Recipe(_mean, weights=weights, scales_with_input=True, is_safe_to_normalise=True)
 
 
-@declare()
-def mean(setting: Setting) -> Recipe:
+@declare(prepare_mean)
+def mean(profiles: ProfilesOf[ArrayT], **options: Unpack[Options]) -> ArrayT:
     """The mean of the members' supports for each class.
 
     Examples
@@ -56,29 +58,9 @@ def mean(setting: Setting) -> Recipe:
     >>> ff.mean([[0.2, 0.8], [0.6, 0.4]])
     array([0.4, 0.6])
     """
-    return prepare_mean(setting)
 
 
-@declare(
-    lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)},
-    variants=({"weights": np.ones((2, 2))}, {"weights": np.ones((2, 2, 2))}),
-    weights=PER_MEMBER,
-)
-def weighted_average(setting: Setting, weights: ArrayLike) -> Recipe:
-    """A weighted sum of the supports, with a weight per member, per member and class, or per pair of classes.
-
-    Parameters
-    ----------
-    weights : array (L,), (L, c) or (L, c, c)
-        (L,) gives Σ_i w[i] d[i, j], with w rescaled to sum to 1. (L, c) gives Σ_i w[i, j] d[i, j] and
-        (L, c, c) gives Σ_i Σ_k w[i, k, j] d[i, k]; both are used as given. Weights may be negative.
-        (L, c, c) needs L·c² ≤ 2^26.
-
-    Examples
-    --------
-    >>> ff.weighted_average([[0.2, 0.8], [0.6, 0.4]], [3, 1])
-    array([0.3, 0.7])
-    """
+def _prepare_weighted_average(setting: Setting, weights: ArrayLike) -> Recipe:
     members, classes = setting.members, setting.classes
     if real_array(weights, "weights").ndim == 3:
         check_template_size(members, classes)
@@ -102,3 +84,26 @@ def weighted_average(setting: Setting, weights: ArrayLike) -> Recipe:
         f"for {members} members and {classes} classes, weights need the shape ({members},), "
         f"({members}, {classes}) or ({members}, {classes}, {classes}); got {weights.shape}"
     )
+
+
+@declare(
+    _prepare_weighted_average,
+    lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)},
+    variants=({"weights": np.ones((2, 2))}, {"weights": np.ones((2, 2, 2))}),
+    weights=PER_MEMBER,
+)
+def weighted_average(profiles: ProfilesOf[ArrayT], weights: ByName, **options: Unpack[Options]) -> ArrayT:
+    """A weighted sum of the supports, with a weight per member, per member and class, or per pair of classes.
+
+    Parameters
+    ----------
+    weights : array (L,), (L, c) or (L, c, c)
+        (L,) gives Σ_i w[i] d[i, j], with w rescaled to sum to 1. (L, c) gives Σ_i w[i, j] d[i, j] and
+        (L, c, c) gives Σ_i Σ_k w[i, k, j] d[i, k]; both are used as given. Weights may be negative.
+        (L, c, c) needs L·c² ≤ 2^26.
+
+    Examples
+    --------
+    >>> ff.weighted_average([[0.2, 0.8], [0.6, 0.4]], [3, 1])
+    array([0.3, 0.7])
+    """

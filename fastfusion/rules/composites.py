@@ -18,7 +18,7 @@ from fastfusion.engine.stages.plan import BAD_VALUE, CLEAN, LABELS, LOGARITHMS, 
 from fastfusion.engine.stages.tile import Tile, count_present, is_answered, kernel
 from fastfusion.input_kinds import INPUT_KINDS
 from fastfusion.inputs.checks import finite_array, one_each
-from fastfusion.rules.declaration import declare
+from fastfusion.rules.declaration import declare_private
 
 
 @kernel
@@ -66,7 +66,7 @@ def checked_shares(shares: ArrayLike, parts: int | None = None) -> np.ndarray:
     return checked / checked.sum()
 
 
-@declare(normalize=True, public=False)
+@declare_private()
 def blend(setting: Setting, shares: ArrayLike) -> Recipe:
     """The weighted mean of its parts' probabilities. There must be a part for each share."""
     checked = checked_shares(shares)
@@ -109,7 +109,7 @@ def check_multi_label_input(input: str) -> None:
         )
 
 
-@declare(normalize=True, public=False)
+@declare_private()
 def per_label(setting: Setting, thresholds: ArrayLike) -> Recipe:
     """Part j fuses column j as a problem of two classes. Label j is 1 where its result is over its threshold."""
     check_multi_label_input(setting.meaning)
@@ -120,10 +120,9 @@ def per_label(setting: Setting, thresholds: ArrayLike) -> Recipe:
         meaning="binary_logits" if are_margins else "binary",
         output=LOGARITHMS if setting.output == LOGARITHMS else NORMALISED,
     )
+    results = None if setting.output == TOP else setting.classes
     switches = np.array([are_margins, setting.output == LABELS])
-    return Recipe(
-        _per_label, reach="profile", doubles=checked, indices=switches, results=setting.classes, part_setting=inner
-    )
+    return Recipe(_per_label, reach="profile", doubles=checked, indices=switches, results=results, part_setting=inner)
 
 
 @inlined
@@ -166,7 +165,7 @@ def _cascade(tile: Tile) -> int:
     return CLEAN
 
 
-@declare(normalize=True, public=False)
+@declare_private()
 def cascade(setting: Setting, order: ArrayLike, thresholds: ArrayLike, by_costs: bool = False) -> Recipe:
     """Its one part's result for the first members in `order` whose best class leads by more than their threshold.
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
+from numpy.typing import ArrayLike
+from typing_extensions import Unpack
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import Kernel, inlined
@@ -14,9 +18,10 @@ from fastfusion.engine.stages.sort import sort_columns_with_weights
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
 from fastfusion.execution.formula import Parameters
 from fastfusion.inputs.arrays import real_array
-from fastfusion.rules.declaration import declare
+from fastfusion.rules.declaration import Options, declare
 from fastfusion.rules.measure import FuzzyMeasure
 from fastfusion.rules.parameters import check_fits, check_members
+from fastfusion.rules.signatures import ArrayT, ProfilesOf
 
 # Each member's weight is its density, or for a table its bit. Going down a sorted column, a running state gathers
 # those weights, and gives the worth of the members so far.
@@ -80,7 +85,7 @@ _CHOQUET = (
 )
 
 
-def _prepare(setting: Setting, measure: FuzzyMeasure, kernels: tuple[Kernel, Kernel]) -> Recipe:
+def _prepare(setting: Setting, measure: FuzzyMeasure | ArrayLike, kernels: tuple[Kernel, Kernel]) -> Recipe:
     members = setting.members
     check_members(setting, networks.MOST_MEMBERS)
     if not isinstance(measure, FuzzyMeasure):
@@ -117,8 +122,8 @@ def _example(members: int, classes: int, rng: np.random.Generator) -> Parameters
 _ON_A_TABLE = ({"measure": [0, 0.5, 0.5, 1]},)
 
 
-@declare(_example, _ON_A_TABLE)
-def sugeno(setting: Setting, measure: FuzzyMeasure) -> Recipe:
+@declare(partial(_prepare, kernels=_SUGENO), _example, _ON_A_TABLE)
+def sugeno(profiles: ProfilesOf[ArrayT], measure: FuzzyMeasure | ArrayLike, **options: Unpack[Options]) -> ArrayT:
     """The Sugeno fuzzy integral: the best compromise between a support and the worth of those who reach it.
 
     μ[j] = max over α in d[:, j] of min(α, g({i : d[i, j] ≥ α})). See Kuncheva (2004), chapter 5.
@@ -134,11 +139,10 @@ def sugeno(setting: Setting, measure: FuzzyMeasure) -> Recipe:
     >>> ff.sugeno([[0.1], [0.7], [0.5]], measure)
     array([0.5])
     """
-    return _prepare(setting, measure, _SUGENO)
 
 
-@declare(_example, _ON_A_TABLE)
-def choquet(setting: Setting, measure: FuzzyMeasure) -> Recipe:
+@declare(partial(_prepare, kernels=_CHOQUET), _example, _ON_A_TABLE)
+def choquet(profiles: ProfilesOf[ArrayT], measure: FuzzyMeasure | ArrayLike, **options: Unpack[Options]) -> ArrayT:
     """The Choquet fuzzy integral: a weighted average in which members may overlap or reinforce each other.
 
     μ[j] = ∫₀¹ g({i : d[i, j] ≥ α}) dα. See Kuncheva (2004), chapter 5.
@@ -154,4 +158,3 @@ def choquet(setting: Setting, measure: FuzzyMeasure) -> Recipe:
     >>> ff.choquet([[0.1], [0.7], [0.5]], measure)
     array([0.44])
     """
-    return _prepare(setting, measure, _CHOQUET)

@@ -14,7 +14,7 @@ from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
 from fastfusion.inputs.arrays import real_array
 from fastfusion.inputs.checks import finite_array, one_each
-from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
+from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare_private
 from fastfusion.rules.linear import linear_map, linear_recipe, scores_of
 from fastfusion.rules.parameters import check_fits, check_template_size, require_one_class
 
@@ -60,11 +60,9 @@ def _by_member(weights: np.ndarray) -> np.ndarray:
     return diagonals[:, 0] if is_plain else weights
 
 
-@declare(
+@declare_private(
     lambda members, classes, rng: {"weights": rng.normal(size=(members, classes, classes)) / members},
     ({"weights": [1.0, 2.0]},),
-    normalize=True,
-    public=False,
     weights=PER_MEMBER,
     bias=PER_CLASS,
 )

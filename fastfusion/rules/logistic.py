@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import Unpack
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
@@ -16,9 +17,10 @@ from fastfusion.engine.stages import blocks
 from fastfusion.engine.stages.plan import FILL_MEAN, MANY_CLASSES
 from fastfusion.engine.stages.tile import Tile
 from fastfusion.inputs.checks import finite_array, one_each
-from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
+from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, Options, declare
 from fastfusion.rules.linear import linear_recipe, map_supports, scores_of
 from fastfusion.rules.parameters import check_fits, check_template_size, require_one_class
+from fastfusion.rules.signatures import ArrayT, ByName, ProfilesOf
 
 # An absolute error in a score is a relative one in its probability. This many float32 roundings of a base-2 score
 # are 7e-6 of it.
@@ -104,27 +106,7 @@ def _risks(weights: np.ndarray) -> np.ndarray:
     )
 
 
-@declare(
-    lambda members, classes, rng: {"weights": rng.normal(size=(members, classes, classes))},
-    normalize=True,
-    weights=PER_MEMBER,
-    bias=PER_CLASS,
-)
-def logistic(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = None) -> Recipe:
-    """A logistic regression on the whole profile, with given coefficients; always normalised.
-
-    μ[j] ∝ exp(bias[j] + Σ_i Σ_k weights[i, k, j] d[i, k]). `LogisticStacker` fits them. L·c² ≤ 2^26.
-
-    Parameters
-    ----------
-    weights : array (L, c, c)
-    bias : array (c,), optional
-
-    Examples
-    --------
-    >>> ff.logistic([[0.25, 0.75]], [np.log(81) * np.eye(2)])
-    array([0.1, 0.9])
-    """
+def _prepare_logistic(setting: Setting, weights: ArrayLike, bias: ArrayLike | None) -> Recipe:
     members, classes = setting.members, setting.classes
     require_one_class(setting, "logistic")
     check_template_size(members, classes)
@@ -153,3 +135,29 @@ def logistic(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None = N
         numbers = np.concatenate([risks, recipe.doubles], dtype=setting.dtype)
     recipe = recipe._replace(numbers=numbers, spare=recipe.spare + 2 * (classes + 2), fill=FILL_MEAN)
     return recipe._replace(kernel=_logistic_in_float32, cost=4 + classes / 2)
+
+
+@declare(
+    _prepare_logistic,
+    lambda members, classes, rng: {"weights": rng.normal(size=(members, classes, classes))},
+    normalize=True,
+    weights=PER_MEMBER,
+    bias=PER_CLASS,
+)
+def logistic(
+    profiles: ProfilesOf[ArrayT], weights: ByName, *, bias: ByName | None = None, **options: Unpack[Options]
+) -> ArrayT:
+    """A logistic regression on the whole profile, with given coefficients; always normalised.
+
+    μ[j] ∝ exp(bias[j] + Σ_i Σ_k weights[i, k, j] d[i, k]). `LogisticStacker` fits them. L·c² ≤ 2^26.
+
+    Parameters
+    ----------
+    weights : array (L, c, c)
+    bias : array (c,), optional
+
+    Examples
+    --------
+    >>> ff.logistic([[0.25, 0.75]], [np.log(81) * np.eye(2)])
+    array([0.1, 0.9])
+    """

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import Unpack
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
@@ -18,8 +19,9 @@ from fastfusion.engine.stages.sort import sort_columns
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
 from fastfusion.inputs.checks import finite_array, number
 from fastfusion.rules.columns import folding
-from fastfusion.rules.declaration import declare
+from fastfusion.rules.declaration import Options, declare
 from fastfusion.rules.parameters import check_members, relative_weights
+from fastfusion.rules.signatures import ArrayT, ProfilesOf
 
 _MOST_MEMBERS_WITH_OMIT = 2048  # the weights for every count of members present form an L × L table
 
@@ -122,8 +124,8 @@ def _resample(weights: np.ndarray, count: int) -> np.ndarray:
     return np.bincount(edges[:-1] // members, np.diff(edges) / count * weights[edges[:-1] // count])
 
 
-@declare()
-def minimum(setting: Setting) -> Recipe:
+@declare(prepare_minimum)
+def minimum(profiles: ProfilesOf[ArrayT], **options: Unpack[Options]) -> ArrayT:
     """The smallest of the members' supports for each class.
 
     Examples
@@ -131,11 +133,10 @@ def minimum(setting: Setting) -> Recipe:
     >>> ff.minimum([[0.2, 0.8], [0.6, 0.4]])
     array([0.2, 0.4])
     """
-    return prepare_minimum(setting)
 
 
-@declare()
-def maximum(setting: Setting) -> Recipe:
+@declare(prepare_maximum)
+def maximum(profiles: ProfilesOf[ArrayT], **options: Unpack[Options]) -> ArrayT:
     """The largest of the members' supports for each class.
 
     Examples
@@ -143,11 +144,14 @@ def maximum(setting: Setting) -> Recipe:
     >>> ff.maximum([[0.2, 0.8], [0.6, 0.4]])
     array([0.6, 0.8])
     """
-    return prepare_maximum(setting)
 
 
-@declare()
-def median(setting: Setting) -> Recipe:
+def _prepare_median(setting: Setting) -> Recipe:
+    return _prepare_ranked(setting, lambda count: _middle_ranks(count, count))
+
+
+@declare(_prepare_median)
+def median(profiles: ProfilesOf[ArrayT], **options: Unpack[Options]) -> ArrayT:
     """The median of the members' supports for each class.
 
     For an even count it is the mean of the middle two. L ≤ 16,384, or 2,048 with `nan_policy="omit"`.
@@ -157,25 +161,9 @@ def median(setting: Setting) -> Recipe:
     >>> ff.median([[0.2, 0.8], [0.6, 0.4], [0.7, 0.3]])
     array([0.6, 0.4])
     """
-    return _prepare_ranked(setting, lambda count: _middle_ranks(count, count))
 
 
-@declare(lambda members, classes, rng: {"trim": min(1, (members - 1) // 2)})
-def trimmed_mean(setting: Setting, trim: int | float = 1) -> Recipe:
-    """The mean of the supports that are left when the highest and lowest are dropped.
-
-    L ≤ 16,384, or 2,048 with `nan_policy="omit"`.
-
-    Parameters
-    ----------
-    trim : int or float
-        How many to drop at each end: an int is a count, and a float is a fraction of L, rounded down.
-
-    Examples
-    --------
-    >>> ff.trimmed_mean([[0.6], [0.7], [0.2], [0.6], [0.6]], trim=1)
-    array([0.6])
-    """
+def _prepare_trimmed_mean(setting: Setting, trim: int | float) -> Recipe:
     members, amount = setting.members, number(trim, "trim", 0, 2.0**62)
     is_count = np.asarray(trim).dtype.kind in "iu"
     if isinstance(trim, np.float32):
@@ -196,8 +184,31 @@ def trimmed_mean(setting: Setting, trim: int | float = 1) -> Recipe:
     return recipe
 
 
-@declare(lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)})
-def owa(setting: Setting, weights: ArrayLike) -> Recipe:
+@declare(_prepare_trimmed_mean, lambda members, classes, rng: {"trim": min(1, (members - 1) // 2)})
+def trimmed_mean(profiles: ProfilesOf[ArrayT], trim: int | float = 1, **options: Unpack[Options]) -> ArrayT:
+    """The mean of the supports that are left when the highest and lowest are dropped.
+
+    L ≤ 16,384, or 2,048 with `nan_policy="omit"`.
+
+    Parameters
+    ----------
+    trim : int or float
+        How many to drop at each end: an int is a count, and a float is a fraction of L, rounded down.
+
+    Examples
+    --------
+    >>> ff.trimmed_mean([[0.6], [0.7], [0.2], [0.6], [0.6]], trim=1)
+    array([0.6])
+    """
+
+
+def _prepare_owa(setting: Setting, weights: ArrayLike) -> Recipe:
+    checked = relative_weights(finite_array(weights, "weights"), setting, "rank")
+    return _prepare_ranked(setting, lambda count: _resample(checked, count))
+
+
+@declare(_prepare_owa, lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)})
+def owa(profiles: ProfilesOf[ArrayT], weights: ArrayLike, **options: Unpack[Options]) -> ArrayT:
     """The ordered weighted average: weights go to ranks, not to members.
 
     μ[j] = Σ_k weights[k] · (the k-th largest of d[:, j]). L ≤ 16,384, or 2,048 with `nan_policy="omit"`.
@@ -212,5 +223,3 @@ def owa(setting: Setting, weights: ArrayLike) -> Recipe:
     >>> ff.owa([[0.2, 0.8], [0.6, 0.4]], [3, 1])
     array([0.5, 0.7])
     """
-    checked = relative_weights(finite_array(weights, "weights"), setting, "rank")
-    return _prepare_ranked(setting, lambda count: _resample(checked, count))

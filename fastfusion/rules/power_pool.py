@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import Unpack
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import Kernel, inlined
@@ -42,13 +43,15 @@ from fastfusion.engine.stages.plan import TAKES_LOGS, TAKES_SUPPORTS
 from fastfusion.engine.stages.tile import Tile, kernel, member_log
 from fastfusion.inputs.arrays import FLOAT64
 from fastfusion.inputs.checks import number, one_each, positive_number
-from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, RULES, declare
+from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, Options, declare
 from fastfusion.rules.order import greatest_weighted, least_weighted
 from fastfusion.rules.parameters import relative_weights, require_one_class
+from fastfusion.rules.products import prepare_log_pool
+from fastfusion.rules.signatures import ArrayT, ByName, ProfilesOf
 
 _MOST_BETA, _DEEPEST_EXPONENT = 10_000, 2.0**22  # exponents are whole numbers held in float32
 _MOST_EPSILON = 1e6
-_AS_ZERO, _AS_INFINITE = 1e-200, 1e30  # beyond these α, the mean equals its limit to every digit
+AS_ZERO, AS_INFINITE = 1e-200, 1e30  # beyond these α, the mean equals its limit to every digit
 _POWER_OF_ZERO = 1e300  # under a negative α
 
 
@@ -222,7 +225,52 @@ def _careful_power_pool(tile: Tile) -> int:
     return 0
 
 
+def _prepare_power_pool(
+    setting: Setting, weights: ArrayLike, alpha: float, beta: float, bias: ArrayLike | None, epsilon: float
+) -> Recipe:
+    require_one_class(setting, "power_pool")
+    alpha, beta = number(alpha, "alpha"), number(positive_number(beta, "beta"), "beta", 0, _MOST_BETA)
+    alpha = math.copysign(min(abs(alpha), AS_INFINITE), alpha) if abs(alpha) > AS_ZERO else 0
+    epsilon = number(epsilon, "epsilon", 0, _MOST_EPSILON)
+    weights = relative_weights(weights, setting._replace(dtype=FLOAT64), magnified=True)
+    bias = np.zeros(setting.classes) if bias is None else one_each(bias, "bias", setting.classes, "class")
+    if not (alpha or epsilon):  # a product, with its way of settling a total conflict
+        return prepare_log_pool(setting, weights * (beta / weights.sum()), bias, floor=0, rescale=True)
+    return _recipe(_choose_kernel(setting, alpha, beta, epsilon, weights), setting, weights, alpha, beta, bias, epsilon)
+
+
+def exact_power_mean(setting: Setting, weights: np.ndarray, alpha: float) -> Recipe:
+    """A generalized mean for any α and weights. Only the careful kernel leaves out no factor that classes share."""
+    return _recipe(_careful_power_pool, setting, weights, alpha, 1.0, np.zeros(setting.classes), 0.0)
+
+
+def _recipe(
+    chosen: Kernel, setting: Setting, weights: np.ndarray, alpha: float, beta: float, bias: np.ndarray, epsilon: float
+) -> Recipe:
+    is_careful = chosen is _careful_power_pool
+    takes_logs = is_careful and setting.from_logits
+    if is_careful:
+        alpha = alpha or AS_ZERO
+    shift = (math.log2(epsilon) if epsilon else -math.inf) if takes_logs else epsilon
+    return Recipe(
+        chosen,
+        120 if is_careful else 30,
+        "row" if takes_logs else "column",
+        weights=weights if chosen is _power_pool else weights > 0,
+        numbers=np.array([epsilon, alpha]),
+        # Members with no weight get a say only where nobody else is present, and then an equal one.
+        doubles=np.append([alpha, beta, shift], np.where(weights > 0, weights, 1)),
+        indices=np.array([takes_logs]),
+        by_class=np.maximum(bias / 2 - bias.max() / 2, -1e300)[None] * (2 / LN2),
+        spare=6 * setting.members,
+        takes=TAKES_LOGS if takes_logs else TAKES_SUPPORTS,
+        scaled=is_careful and not takes_logs,
+        gives_logs=takes_logs or not is_careful,
+    )
+
+
 @declare(
+    _prepare_power_pool,
     lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members), "alpha": 0.5, "beta": 2.0, "epsilon": 1e-3},
     ({"alpha": 1e-9}, {"alpha": 0.0}, {"alpha": 0.0, "epsilon": 0.0}),
     normalize=True,
@@ -230,14 +278,15 @@ def _careful_power_pool(tile: Tile) -> int:
     bias=PER_CLASS,
 )
 def power_pool(
-    setting: Setting,
-    weights: ArrayLike,
+    profiles: ProfilesOf[ArrayT],
+    weights: ByName,
     *,
     alpha: float,
     beta: float = 1.0,
-    bias: ArrayLike | None = None,
+    bias: ByName | None = None,
     epsilon: float = 0.0,
-) -> Recipe:
+    **options: Unpack[Options],
+) -> ArrayT:
     """A generalized mean, raised to a power and given a bias; always normalised. `PowerPool` fits it.
 
     μ[j] ∝ exp(bias[j]) (Σ_i w[i] (d[i, j] + ε)^α)^(β/α). It holds the mean (α = β = 1), the geometric mean
@@ -260,32 +309,3 @@ def power_pool(
     >>> ff.power_pool([[0.5, 0.5], [0.0, 1.0]], [1, 1], alpha=1, beta=2)
     array([0.1, 0.9])
     """
-    require_one_class(setting, "power_pool")
-    alpha, beta = number(alpha, "alpha"), number(positive_number(beta, "beta"), "beta", 0, _MOST_BETA)
-    alpha = math.copysign(min(abs(alpha), _AS_INFINITE), alpha) if abs(alpha) > _AS_ZERO else 0
-    epsilon = number(epsilon, "epsilon", 0, _MOST_EPSILON)
-    weights = relative_weights(weights, setting._replace(dtype=FLOAT64), magnified=True)
-    bias = np.zeros(setting.classes) if bias is None else one_each(bias, "bias", setting.classes, "class")
-    if not (alpha or epsilon):  # a product, with its way of settling a total conflict
-        return RULES["log_pool"].prepare(setting, weights * (beta / weights.sum()), bias=bias, floor=0, rescale=True)
-    chosen = _choose_kernel(setting, alpha, beta, epsilon, weights)
-    is_careful = chosen is _careful_power_pool
-    takes_logs = is_careful and setting.from_logits
-    if is_careful:
-        alpha = alpha or _AS_ZERO
-    shift = (math.log2(epsilon) if epsilon else -math.inf) if takes_logs else epsilon
-    return Recipe(
-        chosen,
-        120 if is_careful else 30,
-        "row" if takes_logs else "column",
-        weights=weights if chosen is _power_pool else weights > 0,
-        numbers=np.array([epsilon, alpha]),
-        # Members with no weight get a say only where nobody else is present, and then an equal one.
-        doubles=np.append([alpha, beta, shift], np.where(weights > 0, weights, 1)),
-        indices=np.array([takes_logs]),
-        by_class=np.maximum(bias / 2 - bias.max() / 2, -1e300)[None] * (2 / LN2),
-        spare=6 * setting.members,
-        takes=TAKES_LOGS if takes_logs else TAKES_SUPPORTS,
-        scaled=is_careful and not takes_logs,
-        gives_logs=takes_logs or not is_careful,
-    )

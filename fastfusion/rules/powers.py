@@ -3,42 +3,33 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import Unpack
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
-from fastfusion.engine.simd.lanes import Lanes, fma, narrow, single_precision, vmax, vmin, where, widen
-from fastfusion.engine.simd.maths import (
-    exp2,
-    exp2_at_most_1,
-    exp2_m1,
-    exp2_parts,
-    ldexp,
-    log2,
-    log2_1p,
-    nearest,
-    wide_log2,
-)
+from fastfusion.engine.simd.lanes import Lanes, fma, narrow, vmax, vmin, where, widen
+from fastfusion.engine.simd.maths import exp2, exp2_at_most_1, exp2_parts, ldexp, log2, nearest, wide_log2
 from fastfusion.engine.simd.memory import zeros_at
 from fastfusion.engine.stages.plan import FILL_ONE
 from fastfusion.engine.stages.tile import Tile, count_present, kernel, total_weight
 from fastfusion.inputs.checks import number
 from fastfusion.rules.averages import prepare_mean
-from fastfusion.rules.declaration import PER_MEMBER, RULES, declare
+from fastfusion.rules.declaration import PER_MEMBER, Options, declare
 from fastfusion.rules.log_domain import pool_of_logits
 from fastfusion.rules.order import greatest_weighted, least_weighted, prepare_maximum, prepare_minimum
 from fastfusion.rules.parameters import relative_weights
+from fastfusion.rules.power_pool import AS_INFINITE, AS_ZERO, exact_power_mean
 from fastfusion.rules.products import MOST_MEMBERS, multiply_supports
+from fastfusion.rules.signatures import ArrayT, ByName, ProfilesOf
 
 # Below this |α|, taking the root would magnify the rounding of a plain sum of powers too much.
 _SMALL_ALPHA = 0.25
 _SMALL_WEIGHT = 1e-4  # relative to the largest; the root of a smaller one could underflow
 _NEGLIGIBLE_EXPONENT = -100
-_DEEPEST_EXPONENT = 2.0**22  # a float32 still holds this whole number, and some more
-# Beyond these, the mean equals its limit to every digit.
-_AS_ZERO, _AS_INFINITE = 1e-200, 1e30
 
 
 @inlined
@@ -70,35 +61,6 @@ def _power_mean(tile: Tile) -> int:
         logs[j] = log2(logs[j]) * root
     for j in range(tile.columns):
         tile.fused[j] = vmin(bases[j] * exp2(logs[j]), 1)
-    return 0
-
-
-@inlined
-def _log2_share(part: Lanes, shortfall: Lanes, whole: Lanes) -> Lanes:
-    """log2(part / whole), where `shortfall` is part - whole, summed on its own so that it keeps its digits."""
-    return where(shortfall > -0.25 * whole, log2_1p(shortfall / whole), log2(part / whole))
-
-
-@kernel
-def _careful_power_mean(tile: Tile) -> int:
-    """In float64 and without underflow: the mean of the positive supports, times (their weight)^(1/α)."""
-    alpha, like = tile.doubles[0], zeros_at(tile.fused)
-    for j in range(tile.columns):
-        base = _dominant(tile, j, alpha)
-        base_log = log2(widen(base))
-        powers = shortfall = held = lost = zeros_at(tile.by_class)
-        for i in range(tile.members):
-            value, weight = widen(tile.supports[i * tile.stride + j]), widen(tile.weights[i])
-            exponent, share = vmin((log2(value) - base_log) * alpha, 0), where(value > 0, weight, 0)
-            powers, shortfall = fma(share, exp2(exponent), powers), fma(share, exp2_m1(exponent), shortfall)
-            held, lost = held + share, lost + (weight - share)
-        mantissa, whole = exp2_parts(where(base > 0, base_log + _log2_share(powers, shortfall, held) / alpha, 0))
-        loss = where(base > 0, _log2_share(held, 0 - lost, held + lost) / alpha, 0)
-        is_veto = loss < -_DEEPEST_EXPONENT
-        factor, more = exp2_parts(where(is_veto, 0, loss))
-        tile.fused[j], tile.exponents[j] = narrow(mantissa * factor, like), narrow(whole + more, like)
-        vetoes = where(is_veto, single_precision(vmax(lost / (held + lost), 1e-37)), 0)
-        tile.vetoes[j] = narrow(where(base > 0, vetoes, 2), like)
     return 0
 
 
@@ -150,21 +112,18 @@ def _prepare(setting: Setting, alpha: float, weights: ArrayLike | None) -> Recip
         return prepare_mean(setting, weights)
     # A member with any weight at all can veto, so none may round to 0.
     weights = np.where(weights > 0, np.maximum(weights, np.finfo(setting.dtype).tiny), 0)
-    if abs(alpha) > _AS_INFINITE:
+    if abs(alpha) > AS_INFINITE:
         return (prepare_maximum if alpha > 0 else prepare_minimum)(setting, weights)
-    if abs(alpha) < _AS_ZERO and setting.from_logits:
+    if abs(alpha) < AS_ZERO and setting.from_logits:
         return pool_of_logits(setting, weights / weights.sum(), rescale=True, is_mean=True)
-    if abs(alpha) < _AS_ZERO and weights.min() == 1 and setting.members <= MOST_MEMBERS:
+    if abs(alpha) < AS_ZERO and weights.min() == 1 and setting.members <= MOST_MEMBERS:
         return Recipe(_root_of_product, cost=4, fill=FILL_ONE)
-    if abs(alpha) < _AS_ZERO:
+    if abs(alpha) < AS_ZERO:
         return Recipe(_geometric_mean, cost=12, weights=weights)
     is_delicate = abs(alpha) < _SMALL_ALPHA or weights[weights > 0].min() < _SMALL_WEIGHT
-    # A root would magnify what the softmax rounds to 0, so these stay in logarithms where that would be seen.
-    is_seen = setting.wants_logs or (setting.normalises and is_delicate)
-    if setting.from_logits and is_seen and (is_delicate or abs(alpha) < 1):
-        return RULES["power_pool"].prepare(setting._replace(multi_label=False), weights, alpha=alpha)
-    if is_delicate:
-        return Recipe(_careful_power_mean, cost=80, weights=weights, doubles=np.array([alpha]), scaled=True)
+    # A root would magnify what the softmax rounds to 0, which a logarithm of the result would show.
+    if is_delicate or (abs(alpha) < 1 and setting.from_logits and setting.wants_logs):
+        return exact_power_mean(setting, weights, alpha)
     if alpha == -1:
         return Recipe(_harmonic_mean, cost=4, weights=weights, spare=setting.members, scales_with_input=True)
     numbers = np.array([alpha, abs(alpha), 1 / alpha])
@@ -172,11 +131,14 @@ def _prepare(setting: Setting, alpha: float, weights: ArrayLike | None) -> Recip
 
 
 @declare(
+    _prepare,
     lambda members, classes, rng: {"alpha": 2.5},
     variants=({"alpha": 0, "weights": [1, 2]}, *({"alpha": alpha} for alpha in (0.1, 0, 1, -1, math.inf, -math.inf))),
     weights=PER_MEMBER,
 )
-def generalized_mean(setting: Setting, alpha: float, *, weights: ArrayLike | None = None) -> Recipe:
+def generalized_mean(
+    profiles: ProfilesOf[ArrayT], alpha: float, *, weights: ByName | None = None, **options: Unpack[Options]
+) -> ArrayT:
     """The power mean, whose optimism runs from the minimum to the maximum.
 
     μ[j] = (Σ_i w[i] d[i, j]^α)^(1/α). For α ≤ 0 a zero gives 0, unless its weight is zero.
@@ -193,11 +155,12 @@ def generalized_mean(setting: Setting, alpha: float, *, weights: ArrayLike | Non
     >>> ff.generalized_mean([[0.1], [0.7]], alpha=2)
     array([0.5])
     """
-    return _prepare(setting, alpha, weights)
 
 
-@declare(variants=({"weights": [1, 2]},), weights=PER_MEMBER)
-def geometric_mean(setting: Setting, *, weights: ArrayLike | None = None) -> Recipe:
+@declare(partial(_prepare, alpha=0), variants=({"weights": [1, 2]},), weights=PER_MEMBER)
+def geometric_mean(
+    profiles: ProfilesOf[ArrayT], *, weights: ByName | None = None, **options: Unpack[Options]
+) -> ArrayT:
     """The geometric mean, Π_i d[i, j]^w[i]: the generalized mean at α = 0.
 
     Parameters
@@ -210,11 +173,10 @@ def geometric_mean(setting: Setting, *, weights: ArrayLike | None = None) -> Rec
     >>> ff.geometric_mean([[0.2], [0.8]])
     array([0.4])
     """
-    return _prepare(setting, 0, weights)
 
 
-@declare(weights=PER_MEMBER)
-def harmonic_mean(setting: Setting, *, weights: ArrayLike | None = None) -> Recipe:
+@declare(partial(_prepare, alpha=-1), weights=PER_MEMBER)
+def harmonic_mean(profiles: ProfilesOf[ArrayT], *, weights: ByName | None = None, **options: Unpack[Options]) -> ArrayT:
     """The harmonic mean, 1 / Σ_i (w[i] / d[i, j]): the generalized mean at α = -1.
 
     Parameters
@@ -227,4 +189,3 @@ def harmonic_mean(setting: Setting, *, weights: ArrayLike | None = None) -> Reci
     >>> ff.harmonic_mean([[0.2], [0.8]])
     array([0.32])
     """
-    return _prepare(setting, -1, weights)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import Unpack
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
@@ -30,9 +31,10 @@ from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, is_sin
 from fastfusion.engine.stages.plan import FILL_ONE
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
 from fastfusion.inputs.checks import check_limit, number, one_each
-from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare
+from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, Options, declare
 from fastfusion.rules.log_domain import groups_of_logits, pool_of_logits, share_out
 from fastfusion.rules.parameters import check_members, require_one_class
+from fastfusion.rules.signatures import ArrayT, ByName, ProfilesOf
 
 MOST_MEMBERS = 100_000  # exponents are whole numbers held in float32
 POOL_FLOOR = 1e-6  # the log pool's default for probabilities, whose zeros often come from rounding
@@ -164,25 +166,7 @@ def _floor(setting: Setting, floor: float, lift: int = 0) -> tuple[np.ndarray, f
     return threshold, math.log2(floor) if floor else -math.inf
 
 
-@declare(normalize=None, priors=PER_CLASS)
-def product(setting: Setting, *, priors: ArrayLike | None = None, floor: float = 0.0) -> Recipe:
-    """The product of the members' supports, normalised by default, without underflow.
-
-    μ[j] = priors[j]^(1 - L) Π_i max(d[i, j], floor). When every class has a zero, the classes with the fewest
-    share the mass by the product of their other supports. L ≤ 100,000.
-
-    Parameters
-    ----------
-    priors : array (c,), optional
-        The class priors that every member was trained with; all positive.
-    floor : float
-        Supports are raised to at least this, so that one zero cannot veto a class.
-
-    Examples
-    --------
-    >>> ff.product([[0.2, 0.8], [0.5, 0.5], [0.5, 0.5]])
-    array([0.2, 0.8])
-    """
+def _prepare_product(setting: Setting, priors: ArrayLike | None, floor: float) -> Recipe:
     threshold, log_floor = _floor(setting, floor)
     given = np.ones(setting.classes) if priors is None else one_each(priors, "priors", setting.classes, "class")
     if given.min() <= 0:
@@ -201,24 +185,30 @@ def product(setting: Setting, *, priors: ArrayLike | None = None, floor: float =
     )
 
 
-@declare(lambda members, classes, rng: {"groups": np.arange(members) % 3}, normalize=None, groups=PER_MEMBER)
-def grouped_product(setting: Setting, groups: ArrayLike, *, floor: float = 0.0) -> Recipe:
-    """The mean within each group of members, then the product across groups; normalised by default.
+@declare(_prepare_product, normalize=None, priors=PER_CLASS)
+def product(
+    profiles: ProfilesOf[ArrayT], *, priors: ByName | None = None, floor: float = 0.0, **options: Unpack[Options]
+) -> ArrayT:
+    """The product of the members' supports, normalised by default, without underflow.
 
-    This is Tax, Duin and van Breukelen's (1997) proposal for members that share feature sets. L ≤ 100,000.
+    μ[j] = priors[j]^(1 - L) Π_i max(d[i, j], floor). When every class has a zero, the classes with the fewest
+    share the mass by the product of their other supports. L ≤ 100,000.
 
     Parameters
     ----------
-    groups : array (L,)
-        A group id for each member.
+    priors : array (c,), optional
+        The class priors that every member was trained with; all positive.
     floor : float
-        Each group's mean is raised to at least this.
+        Supports are raised to at least this, so that one zero cannot veto a class.
 
     Examples
     --------
-    >>> ff.grouped_product([[0.2, 0.8], [0.8, 0.2], [0.3, 0.7]], groups=[0, 0, 1])
-    array([0.3, 0.7])
+    >>> ff.product([[0.2, 0.8], [0.5, 0.5], [0.5, 0.5]])
+    array([0.2, 0.8])
     """
+
+
+def _prepare_grouped_product(setting: Setting, groups: ArrayLike, floor: float) -> Recipe:
     threshold, log_floor = _floor(setting, floor, _LIFT)
     ids = np.asarray(groups, object)
     if ids.shape != (setting.members,) or any(np.ndim(name) or name is None or name != name for name in ids):
@@ -245,39 +235,35 @@ def grouped_product(setting: Setting, groups: ArrayLike, *, floor: float = 0.0) 
 
 
 @declare(
-    lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)},
-    normalize=True,
-    weights=PER_MEMBER,
-    bias=PER_CLASS,
+    _prepare_grouped_product,
+    lambda members, classes, rng: {"groups": np.arange(members) % 3},
+    normalize=None,
+    groups=PER_MEMBER,
 )
-def log_pool(
-    setting: Setting,
-    weights: ArrayLike,
-    *,
-    bias: ArrayLike | None = None,
-    floor: float | None = None,
-    rescale: bool = True,
-) -> Recipe:
-    """The logarithmic opinion pool: a product with a power for each member; always normalised.
+def grouped_product(
+    profiles: ProfilesOf[ArrayT], groups: ByName, *, floor: float = 0.0, **options: Unpack[Options]
+) -> ArrayT:
+    """The mean within each group of members, then the product across groups; normalised by default.
 
-    μ[j] ∝ exp(bias[j]) Π_i max(d[i, j], floor)^weights[i].
+    This is Tax, Duin and van Breukelen's (1997) proposal for members that share feature sets. L ≤ 100,000.
 
     Parameters
     ----------
-    weights : array (L,)
-        Used as given: all 1 is the product, and all 1/L the geometric mean. On logits they may be negative, as in
-        contrastive decoding.
-    bias : array (c,), optional
-    floor : float, optional
-        Supports are raised to at least this. By default it is 1e-6 for probabilities, and logits have none.
-    rescale : bool
-        Whether the members present take over the weight of those that are absent.
+    groups : array (L,)
+        A group id for each member.
+    floor : float
+        Each group's mean is raised to at least this.
 
     Examples
     --------
-    >>> ff.log_pool([[0.1, 0.9], [0.5, 0.5]], [0.5, 1])
-    array([0.25, 0.75])
+    >>> ff.grouped_product([[0.2, 0.8], [0.8, 0.2], [0.3, 0.7]], groups=[0, 0, 1])
+    array([0.3, 0.7])
     """
+
+
+def prepare_log_pool(
+    setting: Setting, weights: ArrayLike, bias: ArrayLike | None, floor: float | None, rescale: bool
+) -> Recipe:
     require_one_class(setting, "log_pool")
     if floor is None:
         floor = 0.0 if setting.kind.is_logits else POOL_FLOOR
@@ -308,3 +294,41 @@ def log_pool(
         fill=FILL_ONE,
         rescale=False,
     )
+
+
+@declare(
+    prepare_log_pool,
+    lambda members, classes, rng: {"weights": rng.uniform(0.1, 1, members)},
+    normalize=True,
+    weights=PER_MEMBER,
+    bias=PER_CLASS,
+)
+def log_pool(
+    profiles: ProfilesOf[ArrayT],
+    weights: ByName,
+    *,
+    bias: ByName | None = None,
+    floor: float | None = None,
+    rescale: bool = True,
+    **options: Unpack[Options],
+) -> ArrayT:
+    """The logarithmic opinion pool: a product with a power for each member; always normalised.
+
+    μ[j] ∝ exp(bias[j]) Π_i max(d[i, j], floor)^weights[i].
+
+    Parameters
+    ----------
+    weights : array (L,)
+        Used as given: all 1 is the product, and all 1/L the geometric mean. On logits they may be negative, as in
+        contrastive decoding.
+    bias : array (c,), optional
+    floor : float, optional
+        Supports are raised to at least this. By default it is 1e-6 for probabilities, and logits have none.
+    rescale : bool
+        Whether the members present take over the weight of those that are absent.
+
+    Examples
+    --------
+    >>> ff.log_pool([[0.1, 0.9], [0.5, 0.5]], [0.5, 1])
+    array([0.25, 0.75])
+    """

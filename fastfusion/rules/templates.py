@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import Unpack
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import Kernel, inlined
@@ -16,8 +17,9 @@ from fastfusion.engine.stages.plan import FILL_MEAN, MANY_CLASSES, SLACK
 from fastfusion.engine.stages.tile import Tile, count_present, total_weight
 from fastfusion.execution.formula import Kind, Parameters
 from fastfusion.inputs.checks import check_limit, choice, finite_array, positive_number
-from fastfusion.rules.declaration import declare
+from fastfusion.rules.declaration import Options, declare
 from fastfusion.rules.parameters import check_members, check_template_size, require_one_class
+from fastfusion.rules.signatures import ArrayT, ByName, ProfilesOf
 
 METRICS = ("euclidean", "symmetric", "minkowski", "mahalanobis")
 _MOST_MAHALANOBIS_VALUES = 4096
@@ -261,7 +263,30 @@ def _example(members: int, classes: int, rng: np.random.Generator) -> Parameters
     return {"templates": rng.dirichlet(np.ones(classes), (classes, members))}
 
 
+def _prepare_decision_templates(
+    setting: Setting, templates: ArrayLike, metric: str, p: float, covariance: ArrayLike | None
+) -> Recipe:
+    metric, p = choice(metric, "metric", METRICS), positive_number(p, "p")
+    if p != 1 and metric != "minkowski":
+        raise ValueError(f'p applies only to metric="minkowski", but the metric is {metric!r}')
+    if metric == "mahalanobis":
+        return _prepare_mahalanobis(setting, templates, covariance)
+    if covariance is not None:
+        raise ValueError(f'covariance applies only to metric="mahalanobis", but the metric is {metric!r}')
+    if metric == "symmetric":
+        chosen, cost = _SYMMETRIC, 2.0
+    elif metric == "euclidean" or p == 2:
+        if setting.classes >= MANY_CLASSES:
+            return _by_products(_check_templates(setting, templates), setting)
+        chosen, cost = _EUCLIDEAN, 0.7
+    else:
+        chosen, cost = (_MANHATTAN, 1.0) if p == 1 else (_MINKOWSKI, 20.0)
+    recipe = _by_member(chosen, cost * setting.classes, _check_templates(setting, templates), setting)
+    return recipe._replace(doubles=np.array([min(p, 1e30)]))
+
+
 @declare(
+    _prepare_decision_templates,
     _example,
     variants=(
         {"metric": "symmetric"},
@@ -272,13 +297,14 @@ def _example(members: int, classes: int, rng: np.random.Generator) -> Parameters
     templates=Kind("member", axis=1),
 )
 def decision_templates(
-    setting: Setting,
-    templates: ArrayLike,
+    profiles: ProfilesOf[ArrayT],
+    templates: ByName,
     *,
     metric: str = "euclidean",
     p: float = 1.0,
     covariance: ArrayLike | None = None,
-) -> Recipe:
+    **options: Unpack[Options],
+) -> ArrayT:
     """The similarity of the whole profile to each class's template.
 
     Similarities rank the classes well, but normalised they are nearly uniform: they are not calibrated
@@ -303,27 +329,21 @@ def decision_templates(
     >>> ff.decision_templates([[0.9, 0.1], [0.5, 0.5]], templates)
     array([0.98, 0.66])
     """
-    metric, p = choice(metric, "metric", METRICS), positive_number(p, "p")
-    if p != 1 and metric != "minkowski":
-        raise ValueError(f'p applies only to metric="minkowski", but the metric is {metric!r}')
-    if metric == "mahalanobis":
-        return _prepare_mahalanobis(setting, templates, covariance)
-    if covariance is not None:
-        raise ValueError(f'covariance applies only to metric="mahalanobis", but the metric is {metric!r}')
-    if metric == "symmetric":
-        chosen, cost = _SYMMETRIC, 2.0
-    elif metric == "euclidean" or p == 2:
-        if setting.classes >= MANY_CLASSES:
-            return _by_products(_check_templates(setting, templates), setting)
-        chosen, cost = _EUCLIDEAN, 0.7
-    else:
-        chosen, cost = (_MANHATTAN, 1.0) if p == 1 else (_MINKOWSKI, 20.0)
-    recipe = _by_member(chosen, cost * setting.classes, _check_templates(setting, templates), setting)
-    return recipe._replace(doubles=np.array([min(p, 1e30)]))
 
 
-@declare(_example, normalize=True, templates=Kind("member", axis=1))
-def dempster_shafer(setting: Setting, templates: ArrayLike) -> Recipe:
+def _prepare_dempster_shafer(setting: Setting, templates: ArrayLike) -> Recipe:
+    require_one_class(setting, "dempster_shafer")
+    check_members(setting, _MOST_MEMBERS)
+    checked = _check_templates(setting, templates)
+    cost = 12 + 0.7 * setting.classes
+    if setting.dtype.itemsize == 8 or setting.members <= _MOST_FLOAT32_BELIEFS:
+        return _by_member(_dempster_shafer, cost, checked, setting)._replace(scaled=True)
+    recipe = _by_member(_dempster_shafer_in_float64, 2 * cost, checked, setting._replace(dtype=checked.dtype))
+    return recipe._replace(scaled=True, doubles=recipe.numbers, numbers=np.zeros(1), spare=6 * recipe.spare)
+
+
+@declare(_prepare_dempster_shafer, _example, normalize=True, templates=Kind("member", axis=1))
+def dempster_shafer(profiles: ProfilesOf[ArrayT], templates: ByName, **options: Unpack[Options]) -> ArrayT:
     """Rogova's Dempster–Shafer rule: the product of each member's belief in a class; always normalised.
 
     A member's belief comes from the proximity 1 / (1 + ‖T_j[i] - d[i]‖²) of its row to that row of each
@@ -340,11 +360,3 @@ def dempster_shafer(setting: Setting, templates: ArrayLike) -> Recipe:
     >>> ff.dempster_shafer([[0.3, 0.7], [0.6, 0.4], [0.5, 0.5]], templates).round(4)
     array([0.5558, 0.4442])
     """
-    require_one_class(setting, "dempster_shafer")
-    check_members(setting, _MOST_MEMBERS)
-    checked = _check_templates(setting, templates)
-    cost = 12 + 0.7 * setting.classes
-    if setting.dtype.itemsize == 8 or setting.members <= _MOST_FLOAT32_BELIEFS:
-        return _by_member(_dempster_shafer, cost, checked, setting)._replace(scaled=True)
-    recipe = _by_member(_dempster_shafer_in_float64, 2 * cost, checked, setting._replace(dtype=checked.dtype))
-    return recipe._replace(scaled=True, doubles=recipe.numbers, numbers=np.zeros(1), spare=6 * recipe.spare)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -28,11 +28,16 @@ from fastfusion.engine.simd.vector import Vector
 from fastfusion.engine.stages.finish import sum_of_result
 from fastfusion.engine.stages.plan import TAKES_LOGS, TAKES_SUPPORTS
 from fastfusion.engine.stages.tile import Tile, kernel, member_log, total_weight
-from fastfusion.inputs.forms import Form, omits, read_profiles
-from fastfusion.inputs.lazy import is_lazy, read_lazy
-from fastfusion.inputs.types import Fused, Input, Name, NanPolicy, Profiles
-from fastfusion.rules.declaration import PER_MEMBER, declare
+from fastfusion.execution.call import Call
+from fastfusion.execution.tensor_calls import takes_formula
+from fastfusion.exporting import public
+from fastfusion.input_kinds import Input
+from fastfusion.inputs.holders import unwrap
+from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Fused, NanPolicy, Profiles
+from fastfusion.rules.declaration import PER_MEMBER, declare_private, prepared
 from fastfusion.rules.parameters import relative_weights
+from fastfusion.rules.signatures import ByName
 
 _NEAR = 0.2  # the largest |d - m| / (d + m) for which the series is used
 _SERIES_TERMS = {32: 4, 64: 10}
@@ -136,7 +141,7 @@ def _of_labels(tile: Tile) -> int:
     return 0
 
 
-@declare(normalize=None, public=False, weights=PER_MEMBER)
+@declare_private(normalize=None, weights=PER_MEMBER)
 def entropies(setting: Setting, weights: ArrayLike | None = None) -> Recipe:
     """The total, aleatoric and epistemic uncertainty, side by side. For multi-label input, c values of each."""
     given = relative_weights(weights, setting)
@@ -165,13 +170,22 @@ class Uncertainty(NamedTuple):
     epistemic: Fused
 
 
+def _three_parts(call: Call, source: Source) -> tuple[np.ndarray, ...]:
+    result = np.asarray(call(source))  # With three classes, frames would have taken it for supports.
+    if not call.form.multi_label:
+        return tuple(result[..., k][()] for k in range(3))
+    place = -1 if source.class_axis is None else source.class_axis
+    return tuple(np.moveaxis(part, -1, place) for part in np.split(result, 3, axis=-1))
+
+
+@public
 def uncertainty(
     profiles: Profiles,
-    weights: ArrayLike | Mapping[Name, float] | None = None,
+    weights: ByName | None = None,
     *,
     nan_policy: NanPolicy = "raise",
     input: Input = "probabilities",
-    temperature: ArrayLike | Mapping[Name, float] | None = None,
+    temperature: ByName | None = None,
     member_axis: int | None = None,
     class_axis: int | None = None,
     threads: int | None = None,
@@ -183,7 +197,7 @@ def uncertainty(
 
     Parameters
     ----------
-    profiles, nan_policy, input, temperature, member_axis, class_axis, threads
+    profiles, nan_policy, input, temperature, member_axis, class_axis, threads, sanity_check
         As for the rules.
     weights : array (L,), or a dict by name, optional
         Non-negative, and rescaled to sum to 1. Equal by default.
@@ -198,30 +212,14 @@ def uncertainty(
     >>> np.round(ff.uncertainty([[0.9, 0.1], [0.1, 0.9]]), 4)
     array([0.6931, 0.3251, 0.3681])
     """
-    is_per_label = not Form(input).checked().kind.is_exclusive
-    source, place = None, None
-    if is_per_label or type(profiles) is not np.ndarray:  # then the result's form depends on how it is read
-        form = Form(input, member_axis, class_axis, omits(nan_policy), sanity_check=sanity_check).checked()
-        source = None if is_lazy(profiles) else read_profiles(profiles, form)
-        place = (read_lazy(profiles, form) if source is None else source).class_axis
-    given: Fused = profiles if source is None else source  # a rule takes what has been read already, too
-    result = entropies(
-        given,
-        weights,
-        nan_policy=nan_policy,
-        input=input,
-        temperature=temperature,
-        member_axis=member_axis,
-        class_axis=class_axis,
-        threads=threads,
-        sanity_check=sanity_check,
-    )
-    result = result if source is None else np.asarray(result)  # three classes' frames would have wrapped it
-    if is_per_label:
-        width = result.shape[-1] // 3
-        parts = [
-            np.moveaxis(result[..., k * width : (k + 1) * width], -1, -1 if place is None else place) for k in range(3)
-        ]
-    else:
-        parts = [result[..., k][()] for k in range(3)]
-    return Uncertainty(*(parts if source is None else map(source.wrap, parts)))
+    axes = {"member_axis": member_axis, "class_axis": class_axis}
+    meaning = {"nan_policy": nan_policy, "input": input, "temperature": temperature}
+    call = prepared(entropies.rule, (weights,), {**axes, **meaning, "threads": threads, "sanity_check": sanity_check})
+    if takes_formula(call, profiles):
+        return Uncertainty(*call(profiles))
+    if type(profiles) is np.ndarray and not call.form.multi_label:  # A repeated call then takes its shortcut.
+        result = call(profiles)
+        return Uncertainty(*(result[..., k][()] for k in range(3)))
+    held = unwrap(profiles, call.form)
+    parts = held.map(functools.partial(_three_parts, call), per_class=call.form.multi_label)
+    return Uncertainty(*map(held.wrap, parts))

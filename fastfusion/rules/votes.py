@@ -6,6 +6,7 @@ from math import inf
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import Unpack
 
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import inlined
@@ -16,8 +17,9 @@ from fastfusion.engine.simd.networks import RUN, sort_run_with_weights
 from fastfusion.engine.stages.plan import TAKES_ORDER, TAKES_SUPPORTS
 from fastfusion.engine.stages.tile import Tile, holds_a_class, kernel, total_weight
 from fastfusion.inputs.checks import check_limit
-from fastfusion.rules.declaration import PER_MEMBER, declare
+from fastfusion.rules.declaration import PER_MEMBER, Options, declare
 from fastfusion.rules.parameters import relative_weights, require_one_class
+from fastfusion.rules.signatures import ArrayT, ByName, ProfilesOf
 
 _MOST_COMPARED = 28  # classes whose ranks come quicker from comparing every pair than from sorting
 
@@ -118,8 +120,16 @@ def _ranked_by(setting: Setting) -> int:
     return TAKES_ORDER if setting.from_logits else TAKES_SUPPORTS
 
 
-@declare(weights=PER_MEMBER)
-def majority_vote(setting: Setting, *, weights: ArrayLike | None = None) -> Recipe:
+def _prepare_majority_vote(setting: Setting, weights: ArrayLike | None) -> Recipe:
+    weights, takes = relative_weights(weights, setting), _ranked_by(setting)
+    if setting.multi_label:
+        undecided = np.array([0 if setting.from_logits else 0.5])
+        return Recipe(_vote_on_each_label, 2, weights=weights, numbers=undecided, takes=takes)
+    return Recipe(_majority_vote, 4, "row", weights=weights, takes=takes)
+
+
+@declare(_prepare_majority_vote, weights=PER_MEMBER)
+def majority_vote(profiles: ProfilesOf[ArrayT], *, weights: ByName | None = None, **options: Unpack[Options]) -> ArrayT:
     """The share of members whose top class is each class. A member's tie splits its vote.
 
     With multi-label input, each member votes for every label that it gives more than 0.5.
@@ -134,15 +144,21 @@ def majority_vote(setting: Setting, *, weights: ArrayLike | None = None) -> Reci
     >>> ff.majority_vote([[0.2, 0.8], [0.5, 0.5]])
     array([0.25, 0.75])
     """
-    weights, takes = relative_weights(weights, setting), _ranked_by(setting)
-    if setting.multi_label:
-        undecided = np.array([0 if setting.from_logits else 0.5])
-        return Recipe(_vote_on_each_label, 2, weights=weights, numbers=undecided, takes=takes)
-    return Recipe(_majority_vote, 4, "row", weights=weights, takes=takes)
 
 
-@declare()
-def borda(setting: Setting) -> Recipe:
+def _prepare_borda(setting: Setting) -> Recipe:
+    require_one_class(setting, "borda")
+    classes, takes = setting.classes, _ranked_by(setting)
+    check_limit("the number of classes under borda", classes, networks.MOST_MEMBERS, "use majority_vote")
+    if classes <= _MOST_COMPARED:
+        return Recipe(_borda, 2 * classes, "profile", takes=takes)
+    pairs = networks.merges(classes)
+    cost = 40 + 4 * networks.sorting_cost(classes, pairs)
+    return Recipe(_borda_by_sorting, cost, "profile", indices=pairs, spare=3 * classes, takes=takes)
+
+
+@declare(_prepare_borda)
+def borda(profiles: ProfilesOf[ArrayT], **options: Unpack[Options]) -> ArrayT:
     """The members' mean rank of each class, scaled to [0, 1]. Ties share their mean rank.
 
     It costs L·c·log²c per sample, and needs c ≤ 16,384.
@@ -152,11 +168,3 @@ def borda(setting: Setting) -> Recipe:
     >>> ff.borda([[0.1, 0.3, 0.6], [0.2, 0.5, 0.3]])
     array([0.  , 0.75, 0.75])
     """
-    require_one_class(setting, "borda")
-    classes, takes = setting.classes, _ranked_by(setting)
-    check_limit("the number of classes under borda", classes, networks.MOST_MEMBERS, "use majority_vote")
-    if classes <= _MOST_COMPARED:
-        return Recipe(_borda, 2 * classes, "profile", takes=takes)
-    pairs = networks.merges(classes)
-    cost = 40 + 4 * networks.sorting_cost(classes, pairs)
-    return Recipe(_borda_by_sorting, cost, "profile", indices=pairs, spare=3 * classes, takes=takes)

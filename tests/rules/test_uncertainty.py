@@ -117,9 +117,9 @@ def test_frames_are_aligned_and_give_series():
 def test_multi_label_probabilities_draw_a_warning_whose_advice_works():
     margins = made("multilabel_logits", (30, 4, 6))
     scores = 1 / (1 + np.exp(-margins))
-    with pytest.warns(UserWarning, match='input="binary"'):
+    with pytest.warns(UserWarning, match='input="multilabel"'):
         ff.uncertainty(scores)
-    per_label = ff.uncertainty(scores, input="binary", member_axis=1)
+    per_label = ff.uncertainty(scores, input="multilabel")
     np.testing.assert_allclose(per_label, ff.uncertainty(margins, input="multilabel_logits"), atol=1e-12)
 
 

@@ -25,7 +25,7 @@ _STEP = 10.0  # Nor can one this close to a pivot that has failed.
 @inlined
 def _is_lost(tile: Tile, result: Lanes) -> Lanes:
     """Whether supports that were rounded to 0 could have changed this result."""
-    return result < (2.0**-100 if is_single(tile.fused) else 2.0**-960)
+    return result < full_like(result, 2.0**-100 if is_single(tile.fused) else 2.0**-960)
 
 
 @inlined
