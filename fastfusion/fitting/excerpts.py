@@ -31,6 +31,8 @@ def choose_rows(columns: np.ndarray, weights: np.ndarray, most: int) -> tuple[np
     """
     step = len(columns) // _MOST_SEARCHED | 1  # odd, because labels may alternate
     rows = np.flatnonzero(weights[::step] > 0) * step
+    if not len(rows):  # the few samples with weight all lie between the steps
+        step, rows = 1, np.flatnonzero(weights)
     if len(rows) <= most:
         return rows, weights[rows] * step
     found = columns[rows]
@@ -54,16 +56,11 @@ def supports_at(source: Source, rows: np.ndarray) -> np.ndarray:
 
 
 def take_excerpt(source: Source, columns: np.ndarray, weights: np.ndarray, most: int) -> np.ndarray:
+    if not (most and weights.any()):
+        return np.empty((0, 2 + source.members * source.classes))
     rows, stands_for = choose_rows(columns, weights, most)
-    table = np.empty((len(rows), 2 + source.members * source.classes))
-    if len(rows):
-        table[:, 0], table[:, 1], table[:, 2:] = (
-            columns[rows],
-            stands_for,
-            supports_at(source, rows).reshape(len(rows), -1),
-        )
-        table[np.isnan(table)] = _ABSENT
-    return table
+    profiles = supports_at(source, rows).reshape(len(rows), source.members * source.classes)
+    return np.column_stack([columns[rows], stands_for, np.where(np.isnan(profiles), _ABSENT, profiles)])
 
 
 def merge_excerpts(some: np.ndarray, others: np.ndarray, most: int) -> np.ndarray:

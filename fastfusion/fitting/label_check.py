@@ -11,8 +11,10 @@ import math
 import numpy as np
 
 from fastfusion.errors import ImplausibleInput
+from fastfusion.fitting import labels
 from fastfusion.fitting.excerpts import Excerpt, choose_rows, read_excerpt, supports_at, take_excerpt
 from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Labels
 
 _CERTAIN, _LIKELY = 4, 2  # standard errors
 _FEWEST_ROWS, _ROWS_PER_CLASS, _MOST_VALUES = 512, 8, 2**20
@@ -25,10 +27,10 @@ def rows_to_check(members: int, classes: int) -> int:
     return max(min(max(_FEWEST_ROWS, _ROWS_PER_CLASS * classes), _MOST_VALUES // (members * classes)), 1)
 
 
-def label_evidence(source: Source, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def label_evidence(source: Source, columns: np.ndarray, weights: np.ndarray, rows: int | None = None) -> np.ndarray:
     """An excerpt in which every sample that has a weight counts once."""
-    counted = weights if weights.strides == (0,) else weights > 0
-    return take_excerpt(source, columns, counted, rows_to_check(source.members, source.classes))
+    rows = rows_to_check(source.members, source.classes) if rows is None else rows
+    return take_excerpt(source, columns, weights if weights.strides == (0,) else weights > 0, rows)
 
 
 def _votes(profiles: np.ndarray) -> np.ndarray:
@@ -148,11 +150,13 @@ def check_order(evidence: np.ndarray, classes: np.ndarray) -> None:
         raise _order_error(better, names)
 
 
-def check_alignment(source: Source, by_index: np.ndarray, by_position: np.ndarray, weights: np.ndarray) -> None:
-    """Each sample's true column, as y's index gives it and as its place in y would."""
-    rows, _ = choose_rows(
-        by_position, (weights > 0) & (by_index >= 0) & (by_position >= 0), rows_to_check(source.members, source.classes)
-    )
+def check_index(source: Source, y: Labels, by_index: np.ndarray, weights: np.ndarray, classes: np.ndarray) -> None:
+    """Where y's index has reordered it, see whether it should have. `by_index` has the columns after that."""
+    if labels.in_sample_order(y, source, "y") is y or np.shape(y)[0] != source.count:
+        return
+    by_position = labels.column_numbers(*labels.distinct_labels(np.asarray(y), source), classes, strict=False)
+    is_usable = (weights > 0) & (by_index >= 0) & (by_position >= 0)
+    rows, _ = choose_rows(by_position, is_usable, rows_to_check(source.members, source.classes))
     if len(rows) <= _CERTAIN**2:
         return
     centred, samples = _centred(supports_at(source, rows)), np.arange(len(rows))

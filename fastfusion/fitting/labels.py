@@ -110,6 +110,14 @@ def distinct_labels(y: Labels | None, source: Source | None, what: str = "y") ->
     return found, positions.reshape(-1)
 
 
+def labels_in(y: Labels) -> np.ndarray:
+    return distinct_labels(y, None)[0]
+
+
+def merge_labels(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return labels_in(np.concatenate([some, others]))
+
+
 def check_same_classes(classes: Labels | None, fitted: np.ndarray) -> None:
     if classes is not None and given_classes(classes).tolist() != fitted.tolist():
         raise ValueError(f"the classes differ from those fitted so far, {show_names(fitted.tolist())}; pass the same")

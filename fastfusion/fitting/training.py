@@ -9,11 +9,9 @@ from numpy.typing import ArrayLike
 
 from fastfusion.errors import BadValue
 from fastfusion.fitting import labels
-from fastfusion.fitting.label_check import check_alignment, check_order, label_evidence
+from fastfusion.fitting.label_check import check_index, check_order, label_evidence
 from fastfusion.inputs.forms import Form, read_profiles
-from fastfusion.inputs.lazy import is_lazy
 from fastfusion.inputs.plausibility import refuse_implausible
-from fastfusion.inputs.scores import ScoreSource
 from fastfusion.inputs.source import BLOCK_VALUES, Source
 from fastfusion.inputs.types import Labels, Name, Profiles
 
@@ -26,7 +24,6 @@ class Learner(Protocol):
 
     threads: int | None
     classes_: np.ndarray
-    member_names_: list[Name] | None
 
     def _form(self) -> Form: ...
     def _fresh_form(self, classes: Labels | None = None) -> Form: ...
@@ -113,13 +110,6 @@ class Training(NamedTuple):
         return profiles if kept.all() else profiles[kept], self.columns[kept], self.weights[kept]
 
 
-def require_in_memory(model: Learner, profiles: Profiles) -> None:
-    if is_lazy(profiles):
-        raise TypeError(
-            f"{model!r} needs all its training data in memory; pass a sample, such as profiles[:100_000].compute()"
-        )
-
-
 def without_ignored(source: Source, is_ignored: np.ndarray | None) -> Source:
     """A source whose ignored samples hold harmless values. It is a copy only if some of them did not."""
     if is_ignored is None:
@@ -130,44 +120,54 @@ def without_ignored(source: Source, is_ignored: np.ndarray | None) -> Source:
             for _ in source.take(rows[start : start + step]).checked_values(omit=False):
                 pass
     except BadValue:
-        values = np.empty((source.count, source.members, source.width), source.dtype)
-        for start, block in source.blocks():
-            values[start : start + len(block)] = block
-        values[rows] = 0 if source.kind.is_logits else 1 / source.classes
-        cleaned = source.holding(values.reshape(*source.leading, source.members, source.width))
+        values = source.values()
+        values[is_ignored.reshape(source.leading)] = 0 if source.kind.is_logits else 1 / source.classes
+        cleaned = source.holding(values)
         cleaned.index = source.index
         return cleaned
     return source
 
 
-def check_index(source: Source, y: Labels, columns: np.ndarray, weights: np.ndarray, classes: np.ndarray) -> None:
-    """Where y's index has reordered it, see whether it should have."""
-    if labels.in_sample_order(y, source, "y") is not y and len(y) == source.count:
-        found, positions = labels.distinct_labels(np.asarray(y), source)
-        check_alignment(source, columns, labels.column_numbers(found, positions, classes, strict=False), weights)
+class Given(NamedTuple):
+    """The arguments of a fit, as they came."""
+
+    profiles: Profiles | Source
+    y: Labels
+    sample_weight: ArrayLike | None = None
+    classes: Labels | None = None
+    groups: Labels | None = None
+    ignore_label: Name = None
+
+    def read(self, model: Learner, form: Form, is_order_guessed: bool) -> Training:
+        """With every check."""
+        source = read_profiles(self.profiles, form)
+        source.member_names = form.members or source.member_names
+        model._check_limits(source.members, source.classes)
+        try:
+            training = read_chunk(source, form, self, model.threads)
+        except ValueError:
+            refuse_implausible(source, form)  # wrong axes are the likelier cause of labels that do not match
+            raise
+        refuse_implausible(training.source, form)
+        if form.sanity_check:
+            check_labels(training, self.y, is_order_guessed)
+        return training
 
 
-def label_training(
-    source: Source,
-    form: Form,
-    y: Labels,
-    sample_weight: ArrayLike | None,
-    ignore_label: Name,
-    threads: int | None = None,
-    groups: Labels | None = None,
-) -> Training:
-    """Match the labels with the columns. The classes are the form's, or else are worked out and then checked."""
-    found, positions, weights, is_ignored = labels.read_labels(y, sample_weight, source, ignore_label)
+def read_chunk(source: Source, form: Form, given: Given, threads: int | None) -> Training:
+    """Match the labels with the columns. The classes are the form's, or else are worked out from the labels."""
+    if source.classes < 2:
+        raise ValueError("a fit needs at least two classes; for positive-class scores use input='binary' or ff.binary")
+    found, positions, weights, is_ignored = labels.read_labels(given.y, given.sample_weight, source, given.ignore_label)
     classes = labels.choose_classes(form.classes, source.class_names, found, source.classes)
     columns = labels.column_numbers(found, positions, classes)
-    if form.classes is None and isinstance(source, ScoreSource):
-        source.check_classes(classes)
-    numbers = None if groups is None else labels.distinct_labels(groups, source, "groups")[1]
-    cleaned = without_ignored(source, is_ignored)
+    source.check_classes(classes)
+    groups = None if given.groups is None else labels.distinct_labels(given.groups, source, "groups")[1]
+    source = without_ignored(source, is_ignored)
     if form.omit and form.min_members > 1:
-        counts = [(~np.isnan(block[:, :, 0])).sum(axis=1) for _, block in cleaned.checked_values(omit=True)]
+        counts = [(~np.isnan(block[:, :, 0])).sum(axis=1) for _, block in source.checked_values(omit=True)]
         weights = weights * (np.concatenate([np.empty(0), *counts]) >= form.min_members)
-    return Training(cleaned, columns, weights, classes, form.omit, threads, numbers)
+    return Training(source, columns, weights, classes, form.omit, threads, groups)
 
 
 def check_labels(training: Training, y: Labels, is_order_guessed: bool) -> None:
@@ -178,9 +178,17 @@ def check_labels(training: Training, y: Labels, is_order_guessed: bool) -> None:
         check_order(label_evidence(source, columns, weights), classes)
 
 
+def form_for_fit(model: Learner, classes: Labels | None, resume: bool) -> Form:
+    """With `resume`, the data must match what the model has been fitted on so far."""
+    if not resume:
+        return model._fresh_form(classes)
+    labels.check_same_classes(classes, model.classes_)
+    return model._form()
+
+
 def read_training(
     model: Learner,
-    profiles: Profiles,
+    profiles: Profiles | Source,
     y: Labels,
     sample_weight: ArrayLike | None,
     classes: Labels | None,
@@ -189,28 +197,13 @@ def read_training(
     ignore_label: Name = None,
     is_chunk: bool = False,
 ) -> Training:
-    """With `resume`, the data must match what the model has been fitted on so far.
-
-    Tiny weights are scaled up, unless this is one chunk of several, whose weights must keep their ratios.
-    """
-    require_in_memory(model, profiles)
-    if resume:
-        labels.check_same_classes(classes, model.classes_)
-    form = model._form() if resume else model._fresh_form(classes)
-    source = read_profiles(profiles, form)
-    if resume:
-        source.member_names = model.member_names_
-    if source.classes < 2:
-        raise ValueError("a fit needs at least two classes; for positive-class scores use input='binary' or ff.binary")
-    model._check_limits(source.members, source.classes)
-    try:
-        training = label_training(source, form, y, sample_weight, ignore_label, model.threads, groups)
-    except ValueError:
-        refuse_implausible(source, form)  # wrong axes are the likelier cause of labels that do not match
-        raise
-    refuse_implausible(training.source, form)
-    if form.sanity_check:
-        check_labels(training, y, form.classes is None)
-    if resume or is_chunk or sample_weight is None or not 0 < training.weights.max(initial=0) < LIGHTEST:
+    """Tiny weights are scaled up, unless this is one chunk of several, whose weights must keep their ratios."""
+    form = form_for_fit(model, classes, resume)
+    training = Given(profiles, y, sample_weight, classes, groups, ignore_label).read(model, form, form.classes is None)
+    if is_chunk or sample_weight is None or not 0 < training.weights.max(initial=0) < LIGHTEST:
         return training
     return training._replace(weights=training.weights / training.weights.max())
+
+
+def require_in_memory(model: Learner, profiles: Profiles) -> None:
+    """`read_profiles` refuses Dask arrays itself."""

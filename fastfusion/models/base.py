@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from dataclasses import KW_ONLY, field
-from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastfusion.execution.call import Call, Output
 from fastfusion.execution.formula import Formula, Parameters
-from fastfusion.execution.sinks import classes_of, labels_of, require_labels
-from fastfusion.fitting import labels
+from fastfusion.execution.labelling import predict_labels, predict_top_k
+from fastfusion.execution.tensor_calls import torch_module
 from fastfusion.fitting.folds import Fold
-from fastfusion.fitting.training import Training, check_index, read_training, without_ignored
+from fastfusion.fitting.gathering import accuracy
+from fastfusion.fitting.training import Given, Training, read_training
 from fastfusion.formats.onnx import export
-from fastfusion.inputs.arrays import LABEL
+from fastfusion.inputs.checks import choice
 from fastfusion.inputs.forms import Form
-from fastfusion.inputs.lazy import is_lazy, read_lazy
 from fastfusion.inputs.types import Fused, Labels, Name, Profiles
 from fastfusion.models.estimator import Estimator, State, estimator
 from fastfusion.serving.scorer import Scorer, profile_shape
 
 if TYPE_CHECKING:
+    import torch
     from onnx import ModelProto
     from sklearn.utils import Tags
 
 Self = TypeVar("Self", bound="Combiner")
+Result: TypeAlias = Literal["proba", "supports", "log_proba"]
 # What a model answers with. "probabilities": one distribution over the classes, and the likeliest as the label.
 # "decision" and "costs": one distribution, and a label by tuned thresholds or by the least expected cost.
 # "multilabel": a probability and a yes or no for each label.
@@ -36,26 +37,35 @@ Self = TypeVar("Self", bound="Combiner")
 OutputKind: TypeAlias = Literal["probabilities", "decision", "costs", "multilabel", "early_exit"]
 
 
-def _predict(call: Call, profiles: Profiles) -> Fused:
-    return labels_of(call(profiles), call.form, lambda: call.read(profiles))
-
-
-def _top_k(call: Call, profiles: Profiles) -> tuple[np.ndarray, np.ndarray]:
-    probabilities, columns = np.split(call(profiles), 2, axis=-1)
-    columns, read = columns.astype(LABEL), functools.cache(lambda: call.read(profiles))
-    require_labels(columns[..., 0], call.form, read)
-    return labels_of(columns, call.form, read), probabilities.copy()
-
-
-def _top_labels(call: Call, profiles: Profiles) -> np.ndarray:
-    return _top_k(call, profiles)[0]
-
-
 @estimator
 class Combiner(Estimator):
     """The base class of every model that fuses profiles, for annotations and `isinstance`.
 
-    Each has `fit`, `predict`, `predict_proba`, `supports`, `score`, `scorer` and `save`.
+    Every combiner takes these keywords. In a wrapper, the outermost model's hold for all.
+
+    Parameters
+    ----------
+    input : "probabilities", "logits", "multilabel", "multilabel_logits", "binary" or "binary_logits"
+        What the members give: supports in [0, 1] or logits, for one class a sample or for independent labels; or one
+        score or margin each, for two classes.
+    member_axis, class_axis : int, optional
+        The axes that the members and the classes lie on; by default the last two.
+    nan_policy : "raise" or "omit"
+        With "omit", a member whose row holds a NaN is absent for that sample.
+    min_members : int
+        A sample with fewer members present is treated as if it had none.
+    sanity_check : bool
+        Whether to refuse input that its own values refute, such as labels that fit another order of the columns.
+    threads : int, optional
+        The most threads to use; by default as many as Numba allows.
+
+    Attributes
+    ----------
+    classes_ : array (c,)
+        The class of each column.
+    n_members_ : int
+    member_names_ : list or None
+        The members' names, if they came with any.
     """
 
     _: KW_ONLY
@@ -94,9 +104,6 @@ class Combiner(Estimator):
         """Whether, once fitted, it would answer differently with the members in another order."""
         return self._formula().depends_on_order()
 
-    def _check_parameters(self) -> None:
-        """Refuse bad parameters. A fit calls this before it reads any profile."""
-
     def _frozen_inside(self) -> Combiner | None:
         """A fitted model that it takes as it is, whose members and classes the training data must then match."""
         return None
@@ -119,23 +126,27 @@ class Combiner(Estimator):
 
         Parameters
         ----------
-        profiles : any form that the functions take
+        profiles : array (n, L, c), or a list or dict with an entry for each member
+            Any form that the functions take.
         y : array (n,)
-            Any sortable values.
+            The true classes, as any sortable values.
         sample_weight : array (n,), optional
+            A whole number counts as that many copies of the sample.
         classes : array (c,), optional
-            The class of each column. By default the frames' columns, or else the sorted labels.
+            The class of each column. By default the frames' columns, or else the sorted labels; whole numbers
+            below c are column numbers. A stated order is believed, and one that was worked out is checked.
         groups : array (n,), optional
             For fits that make folds: no fold splits a group.
         ignore_label : optional
             Samples with this label are left out.
         """
         self._check_parameters()
+        return self._adopt(self._fitted_state(Given(profiles, y, sample_weight, classes, groups, ignore_label)))
+
+    def _fitted_state(self, given: Given) -> State:
         frozen = self._frozen_inside()
-        training = read_training(
-            frozen or self, profiles, y, sample_weight, classes, frozen is not None, groups, ignore_label
-        )
-        return self._adopt({**training.names(), **self._learn(training)})
+        training = read_training(frozen or self, *given[:4], frozen is not None, given.groups, given.ignore_label)
+        return {**training.names(), **self._learn(training)}
 
     def _formula_for(self, output: Output) -> Formula:
         return self._formula()
@@ -180,62 +191,33 @@ class Combiner(Estimator):
         return self._call("proba")(profiles)
 
     def predict_log_proba(self, profiles: Profiles) -> Fused:
-        """The natural logarithm of `predict_proba`. Products, pools and stackers keep it finite where that is 0."""
+        """The natural logarithm of `predict_proba`. It stays finite where that only underflows to 0."""
         return self._call("log_proba")(profiles)
 
     def predict_top_k(self, profiles: Profiles, k: int) -> tuple[Fused, Fused]:
         """The k most probable classes and their probabilities, each (..., k), best first."""
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise ValueError(f"k must be a positive whole number; got {k!r}")
-        call = self._call(int(k))
-        if not is_lazy(profiles):
-            return _top_k(call, profiles)
-        lazy, classes = read_lazy(profiles, call.form), call.form.classes
-        on_chunks = call.for_chunks(lazy.member_names)
-        labels = lazy.map(functools.partial(_top_labels, on_chunks), LABEL if classes is None else classes.dtype, (k,))
-        return labels, call(profiles)[..., :k]
+        return predict_top_k(self._call(int(k)), profiles)
 
     def predict(self, profiles: Profiles) -> Fused:
         """The class with the largest `predict_proba`; the first in a tie."""
-        call = self._call("labels")
-        if not is_lazy(profiles):
-            return _predict(call, profiles)
-        lazy, classes = read_lazy(profiles, call.form), call.form.classes
-        on_chunks = call.for_chunks(lazy.member_names)
-        on_chunks.recipe(*lazy.shape)
-        predict = functools.partial(_predict, on_chunks)
-        if not call.form.multi_label:
-            return lazy.map(predict, LABEL if classes is None else classes.dtype)
-        each: Fused = lazy.map(predict, LABEL, lazy.shape[1:])
-        return each if lazy.class_axis is None else np.moveaxis(each, -1, lazy.class_axis)
+        return predict_labels(self._call("labels"), profiles)
 
     def score(
         self, profiles: Profiles, y: Labels, sample_weight: ArrayLike | None = None, *, ignore_label: Name = None
     ) -> float:
         """The share of samples that `predict` gets right."""
         call = self._call("labels")
-        if is_lazy(profiles):
-            from fastfusion.fitting.distributed import score_lazily
-
-            return score_lazily(call, profiles, y, sample_weight, ignore_label)
-        source = call.read(profiles)
-        found, positions, weights, is_ignored = labels.read_labels(y, sample_weight, source, ignore_label)
-        # Where the columns have no names, labels such as 1 to c would be scored against the wrong ones.
-        unnamed = call.form.classes is None and source.class_names is None
-        if not weights.any():
-            raise ValueError("there is no sample (with any weight) to score")
-        truth = labels.column_numbers(found, positions, classes_of(call.form, source), strict=unnamed)
-        if call.form.sanity_check:
-            check_index(source, y, truth, weights, classes_of(call.form, source))
-        source = without_ignored(source, is_ignored)
-        columns = require_labels(call.run(source), call.form, lambda: source)
-        return float(np.average(columns.reshape(-1) == truth, weights=weights))
+        if call.form.multi_label:  # y gives each sample one class, so the rule must choose one too
+            call = Call(call.formula, call.form._replace(multi_label=False), "labels", self.threads)
+        return accuracy(call, Given(profiles, y, sample_weight, ignore_label=ignore_label))
 
     def scorer(
         self,
         dtype: DTypeLike | None = None,
         shape: tuple[int, int] | None = None,
-        output: Literal["proba", "supports", "log_proba"] = "proba",
+        output: Result = "proba",
     ) -> Scorer:
         """A callable for one profile at a time, with everything checked and compiled beforehand.
 
@@ -256,6 +238,18 @@ class Combiner(Estimator):
         """
         return Scorer(self, dtype, shape, output)
 
+    def to_torch(self, trainable: bool = False, output: Result = "proba") -> torch.nn.Module:
+        """The model as a PyTorch module, for use inside a network. It compiles, exports and passes gradients.
+
+        Parameters
+        ----------
+        trainable : bool
+            Whether the weights, biases and temperatures are parameters to learn. They stay valid under any step.
+        output : "proba", "supports" or "log_proba"
+            Which method's result to return.
+        """
+        return torch_module(self._call(choice(output, "output", get_args(Result))), trainable, repr(self))
+
     def to_onnx(
         self,
         path: str | os.PathLike | None = None,
@@ -270,7 +264,7 @@ class Combiner(Estimator):
         path : optional
             Where to write it too.
         dtype : float32 or float64
-            That of the graph's profiles and probabilities.
+            That of the graph's profiles and probabilities, and of all its arithmetic.
         shape : (L, c), optional
             Needed only by a `FixedRule` that has not been fitted. For binary input c is 2.
         """

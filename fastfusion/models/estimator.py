@@ -202,7 +202,7 @@ class Estimator:
 
     def _facts(self) -> State:
         """The numbers that a summary lists, by name."""
-        return summary.facts({"threshold_": getattr(self, "threshold_", None), **self._state()})
+        return summary.facts(self._state())
 
     def _member_columns(self) -> summary.Columns:
         """The columns that it adds to a summary's table of members."""
@@ -219,9 +219,8 @@ class Estimator:
         """A bad `input` is refused when it is used, and not when scikit-learn merely asks about the model."""
         return INPUT_KINDS.get(str(self.input), INPUT_KINDS["probabilities"])
 
-    def _omits(self) -> bool:
-        check_threads(self.threads)
-        return omits(self.nan_policy)
+    def _check_parameters(self) -> None:
+        """Refuse bad parameters. A fit calls this before it reads any profile."""
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "classes_"):
@@ -253,6 +252,7 @@ class Estimator:
     def _check_state(self) -> None:
         """Raise if what was read from a file does not fit together."""
         self._fresh_form()
+        self._check_parameters()
         if not self._state().keys() - self._SETTINGS:
             return
         classes, members, names = self.classes_, self.n_members_, self.member_names_
@@ -263,12 +263,13 @@ class Estimator:
 
     def _fresh_form(self, classes: Labels | None = None) -> Form:
         """How a new fit reads its profiles."""
+        check_threads(self.threads)
         known = None if classes is None else given_classes(classes)
         return Form(
             self.input,
             self.member_axis,
             self.class_axis,
-            self._omits(),
+            omits(self.nan_policy),
             known,
             sanity_check=self.sanity_check,
             min_members=vars(self).get("min_members", 1),
@@ -280,7 +281,3 @@ class Estimator:
             return self._fresh_form()
         shape, owner = (self.n_members_, len(self.classes_)), type(self).__name__
         return self._fresh_form()._replace(classes=self.classes_, members=self.member_names_, shape=shape, owner=owner)
-
-    def _for_a_worker(self: Self) -> Self:
-        """A copy that takes a chunk of a Dask array. Dask already keeps every core busy."""
-        return copy.deepcopy(self).set_params(member_axis=-2, class_axis=-1, threads=1)

@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.execution.call import Call, Output
 from fastfusion.execution.formula import Formula, Parameters, fingerprint
 from fastfusion.exporting import public
 from fastfusion.fitting import labels
-from fastfusion.fitting.sums import Sums
-from fastfusion.fitting.training import Training, check_labels, label_training
+from fastfusion.fitting.gathering import gather_sums
+from fastfusion.fitting.training import Given, Training, form_for_fit
+from fastfusion.input_kinds import Input
 from fastfusion.inputs.arrays import library_of
 from fastfusion.inputs.checks import choice
-from fastfusion.inputs.forms import Form, list_members, read_profiles
-from fastfusion.inputs.lazy import is_lazy, read_lazy
-from fastfusion.inputs.plausibility import refuse_implausible
-from fastfusion.inputs.types import Input, Labels, Name, NanPolicy, Profiles
+from fastfusion.inputs.forms import Form
+from fastfusion.inputs.holders import unwrap
+from fastfusion.inputs.types import Labels, Name, NanPolicy, Profiles
 from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import State
+from fastfusion.models.incremental import check_mergeable
 from fastfusion.rules import RULES
 
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
+
 _RULE_PARAMETERS = ("normalize", *sorted({name for rule in RULES.values() for name in rule.parameters}))
-
-
-def _no_sums(training: Training) -> Sums:
-    return {}
 
 
 def _detached(value: Any) -> Any:
@@ -46,8 +44,8 @@ class FixedRule(Combiner):
     ----------
     rule : str
         The function's name.
-    nan_policy, member_axis, threads
-        As for the functions.
+    input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
+        As for every `Combiner`.
     **parameters
         The function's own parameters, and `normalize`.
 
@@ -78,11 +76,14 @@ class FixedRule(Combiner):
         self.set_params(**parameters)
 
     def get_params(self, deep: bool = True) -> Parameters:
+        """The constructor's arguments, with those of the rule that were given."""
         return {**super().get_params(), **self._given()}
 
     def set_params(self, **parameters: Any) -> FixedRule:
-        for name in parameters.keys() - {*self._defaults(), *_RULE_PARAMETERS}:
-            raise ValueError(f"no rule has a parameter {name!r}; they have {', '.join(_RULE_PARAMETERS)}")
+        """Change some of the constructor's arguments, or of the rule's own parameters."""
+        unknown = parameters.keys() - {*self._defaults(), *_RULE_PARAMETERS}
+        if unknown:
+            raise ValueError(f"no rule has a parameter {min(unknown)!r}; they have {', '.join(_RULE_PARAMETERS)}")
         for name, value in parameters.items():
             setattr(self, name, value)
         return self
@@ -141,14 +142,23 @@ class FixedRule(Combiner):
             held[1][output] = Call(model._formula().frozen(), model._form(), output, model.threads)
         return held[1][output]
 
-    def _labelled(self) -> State:
-        """What it learns from labels of one class for each sample, beyond their names."""
-        return {} if self._input_kind().is_exclusive else {"_has_one_class": True}
-
     def _learn(self, training: Training) -> State:
-        source, call = training.source, Call(self._formula(), self._fresh_form())
-        call.setup(source.members, source.classes, names=(source.member_names, training.classes))
-        return self._labelled()
+        return self._checked_state(training.names(), has_labels=True)
+
+    def _checked_state(self, names: State, has_labels: bool) -> State:
+        """What a fit leaves it with, once its parameters are found to suit these members and classes."""
+        is_told = has_labels and not self._input_kind().is_exclusive
+        model = self._snapshot()._adopt({**names, "_has_one_class": True} if is_told else names)
+        Call(self._formula(), model._form()).recipe(model.n_members_, len(model.classes_))
+        return model._state()
+
+    def _read_names(self, given: Given, resume: bool) -> State:
+        form = form_for_fit(self, given.classes, resume)._replace(multi_label=False)
+        if given.y is not None:
+            return gather_sums(self, form, given, (), form.classes is None)[0]
+        held = unwrap(given.profiles, form)
+        classes = labels.choose_classes(form.classes, held.class_names, None, held.classes)
+        return {"classes_": classes, "n_members_": held.members, "member_names_": held.member_names}
 
     def _require_fitted(self) -> None:
         pass
@@ -163,36 +173,9 @@ class FixedRule(Combiner):
         groups: Labels | None = None,
         ignore_label: Name = None,
     ) -> FixedRule:
-        """Learn the names of the classes and members. `y` is optional, and the supports are not checked."""
-        form = self._fresh_form(classes)
-        is_checked = y is not None and classes is None and self.sanity_check
-        if is_lazy(profiles):
-            from fastfusion.fitting.distributed import distinct_labels, sum_lazily
-
-            array, member_names, shape, _ = read_lazy(profiles, form)
-            found = None if y is None else distinct_labels(y, ignore_label)
-            names = labels.choose_classes(classes, None, found, shape[1])
-            if found is not None:
-                labels.column_numbers(found, np.arange(len(found)), names)
-            if is_checked:
-                sum_lazily(self._unfitted()._for_a_worker(), _no_sums, array, y, None, names, ignore_label, is_checked)
-        else:
-            source = read_profiles(profiles, form)
-            shape, member_names = (source.members, source.classes), source.member_names
-            if y is None:
-                refuse_implausible(source, form)
-                names = labels.choose_classes(classes, source.class_names, None, source.classes)
-            else:
-                training = label_training(source, form, y, None, ignore_label)
-                names = training.classes
-                refuse_implausible(training.source, form)
-                if self.sanity_check:
-                    check_labels(training, y, classes is None)
-        model = self._unfitted()._adopt({} if y is None else self._labelled())
-        Call(self._formula(), form._replace(multi_label=model._is_multi_label())).setup(
-            *shape, names=(member_names, names)
-        )
-        return self._adopt({"classes_": names, "n_members_": shape[0], "member_names_": member_names, **model._state()})
+        """Learn the names of the classes and members. The arguments are as for any combiner, but `y` is optional."""
+        names = self._read_names(Given(profiles, y, None, classes, ignore_label=ignore_label), resume=False)
+        return self._adopt(self._checked_state(names, has_labels=y is not None))
 
     def partial_fit(
         self,
@@ -206,41 +189,19 @@ class FixedRule(Combiner):
         """`fit` the first time. Later chunks are only checked against it."""
         if not hasattr(self, "classes_"):
             return self.fit(profiles, y, sample_weight, classes, ignore_label=ignore_label)
-        labels.check_same_classes(classes, self.classes_)
-        blank, ordered = FixedRule(**self.get_params()), self._in_fitted_order(profiles)
-        return self.merge(blank.fit(ordered, y, None, self.classes_, ignore_label=ignore_label))
-
-    def _in_fitted_order(self, profiles: Profiles) -> Profiles:
-        if not isinstance(profiles, Mapping) or self.member_names_ is None:
-            return profiles
-        entries, names = list_members(profiles, self._form())
-        return dict(zip(names or (), entries, strict=True))
+        self._read_names(Given(profiles, y, None, classes, ignore_label=ignore_label), resume=True)
+        return self
 
     def merge(self, other: FixedRule) -> FixedRule:
-        """Take on the names that another has learned, which must not conflict with this one's."""
-        if type(other) is not type(self):
-            raise TypeError(f"a FixedRule can merge only with another, not with {type(other).__name__}")
-        if other.rule != self.rule:
-            raise ValueError(f"{self!r} can merge only with the same rule, not with {other!r}")
-        if not hasattr(other, "classes_"):
-            return self
-        if hasattr(self, "classes_"):
-            self._form().check_shape(other.n_members_, len(other.classes_))
-            labels.check_same_classes(other.classes_, self.classes_)
-            mine, theirs = self.member_names_, other.member_names_
-            if mine is not None and theirs is not None and mine != theirs:
-                raise ValueError(f"to merge, the members must be the same, but they are {mine} and {theirs}")
-            return self
-        return self._adopt(other._state())
-
-    def _check_state(self) -> None:
-        self._formula()
-        super()._check_state()
+        """Take on the names that another has learned, which must be the same as any that this one has."""
+        are_named = all(getattr(model, "member_names_", None) for model in (self, other))
+        check_mergeable(self, other, ["rule", "classes_", "member_names_" if are_named else "n_members_"])
+        return self if hasattr(self, "classes_") or not hasattr(other, "classes_") else self._adopt(other._state())
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.requires_fit = tags.target_tags.required = False
         return tags

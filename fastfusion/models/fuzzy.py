@@ -34,8 +34,8 @@ class FuzzyIntegral(IncrementalCombiner):
     density_sum : float, optional
         For a λ-measure: rescale the densities to this sum. Raw accuracies put λ near -1, where any few
         members are worth as much as all; a sum of 1 makes the measure additive.
-    nan_policy, member_axis, threads
-        As for the functions.
+    input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
+        As for every `Combiner`.
 
     Examples
     --------
@@ -85,8 +85,6 @@ class FuzzyIntegral(IncrementalCombiner):
     def _learn(self, training: Training) -> State:
         if self._sum_names():
             return super()._learn(training)
-        self._check_parameters()
-        self._check_limits(training.source.members, training.source.classes)
         fit = measure_fits.fit_full if self.measure == "full" else measure_fits.fit_two_additive
         table = fit(*training.filled())
         return {"measure_": FuzzyMeasure.from_table(table)}

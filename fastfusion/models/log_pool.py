@@ -85,8 +85,8 @@ class LogPool(Combiner):
 
     Parameters
     ----------
-    nan_policy, member_axis, threads
-        As for the functions.
+    input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
+        As for every `Combiner`.
 
     Examples
     --------

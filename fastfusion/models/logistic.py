@@ -43,8 +43,8 @@ class LogisticStacker(CrossFitted):
     variance : float or "auto"
         That of each coefficient's Gaussian prior, like scikit-learn's C. With "auto", five folds choose it from
         0.01 to 1,000, and whether to shrink towards 0 instead; but it is 1 where L·c² is over 65,536.
-    nan_policy, member_axis, threads
-        As for the functions.
+    input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
+        As for every `Combiner`.
 
     Examples
     --------
@@ -80,7 +80,6 @@ class LogisticStacker(CrossFitted):
     def _fit(self, training: Training, folds: Sequence[Fold]) -> list[Parameters]:
         members, classes = training.source.members, training.source.classes
         ladders = self._ladders(members * classes**2)
-        self._check_limits(members, classes)
         examples = read_examples(training)
         centre = np.einsum("n,nik->ik", examples.shares, examples.values).astype(np.float32)
         examples.values[...] -= centre  # the bias's prior is on the score of the mean profile

@@ -81,8 +81,8 @@ class PowerPool(CrossFitted):
 
     Parameters
     ----------
-    nan_policy, member_axis, threads
-        As for the functions.
+    input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
+        As for every `Combiner`.
 
     Examples
     --------

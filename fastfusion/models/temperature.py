@@ -10,12 +10,15 @@ from numpy.typing import ArrayLike
 
 from fastfusion.fitting.temperatures import fit_member_temperatures
 from fastfusion.fitting.training import read_training
+from fastfusion.input_kinds import Input
+from fastfusion.inputs.arrays import entries_of, library_of
 from fastfusion.inputs.checks import choice, one_each
-from fastfusion.inputs.forms import is_member_list, read_profiles
-from fastfusion.inputs.lazy import is_lazy, read_lazy
+from fastfusion.inputs.forms import is_member_list
+from fastfusion.inputs.holders import unwrap
 from fastfusion.inputs.source import Source
-from fastfusion.inputs.types import Fused, Input, Labels, Name, Profiles
+from fastfusion.inputs.types import Fused, Labels, Name, Profiles
 from fastfusion.models.estimator import Estimator, estimator
+from fastfusion.tensors.libraries import needs_formula
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -28,6 +31,13 @@ def _as_scores(source: Source) -> Source:
     return source
 
 
+def _moved(array: Fused, places: dict[int, int | None]) -> Fused:
+    """With each axis that has a place moved there."""
+    axes = tuple(axis for axis, place in places.items() if place is not None)
+    move = type(array).moveaxis if library_of(array) == "torch" else np.moveaxis
+    return move(array, axes, tuple(places[axis] for axis in axes))
+
+
 @estimator
 class TemperatureScaling(Estimator):
     """Softens or sharpens each member by the temperature that minimises its log loss.
@@ -37,9 +47,14 @@ class TemperatureScaling(Estimator):
     Parameters
     ----------
     input : str
-        What the members give, as for the functions. `transform` always returns probabilities.
-    class_axis, member_axis, nan_policy, threads
-        As for the functions. An absent member's row stays NaN.
+        What the members give, as for a `Combiner`. `transform` always returns probabilities.
+    class_axis, member_axis, nan_policy, sanity_check, threads
+        As for a `Combiner`. An absent member's row stays NaN.
+
+    Attributes
+    ----------
+    temperatures_ : array (L,)
+        Over 1 softens. A member that is never wrong, or never right, gets a very low or a very high one.
 
     Examples
     --------
@@ -69,48 +84,33 @@ class TemperatureScaling(Estimator):
 
     def _tempered(self, source: Source) -> np.ndarray:
         """(..., L, c), or the positive class alone where a single score was given."""
-        supports = _as_scores(source).tempered(self.temperatures_).to_array(self._omits())
+        supports = _as_scores(source).tempered(self.temperatures_).to_array(self.nan_policy == "omit")
         return supports.reshape(*source.leading, source.members, source.classes)[..., -source.width :]
-
-    def _tempered_chunk(self, chunk: np.ndarray) -> np.ndarray:
-        return self._tempered(read_profiles(chunk, self._form()))
 
     def transform(self, profiles: Profiles) -> Fused:
         """Calibrated probabilities, in the form that the profiles came in."""
         model = self._snapshot()
         model._require_fitted()
-        form = model._form()
-        result: Fused
-        if is_lazy(profiles):
-            lazy = read_lazy(profiles, form)
-            result = lazy.map(model._for_a_worker()._tempered_chunk, lazy.dtype, lazy.array.shape[-2:])
-            names, class_axis, wrap = lazy.member_names, lazy.class_axis, lambda member: member
-        else:
-            source = read_profiles(profiles, form)
-            result, names, class_axis, wrap = (
-                model._tempered(source),
-                source.member_names,
-                source.class_axis,
-                source.wrap,
+        if any(map(needs_formula, entries_of(profiles))):
+            raise ValueError(
+                "transform runs on the CPU and passes no gradient; detach the tensors and move them there, or use "
+                'Calibrated(rule, where="members"), which takes them as they are'
             )
-        is_bare = form.is_binary and form.class_axis is None and result.shape[-1] == 1
-        class_axis = -1 if class_axis is None else class_axis
-        if is_member_list(profiles):
-            each = (result[..., i, :] for i in range(model.n_members_))
-            members = [wrap(own[..., 0] if is_bare else np.moveaxis(own, -1, class_axis)) for own in each]
-            return members if names is None else dict(zip(names, members, strict=True))
-        if is_bare:
-            return np.moveaxis(result[..., 0], -1, -1 if form.member_axis is None else form.member_axis)
-        if form.member_axis is None:
-            return result
-        return (
-            np.moveaxis(result, -2, form.member_axis)
-            if form.class_axis is None
-            else np.moveaxis(result, (-2, -1), (form.member_axis, form.class_axis))
-        )
+        form = model._form()
+        held = unwrap(profiles, form)
+        result = held.map(model._tempered)
+        if form.is_binary and form.class_axis is None and held.width == 1:
+            result, axes = result[..., 0], {-1: form.member_axis}
+        else:
+            axes = {-2: form.member_axis, -1: form.class_axis}
+        if not is_member_list(profiles):
+            return _moved(result, axes)
+        each = _moved(result, {min(axes): 0})
+        members = [held.wrap(_moved(each[i], {-1: held.class_axis})) for i in range(held.members)]
+        return members if held.member_names is None else dict(zip(held.member_names, members, strict=True))
 
     def fit_transform(self, profiles: Profiles, y: Labels, **keywords: Any) -> Fused:
-        """`fit`, then `transform`."""
+        """`fit`, which takes the keywords, and then `transform`."""
         return self.fit(profiles, y, **keywords).transform(profiles)
 
     def set_output(self, *, transform: str | None = None) -> TemperatureScaling:

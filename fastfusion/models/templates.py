@@ -49,8 +49,8 @@ class DecisionTemplates(IncrementalCombiner):
     shrinkage : float or "auto"
         For "mahalanobis": how far to pull the pooled within-class covariance, `covariance_`, towards a
         multiple of the identity.
-    nan_policy, member_axis, threads
-        As for the functions.
+    input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
+        As for every `Combiner`.
 
     Examples
     --------
@@ -78,7 +78,7 @@ class DecisionTemplates(IncrementalCombiner):
         return self._similarities(vars(self))._replace(temperature=positive_number(self.temperature_, "temperature"))
 
     def _formula_for(self, output: Output) -> Formula:
-        return self._similarities(vars(self)) if output in ("supports", "labels") else self._formula()
+        return self._similarities(vars(self)) if output == "supports" else self._formula()
 
     def _sum_names(self) -> tuple[str, ...]:
         covariance = ("filled_class_sums", "gram") if self.metric == "mahalanobis" else ()
@@ -130,8 +130,8 @@ class DempsterShafer(IncrementalCombiner):
 
     Parameters
     ----------
-    nan_policy, member_axis, threads
-        As for the functions.
+    input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
+        As for every `Combiner`.
 
     Examples
     --------

@@ -78,8 +78,8 @@ class WeightedAverage(IncrementalCombiner):
     shrinkage : float or "auto"
         How far to pull the covariance towards a multiple of the identity. Past about 20 members, minimum
         variance overfits without it.
-    nan_policy, member_axis, threads
-        As for the functions.
+    input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
+        As for every `Combiner`.
 
     Examples
     --------
@@ -133,7 +133,6 @@ class WeightedAverage(IncrementalCombiner):
     def _learn(self, training: Training) -> State:
         if self._sum_names():
             return super()._learn(training)
-        self._check_parameters()
         return {"weights_": _select_greedily(*training.filled())}
 
     def _solve(self, sums: Sums, classes: np.ndarray) -> State:
@@ -144,8 +143,6 @@ class WeightedAverage(IncrementalCombiner):
             rows = [_proportional(row) for row in np.atleast_2d(member_accuracies(sums, per_class))]
         else:
             moments = sums["error_moments"]
-            if not moments[0, -1, -1]:
-                raise TooFewSamples("every member is absent from every training sample; add data")
             covariances = error_covariances(moments)
             # Centring leaves rounding in proportion to the uncentred moments.
             noises = 1e-13 * np.einsum("jii->ji", moments)[:, :-1].max(axis=1) / moments[0, -1, -1]

@@ -30,9 +30,9 @@ from fastfusion.sklearn.combining import (
     class_labels,
     fit_combiner,
     is_trainable,
-    own_copy,
     require_two_classes,
     with_temperatures,
+    working_copy,
 )
 from fastfusion.sklearn.composition import Columns, Composition, Pair
 from fastfusion.sklearn.members import Member, Trained
@@ -149,7 +149,7 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
 
     def _check_parameters(self) -> None:
         self._check_members()
-        own_copy(self.combiner)
+        working_copy(self.combiner)
         if not isinstance(self.calibrate, bool | np.bool_):
             raise TypeError(
                 f"calibrate must be True or False; got {self.calibrate!r}. For other methods than a temperature, "
@@ -258,7 +258,9 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
             rows = rows[order]
         truth, weights = y[rows], None if routed.weights is None else routed.weights[rows]
         if self.calibrate:  # on logits, since the softmax of large margins rounds to 0 and 1
-            scaling = TemperatureScaling("logits", nan_policy=own_copy(self.combiner).nan_policy, sanity_check=False)
+            scaling = TemperatureScaling(
+                "logits", nan_policy=working_copy(self.combiner).nan_policy, sanity_check=False
+            )
             profiles = scaling.fit(profiles, truth, weights, classes).transform(profiles)
             temperatures = scaling.temperatures_
         groups = np.asarray(routed.groups)[rows] if routed.groups is not None and is_trainable(self.combiner) else None

@@ -12,17 +12,15 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
+from fastfusion.formats.frozen import frozen_model
 from fastfusion.inputs.types import Labels, Profiles
 from fastfusion.models.base import Combiner
 from fastfusion.models.estimator import Estimator
-from fastfusion.models.fixed import FixedRule
-from fastfusion.models.names import as_combiner
-from fastfusion.sklearn.outputs import thawed
+from fastfusion.models.names import CombinerLike, as_combiner
 from fastfusion.wrappers.calibrated import Calibrated
-from fastfusion.wrappers.cascade import Cascade
-from fastfusion.wrappers.multi_label import MultiLabel
+from fastfusion.wrappers.out_of_fold import options_of
 
-CombinerChoice: TypeAlias = Combiner | FrozenEstimator | str | None
+CombinerChoice: TypeAlias = CombinerLike | FrozenEstimator | None
 
 
 def class_labels(y: Labels, owner: BaseEstimator) -> np.ndarray:
@@ -39,44 +37,37 @@ def class_labels(y: Labels, owner: BaseEstimator) -> np.ndarray:
     return labels
 
 
-def resolved(combiner: CombinerChoice) -> Combiner | FrozenEstimator:
-    if combiner is None:
-        return FixedRule("mean")
-    return as_combiner(combiner) if isinstance(combiner, str) else combiner
-
-
 def is_trainable(combiner: CombinerChoice) -> bool:
-    combiner = resolved(combiner)
-    return isinstance(combiner, Combiner) and not isinstance(combiner, FixedRule)
+    return frozen_model(combiner) is None and as_combiner("mean" if combiner is None else combiner)._needs_fit()
 
 
-def own_copy(combiner: CombinerChoice) -> Combiner:
+def working_copy(given: CombinerChoice) -> Combiner:
     """A combiner to fit, or the fitted one inside a `FrozenEstimator`. It is given probabilities, by member."""
-    is_frozen, inner = isinstance(combiner, FrozenEstimator), thawed(resolved(combiner))
-    if not isinstance(inner, Combiner):
-        raise TypeError(
-            f"combiner must be a rule's name or one of fastfusion's combiners, such as ff.LogPool(); got {inner!r}. "
-            "For any other final estimator, use StackingClassifier"
-        )
-    if isinstance(inner, MultiLabel):
+    try:
+        model = as_combiner("mean" if given is None else given)
+    except TypeError as error:
+        raise TypeError(f"{error}. For any other final estimator, use StackingClassifier") from None
+    model = clone(model) if frozen_model(given) is None else copy.deepcopy(model)
+    model.set_params(input="probabilities", member_axis=None, class_axis=None)
+    if model._output_kind() == "multilabel":
         raise TypeError(
             "the combiner cannot be a MultiLabel, since here each sample has one label; put the whole ensemble in "
             "MultiOutputClassifier, or fit MultiLabel on the members' outputs yourself"
         )
-    if is_frozen or isinstance(inner, FixedRule):
-        inner._call("proba")  # refuses an unknown rule or an unfitted model before any member is trained
-    return (copy.deepcopy(inner) if is_frozen else clone(inner)).set_params(
-        input="probabilities", member_axis=None, class_axis=None
-    )
+    # Mistakes are refused before any member is trained.
+    model._check_parameters()
+    if frozen_model(given) is not None:
+        model._require_fitted()
+    return model
 
 
 def with_temperatures(combiner: Combiner, temperatures: np.ndarray) -> Combiner:
     """One fitted model that tempers the members, and then does what the fitted `combiner` does."""
-    if isinstance(combiner, Cascade):  # it is only ever outermost
-        inner = with_temperatures(combiner.combiner_, temperatures)
+    if combiner._output_kind() == "early_exit":  # a cascade is only ever outermost
+        inner = with_temperatures(combiner._state()["combiner_"], temperatures)
         cascade = copy.copy(combiner).set_params(combiner=clone(inner))
         return cascade._adopt({**combiner._state(), "combiner_": inner})
-    whole = Calibrated(clone(combiner), "members", nan_policy=combiner.nan_policy, threads=combiner.threads)
+    whole = Calibrated(clone(combiner), "members", **options_of(combiner))
     names = {name: getattr(combiner, name) for name in Estimator._FITTED}
     return whole._adopt({**names, "combiner_": combiner, "temperatures_": temperatures})
 
@@ -96,9 +87,9 @@ def fit_combiner(
     sanity_check: bool = True,
 ) -> Combiner:
     """`profiles` and `y` may be empty unless the combiner is trainable."""
-    combiner = own_copy(given)
+    combiner = working_copy(given)
     combiner.set_params(sanity_check=combiner.sanity_check and sanity_check)
-    if not isinstance(given, FrozenEstimator) or not hasattr(combiner, "classes_"):
+    if frozen_model(given) is None or not hasattr(combiner, "classes_"):
         return combiner.fit(profiles, y, weights, classes, groups=groups)
     if combiner.classes_.tolist() != classes.tolist():
         raise ValueError(

@@ -84,6 +84,7 @@ def test_the_result_has_the_form_of_the_input(dtype):
 @pytest.mark.parametrize("input", ["probabilities", "logits"])
 def test_an_absent_member_stays_absent(input):
     profiles, y = ensemble()
+    profiles = np.log(profiles) if input == "logits" else profiles
     profiles[3, 1, 2] = np.nan
     result = ff.TemperatureScaling(input, nan_policy="omit").fit_transform(profiles, y)
     assert np.isnan(result[3, 1]).all() and np.isnan(result).sum() == 3
