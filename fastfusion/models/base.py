@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
-from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, TypeVar, get_args
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, TypeVar, get_args, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -21,6 +22,7 @@ from fastfusion.inputs.checks import choice
 from fastfusion.inputs.forms import Form
 from fastfusion.inputs.types import Fused, Labels, Name, Profiles
 from fastfusion.models.estimator import Estimator, State, estimator
+from fastfusion.rules.signatures import ArrayT, ProfilesOf
 from fastfusion.serving.scorer import Scorer, profile_shape
 
 if TYPE_CHECKING:
@@ -182,26 +184,30 @@ class Combiner(Estimator):
         tags.classifier_tags = ClassifierTags(multi_class=not self._input_kind().is_binary)
         return tags
 
-    def supports(self, profiles: Profiles) -> Fused:
+    def supports(self, profiles: ProfilesOf[ArrayT]) -> ArrayT:
         """The rule's own result, (..., c), which need not sum to 1."""
         return self._call("supports")(profiles)
 
-    def predict_proba(self, profiles: Profiles) -> Fused:
-        """The supports, clipped at 0 and normalised: (..., c), with column j for `classes_[j]`."""
+    def predict_proba(self, profiles: ProfilesOf[ArrayT]) -> ArrayT:
+        """The probabilities (..., c), with column j for `classes_[j]`: the supports, clipped at 0 and normalised."""
         return self._call("proba")(profiles)
 
-    def predict_log_proba(self, profiles: Profiles) -> Fused:
+    def predict_log_proba(self, profiles: ProfilesOf[ArrayT]) -> ArrayT:
         """The natural logarithm of `predict_proba`. It stays finite where that only underflows to 0."""
         return self._call("log_proba")(profiles)
 
-    def predict_top_k(self, profiles: Profiles, k: int) -> tuple[Fused, Fused]:
+    def predict_top_k(self, profiles: ProfilesOf[ArrayT], k: int) -> tuple[Fused, ArrayT]:
         """The k most probable classes and their probabilities, each (..., k), best first."""
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise ValueError(f"k must be a positive whole number; got {k!r}")
         return predict_top_k(self._call(int(k)), profiles)
 
+    @overload
+    def predict(self, profiles: np.ndarray | Sequence[np.ndarray | None]) -> np.ndarray: ...
+    @overload
+    def predict(self, profiles: Profiles) -> Fused: ...
     def predict(self, profiles: Profiles) -> Fused:
-        """The class with the largest `predict_proba`; the first in a tie."""
+        """The class with the largest `predict_proba`, the first in a tie; or a `Decision`'s choice."""
         return predict_labels(self._call("labels"), profiles)
 
     def score(
