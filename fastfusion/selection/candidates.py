@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -227,7 +227,7 @@ def default_candidates(fits: CrossFits, given: MetricLike) -> list[Candidate]:
 def named_models(candidates: Candidates) -> dict[str, Combiner | Frozen]:
     """The caller's candidates, by the names of their rows."""
     if isinstance(candidates, str) or frozen_model(candidates) or not isinstance(candidates, Iterable):
-        candidates = [candidates]
+        candidates = [cast(CombinerLike, candidates)]
     found: dict[str, Combiner | Frozen] = {}
     for key, entry in candidates.items() if isinstance(candidates, Mapping) else enumerate(candidates):
         model, is_frozen = as_combiner(entry), frozen_model(entry) is not None

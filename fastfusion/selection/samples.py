@@ -47,11 +47,11 @@ def read_labelled(
     return read_training(reader, profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
 
 
-def usable_rows(training: Training, min_members: int = 1) -> np.ndarray:
-    """The samples that have some weight, and enough members present. Every value is checked on the way."""
+def usable_rows(training: Training) -> np.ndarray:
+    """The samples that have some weight, and some member present. Every value is checked on the way."""
     usable = training.weights > 0
     for start, block in training.source.checked_blocks(training.omit):
-        usable[start : start + len(block)] &= np.count_nonzero(~np.isnan(block[:, :, 0]), axis=1) >= min_members
+        usable[start : start + len(block)] &= ~np.isnan(block[:, :, 0]).all(axis=1)
     return np.flatnonzero(usable)
 
 
@@ -151,7 +151,7 @@ def sample_and_folds(
 ) -> Drawn:
     """`training` is what `reader` read. Its options hold for every model that is fitted on the result."""
     rng, most, plan = _generator(random_state), sample_limit(max_samples, training.source), read_cv(cv, training)
-    usable = at_least_two(usable_rows(training, reader.min_members))
+    usable = at_least_two(usable_rows(training))
     rows, weights = usable, training.weights[usable]
     if len(usable) > most:
         drawn, stands_for = stratified_sample(training.columns[usable], int(most), rng, metric.takes_weights)

@@ -67,7 +67,7 @@ class Contest:
         probabilities = held_out.probabilities()
         if not np.isfinite(probabilities).all():
             raise ValueError("its probabilities were not all finite")
-        if self._blended is None and getattr(model, "_HEDGES", False):
+        if self._blended is None and model._HEDGES:
             self._blended = probabilities
         outcome = Outcome.of(probabilities, self.fits.columns, self.fits.weights, held_out.labels, self._groups)
         metrics = {metric.name: metric for metric in (*map(METRICS.__getitem__, ALWAYS_SHOWN), self.metric)}

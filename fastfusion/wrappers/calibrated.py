@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from fastfusion.execution.formula import Formula
-from fastfusion.fitting.temperatures import fit_member_temperatures, fit_temperatures
+from fastfusion.fitting.temperatures import fit_fused_temperature, fit_member_temperatures
 from fastfusion.fitting.training import State
 from fastfusion.inputs.checks import choice, one_each, positive_number
 from fastfusion.models.base import Combiner, OutputKind
@@ -35,16 +35,6 @@ def _with_fused_temperature(formula: Formula, temperature: float) -> Formula:
     if costs is not None:  # these are multipliers, and the same power of them keeps every label
         costs = (costs / costs.max()) ** (1 / temperature)
     return formula._replace(normalize=True, temperature=formula.temperature * temperature, costs=costs)
-
-
-def _fused_temperature(logs: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> float:
-    if (logs[np.arange(len(logs)), columns] == logs.max(axis=1)).all():
-        # With no mistake the loss falls for ever as T does. Allow for one, spread over every sample's runner-up.
-        runners_up = np.argsort(logs, axis=1)[:, -2]
-        columns = np.append(columns, runners_up)
-        weights = np.append(weights, weights / len(logs))
-        logs = np.vstack([logs, logs])
-    return fit_temperatures(lambda: [(0, logs[:, None])], columns, weights).item()
 
 
 @estimator
@@ -118,7 +108,7 @@ class Calibrated(Wrapper):
             return state, held_out
         folded = fits.with_folds()
         state["combiner_"], held_out = folded.fit(self.combiner)
-        state["temperature_"] = _fused_temperature(*folded.scored(held_out))
+        state["temperature_"] = fit_fused_temperature(*folded.scored(held_out))
         logs = held_out.logs()[: len(fits.rows)] / state["temperature_"]  # none, unless a wrapper further out asks
         with np.errstate(invalid="ignore"):
             return state, HeldOut(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True), are_logs=True)

@@ -16,7 +16,7 @@ from fastfusion.execution.formula import Formula, Kind, in_order
 from fastfusion.fitting.early_exit import fit_schedule
 from fastfusion.inputs.checks import number, one_each
 from fastfusion.inputs.forms import Form, list_members, read_profiles
-from fastfusion.inputs.lazy import is_lazy, read_lazy
+from fastfusion.inputs.plausibility import refuse_implausible
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Member, Name, Profiles
 from fastfusion.models.base import Combiner, OutputKind
@@ -25,7 +25,7 @@ from fastfusion.models.names import CombinerLike
 from fastfusion.rules import RULES
 from fastfusion.rules.declaration import PRIVATE_RULES
 from fastfusion.wrappers.out_of_fold import CrossFits, Learned
-from fastfusion.wrappers.wrapper import Wrapper, all_values
+from fastfusion.wrappers.wrapper import Wrapper
 
 Features: TypeAlias = Any  # whatever the members take: an array, a tensor, a frame, a list, or a dict of those
 Runner: TypeAlias = Callable[[Features], Member]
@@ -51,6 +51,14 @@ def _take(X: Features, rows: np.ndarray) -> Features:
     if hasattr(X, "tocsr"):
         return X.tocsr()[rows]
     return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
+
+
+def _all_values(source: Source, omit: bool) -> np.ndarray:
+    """(n, L, width): checked, and not decoded."""
+    values = source.values().reshape(source.count, source.members, source.width)
+    if source.count:
+        source.check(0, values, omit)
+    return values
 
 
 def _judge(call: Call, outputs: _Outputs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -101,7 +109,8 @@ def _read_output(output: Member, name: Name, rows: np.ndarray, form: Form) -> np
             f"member {name!r} was given {len(rows)} rows, and should return {classes} classes for each, but it "
             f"returned the shape {(*source.leading, source.width)}"
         )
-    return all_values(source, form.omit)[:, 0]
+    refuse_implausible(source, form)
+    return _all_values(source, form.omit)[:, 0]
 
 
 def _from_block(block: np.ndarray, member: int, rows: np.ndarray) -> np.ndarray:
@@ -176,7 +185,7 @@ class Cascade(Wrapper):
         samples = fits.samples
         tolerance, costs = number(self.tolerance, "tolerance", 0, 1), self._member_costs(samples.source)
         model, held_out = fits.fit(self.combiner)
-        values, formula, form = all_values(samples.source, samples.omit), model._formula(), model._form()
+        values, formula, form = _all_values(samples.source, samples.omit), model._formula(), model._form()
         together = _stepping(formula, form, self.threads)
         one_member = form._replace(members=None, shape=None, min_members=1)
         alone = _stepping(RULES["mean"].formula()._replace(costs=formula.costs), one_member, self.threads)
@@ -209,9 +218,8 @@ class Cascade(Wrapper):
     def members_run(self, profiles: Profiles) -> np.ndarray:
         """How many members each sample needs, (n,)."""
         call = self._call("proba")
-        if is_lazy(profiles):
-            read_lazy(profiles, call.form)  # which refuses them
         source = call.read(profiles)
+        refuse_implausible(source, call.form)
         runs = np.empty(source.count, np.int64)
         for start, block in source.checked_values(call.form.omit):
             runs[start : start + len(block)] = _settle(call, len(block), functools.partial(_from_block, block))[1]

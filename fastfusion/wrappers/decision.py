@@ -67,7 +67,7 @@ def _refuse_false_probabilities(model: Combiner, samples: Training, costs: np.nd
 def _multipliers_for_rate(logs: np.ndarray, columns: np.ndarray, weights: np.ndarray, rate: float) -> np.ndarray:
     """For the lowest threshold that at most this share of the first class passes."""
     is_negative = columns == 0
-    count = effective_count(weights[is_negative].sum(), np.count_nonzero(is_negative))
+    count = effective_count(weights[is_negative].sum(), int(is_negative.sum()))
     if count * rate < 1 - 1e-9:
         raise ValueError(
             f"a false positive rate of {rate:g} shows only in {np.ceil(1 / rate):,.0f} samples of the negative class "

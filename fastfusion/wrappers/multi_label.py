@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
@@ -10,18 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.errors import BadParameter
-from fastfusion.execution.call import Call
 from fastfusion.execution.formula import Formula, Kind, in_order
 from fastfusion.execution.sinks import require_labels
 from fastfusion.fitting import labels
 from fastfusion.fitting.metrics import MetricLike
 from fastfusion.fitting.multipliers import fit_threshold, label_metric
-from fastfusion.fitting.training import Training, require_in_memory
+from fastfusion.fitting.training import Training
 from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.frames import is_frame
-from fastfusion.inputs.lazy import is_lazy, read_lazy
+from fastfusion.inputs.plausibility import refuse_implausible
 from fastfusion.inputs.source import Source
-from fastfusion.inputs.types import Fused, Labels, Name, Profiles
+from fastfusion.inputs.types import Labels, Name, Profiles
 from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import estimator
 from fastfusion.models.names import CombinerLike
@@ -76,18 +74,6 @@ def _known_values(source: Source, truth: np.ndarray, omit: bool) -> np.ndarray:
         source.check(start, block, omit)
         values[start : start + len(block)] = block
     return values
-
-
-def _top(call: Call, k: int, profiles: Profiles) -> tuple[np.ndarray, np.ndarray]:
-    source = call.read(profiles)
-    probabilities = np.moveaxis(call.run(source), -1 if source.class_axis is None else source.class_axis, -1)
-    require_labels(-np.isnan(probabilities[..., 0]).astype(int), call.form._replace(multi_label=False), lambda: source)
-    best = np.argsort(-probabilities, axis=-1, kind="stable")[..., :k]
-    return np.asarray(call.form.classes)[best], np.take_along_axis(probabilities, best, -1)
-
-
-def _top_half(call: Call, k: int, half: int, profiles: Profiles) -> np.ndarray:
-    return _top(call, k, profiles)[half]
 
 
 @estimator
@@ -173,10 +159,10 @@ class MultiLabel(Wrapper):
 
         The labels are named by `classes`, or else by the columns of the members' frames, or of `y`.
         """
-        require_in_memory(self, profiles)
         self._check_parameters()
         form = self._fresh_form(classes)._replace(multi_label=True)
         source = read_profiles(profiles, form)
+        refuse_implausible(source, form)
         self._check_limits(source.members, 2)
         names = source.class_names if form.classes is None else form.classes.tolist()
         truth = _read_truth(y, source, names, ignore_label)
@@ -212,23 +198,10 @@ class MultiLabel(Wrapper):
     def _form(self) -> Form:
         return super()._form()._replace(multi_label=True)
 
-    def predict_top_k(self, profiles: Profiles, k: int) -> tuple[Fused, Fused]:
-        """The k most probable labels and their probabilities, each (..., k), best first, whatever the thresholds."""
-        call = self._call("proba")
-        classes = np.asarray(call.form.classes)
-        if isinstance(k, bool) or not isinstance(k, int | np.integer) or not 0 < k <= len(classes):
-            raise ValueError(f"k must be a whole number from 1 to the number of labels, {len(classes)}; got {k!r}")
-        if not is_lazy(profiles):
-            return _top(call, k, profiles)
-        lazy = read_lazy(profiles, call.form)
-        half = functools.partial(functools.partial, _top_half, call.for_chunks(lazy.member_names), k)
-        return lazy.map(half(0), classes.dtype, (k,)), lazy.map(half(1), lazy.dtype, (k,))
-
     def score(
         self, profiles: Profiles, y: Labels, sample_weight: ArrayLike | None = None, *, ignore_label: Name = None
     ) -> float:
         """The share of samples that `predict` gives exactly the right labels, as scikit-learn's accuracy is."""
-        require_in_memory(self, profiles)
         call = self._call("labels")
         source = call.read(profiles)
         classes = np.asarray(call.form.classes).tolist()

@@ -10,14 +10,12 @@ import copy
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastfusion.errors import BadParameter
+from fastfusion.execution.call import Output
 from fastfusion.execution.formula import Formula, Parameters
-from fastfusion.fitting.training import State, Training, read_training, require_samples
+from fastfusion.fitting.training import State, Training, require_samples
 from fastfusion.formats.frozen import frozen_model
-from fastfusion.inputs.source import Source
-from fastfusion.inputs.types import Labels, Name, Profiles
 from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import Estimator
 from fastfusion.models.names import CombinerLike, as_combiner
@@ -39,12 +37,6 @@ def weighted_samples(training: Training) -> Training:
     """Without those of no weight, which would take places in the folds."""
     require_samples(training.weights)
     return training if training.weights.all() else training.take(np.flatnonzero(training.weights))
-
-
-def all_values(source: Source, omit: bool) -> np.ndarray:
-    """(n, L, width): checked, and not decoded."""
-    empty = np.empty((0, source.members, source.width), source.dtype)
-    return np.concatenate([empty, *(block for _, block in source.checked_values(omit))])
 
 
 class Wrapper(Combiner):
@@ -129,41 +121,15 @@ class Wrapper(Combiner):
                 as_combiner(part)._check_limits(members, classes)
 
     def _frozen_inside(self) -> Combiner | None:
-        """A frozen model at any depth. It already knows the classes and the members, and their order."""
         for given in self._wrapped():
             model = as_combiner(given)
-            if frozen_model(given) and model._state():
-                return model
-            if isinstance(model, Wrapper) and (found := model._frozen_inside()):
-                return found
+            found = model if frozen_model(given) and model._state() else model._frozen_inside()
+            if found is not None:
+                return copy.copy(found).set_params(**options_of(self))
         return None
 
-    def fit(
-        self: Self,
-        profiles: Profiles,
-        y: Labels,
-        sample_weight: ArrayLike | None = None,
-        classes: Labels | None = None,
-        *,
-        groups: Labels | None = None,
-        ignore_label: Name = None,
-    ) -> Self:
-        """Fit it, and copies of its inner models. The arguments are those of `Combiner.fit`.
-
-        A model inside scikit-learn's `FrozenEstimator` is not fitted again, and it settles the classes and members.
-        """
-        frozen = self._frozen_inside()
-        if frozen is None:
-            return super().fit(profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
-        self._check_parameters()
-        self._check_limits(frozen.n_members_, len(frozen.classes_))
-        reader = copy.copy(frozen).set_params(**options_of(self))
-        training = read_training(
-            reader, profiles, y, sample_weight, classes, resume=True, groups=groups, ignore_label=ignore_label
-        )
-        return self._adopt(self._learn(training))
-
     def _learn(self, training: Training) -> State:
+        self._check_limits(training.source.members, training.source.classes)
         for _block in training.source.checked_values(training.omit):  # while the samples have their own numbers
             pass
         learned = self._fit_around(CrossFits(self._usable(training), self))
@@ -183,8 +149,12 @@ class Wrapper(Combiner):
         self._require_fitted()
         return self._compose(*(model._formula() for model in self._fitted()))
 
-    def _may_change_in_place(self, formula: Formula) -> bool:
-        return False
+    def _formula_for(self, output: Output) -> Formula:
+        """Where it leaves its inner model's result as it is, it has that model's supports too."""
+        whole = self._formula()
+        if output != "supports" or whole.parts or "temperature_" in self._state():
+            return whole
+        return self._compose(self._fitted()[0]._formula_for(output))
 
     def _fitted(self) -> list[Combiner]:
         state = self._state()

@@ -90,7 +90,7 @@ def test_images_and_dask_arrays(kind):
         assert_array_equal(model.predict(given), labels)
         assert_array_equal(np.asarray(model.predict_top_k(given, 1)[0]).ravel(), CLASSES[expected.argmax(axis=1)])
     for method in (model.predict, model.predict_proba, model.members_run) if "cascade" in kind else ():
-        with pytest.raises(TypeError, match="Cascade takes no Dask array"):
+        with pytest.raises(TypeError, match="takes no Dask array"):
             method(lazy)
 
 
@@ -185,7 +185,7 @@ def test_no_inner_fold_splits_a_group_and_no_folds_nest(is_multi_label, monkeypa
 
 def test_a_fold_that_lacks_a_class_is_passed_over():
     groups = np.where(COLUMNS == 2, 0, np.arange(240) % 5)
-    assert ff.Calibrated("decision_templates").fit(PROFILES, COLUMNS, groups=groups).temperature_ < 1
+    assert ff.Calibrated("dempster_shafer").fit(PROFILES, COLUMNS, groups=groups).temperature_ < 1
     with pytest.raises(ValueError, match="cannot be fitted with any fold held out"):
         ff.Calibrated("decision_templates").fit(PROFILES, COLUMNS, groups=COLUMNS)
     with pytest.raises(ValueError, match="different groups"):

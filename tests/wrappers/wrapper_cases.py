@@ -26,7 +26,7 @@ NESTINGS = {
     "cascade by costs": lambda **options: ff.Cascade(
         ff.Decision(ff.Blend(["mean", "median"]), COSTS), None, 0.1, **options
     ),
-    "cascade by a metric": lambda **options: ff.Cascade(ff.Decision("log_pool", metric="f1"), None, 0.1, **options),
+    "cascade by a metric": lambda **options: ff.Cascade(ff.Decision("power_pool", metric="f1"), None, 0.1, **options),
     "multi-label": lambda **options: ff.MultiLabel(ff.Calibrated(ff.Blend(["product", "mean"]), "both"), **options),
 }
 
