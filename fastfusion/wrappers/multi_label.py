@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.errors import BadParameter
+from fastfusion.errors import BadParameter, ImplausibleInput
 from fastfusion.execution.formula import Formula, Kind, in_order
 from fastfusion.execution.sinks import require_labels
 from fastfusion.fitting import labels
-from fastfusion.fitting.metrics import MetricLike
+from fastfusion.fitting.metrics import MetricLike, standard_error
 from fastfusion.fitting.multipliers import fit_threshold, label_metric
 from fastfusion.fitting.training import Training
 from fastfusion.inputs.forms import Form, read_profiles
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 _NO_AND_YES = np.arange(2)
 _NO_AND_YES.setflags(write=False)
+_MOST_JUDGED = 2000  # samples, and labels, in the search for a better order of y's columns
+_CLEAR = 4  # standard errors
 
 
 def _column_names(y: Any) -> list[Name] | None:
@@ -74,6 +76,30 @@ def _known_values(source: Source, truth: np.ndarray, omit: bool) -> np.ndarray:
         source.check(start, block, omit)
         values[start : start + len(block)] = block
     return values
+
+
+def _refuse_other_order(values: np.ndarray, truth: np.ndarray, are_logits: bool) -> None:
+    """Raise if another order of y's columns halves the members' squared error.
+
+    The order is sought on half of the samples and judged on the rest, since among many labels some match by chance.
+    """
+    from scipy.optimize import linear_sum_assignment
+    from scipy.special import expit
+
+    rows = np.random.default_rng(0).permutation(len(truth))[:_MOST_JUDGED]
+    if len(rows) < 20 or truth.shape[1] > _MOST_JUDGED:
+        return
+    supports, truth = np.nan_to_num(expit(values[rows]) if are_logits else values[rows], nan=0.5), truth[rows]
+    scores, half = supports.mean(axis=1), len(rows) // 2
+    order = linear_sum_assignment(scores[:half].T @ (truth[:half] == 1).astype(scores.dtype), maximize=True)[1]
+    is_known = (truth >= 0) & (truth[:, order] >= 0)
+    as_given, reordered = ((is_known * (scores - y) ** 2)[half:].sum(axis=1) for y in (truth, truth[:, order]))
+    gains = as_given - reordered
+    if gains.sum() >= as_given.sum() / 2 and gains.mean() > _CLEAR * standard_error(gains):
+        raise ImplausibleInput(
+            f"the members fit y far better with its columns in the order {labels.show_names(order.tolist())}, so y "
+            "probably lists the labels in another order than they do; reorder y, or pass sanity_check=False"
+        )
 
 
 @estimator
@@ -169,6 +195,8 @@ class MultiLabel(Wrapper):
         known = labels.choose_classes(classes, names or _column_names(y), None, source.classes)
         weights, values = labels.sample_weights(sample_weight, source), _known_values(source, truth, form.omit)
         numbers = None if groups is None else labels.distinct_labels(groups, source, "groups")[1]
+        if self.sanity_check and names is None:
+            _refuse_other_order(values, np.where(weights[:, None] > 0, truth, -1), form.kind.is_logits)
         fits = []
         for j, name in enumerate(known.tolist()):
             scores = np.ascontiguousarray(values[:, :, j : j + 1])

@@ -253,3 +253,31 @@ def test_it_nests_in_a_wrapper_and_skips_ignored_labels():
     assert model.temperature_ == ff.Calibrated("mean").fit(profiles[20:], labels[20:]).temperature_
     alone = ff.AutoFusion(candidates=FEW).fit(profiles, marked, ignore_label=-1)
     np.testing.assert_array_equal(alone.combiner_.weights_, ff.LogPool().fit(profiles[20:], labels[20:]).weights_)
+
+
+def log_loss(probabilities, labels):
+    return METRICS["log_loss"].value(probabilities, labels)
+
+
+@pytest.mark.parametrize("metric", ["roc_auc", "average_precision", "error", "f1", "ece"])
+def test_any_metric_gives_probabilities_as_good_as_the_mean_s(metric):
+    for seed in range(2):
+        fresh, labels = near_copies(4000, classes=2, seed=9)
+        model = ff.AutoFusion(metric, cv=2).fit(*near_copies(300, classes=2, seed=seed))
+        assert log_loss(model.predict_proba(fresh), labels) < 1.05 * log_loss(ff.mean(fresh), labels)
+
+
+def test_a_choice_among_rules_without_true_probabilities_is_calibrated():
+    profiles, labels = independent(600, classes=5, strength=2)
+    model = ff.AutoFusion("error", candidates=["borda"]).fit(profiles, labels)
+    np.testing.assert_array_equal(model.predict(profiles), ff.borda(profiles).argmax(axis=1))
+    assert log_loss(model.predict_proba(profiles), labels) < log_loss(ff.mean(profiles), labels)
+
+
+def test_a_constant_is_best_by_calibration_error_and_is_not_chosen():
+    profiles, labels = independent(300)
+    profiles[:, 0] = 1 / 3
+    listed = {"constant": ff.FixedRule("weighted_average", weights=[1, 0, 0, 0]), "mean": "mean", "product": "product"}
+    model = ff.AutoFusion("ece", candidates=listed).fit(profiles, labels)
+    assert (model.comparison_.best, model.choice_) == ("constant", "product")
+    assert "can be trusted" in " ".join(str(model).split())

@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -415,3 +416,49 @@ def test_what_is_too_costly_for_many_members_is_skipped():
     for refusing in (ff.compare, ff.diagnose):
         with pytest.raises(ValueError, match="at most 10,000, but is 10,001"):
             refusing(np.full((4, 10_001, 2), 0.5), [0, 1, 0, 1])
+
+
+def test_held_out_probabilities_are_those_that_were_scored():
+    profiles, labels = independent(300)
+    listed = {"templates": ff.DecisionTemplates(), "blend": ff.Blend(["mean", "product"])}
+    result = ff.compare(profiles, labels, listed, sample_weight=np.arange(300) >= 50, max_samples=150)
+    for name in listed:
+        right = result.out_of_fold(name)[np.arange(300), labels]
+        assert np.isnan(right[:50]).all()
+        assert np.isfinite(right).sum() == result.n_samples
+        assert -np.nanmean(np.log(right)) == pytest.approx(result[name].log_loss, rel=0.01)
+    with pytest.raises(KeyError, match="no candidate is called"):
+        result.out_of_fold("pool")
+    pickled = pickle.loads(pickle.dumps(result))
+    assert pickled.to_dict() == result.to_dict()
+    with pytest.raises(ValueError, match="keeps no samples"):
+        pickled.out_of_fold()
+
+
+def test_held_out_probabilities_of_repeated_folds_are_their_mean():
+    profiles, labels = independent(90)
+    folds = [(np.arange(30), np.arange(60, 90)), (np.arange(30, 60), np.arange(60, 90))]
+    found = ff.compare(profiles, labels, ["weighted_average"], folds).out_of_fold()
+    each = [ff.WeightedAverage().fit(profiles[rows], labels[rows]).predict_proba(profiles[60:]) for rows, _ in folds]
+    np.testing.assert_allclose(found, np.r_[np.full((60, 3), np.nan), np.mean(each, axis=0)])
+
+
+@pytest.mark.parametrize(("scorer", "name"), [("neg_log_loss", "log_loss"), ("f1_macro", "f1")])
+def test_a_scorer_ranks_as_its_name_does(scorer, name):
+    scorer, (profiles, labels) = pytest.importorskip("sklearn.metrics").get_scorer(scorer), independent(150)
+    result = ff.compare(profiles, np.array(["x", "y", "z"])[labels], FEW, metric=scorer)
+    assert result.scores == pytest.approx(ff.compare(profiles, labels, FEW, metric=name).scores)
+    assert json.loads(json.dumps(result.to_dict()))["rows"][0]["score"] == result.scores[result.best]
+
+
+def test_a_scorer_that_takes_no_weights_gets_a_plain_sample():
+    accuracy = pytest.importorskip("sklearn.metrics").make_scorer(lambda y, said: np.mean(y == said))
+    profiles, labels = near_copies(1000, classes=2)
+    kept = (labels == 0) | (np.arange(1000) < 50)
+    result = ff.compare(profiles[kept], labels[kept], ["mean"], metric=accuracy, max_samples=100)
+    assert result["mean"].score == pytest.approx(1 - result["mean"].error)
+
+
+def test_a_model_counts_its_own_parameters():
+    listed = {"auto": ff.AutoFusion(candidates=["mean"]), "nested": ff.Decision(ff.Calibrated("mean"), metric="f1")}
+    assert {row.name: row.parameters for row in ff.compare(*independent(60), listed, cv=2)} == {"auto": 0, "nested": 3}

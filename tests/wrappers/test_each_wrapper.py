@@ -13,6 +13,7 @@ from wrapper_cases import CLASSES, COSTS, NAMES, by_name, data_for, ensemble, fi
 import fastfusion as ff
 from fastfusion.fitting.folds import make_folds
 from fastfusion.fitting.shares import fit_shares
+from fastfusion.wrappers import cascade
 
 PROFILES, COLUMNS = ensemble()
 NEW, NEW_COLUMNS = ensemble(500, seed=1)
@@ -79,8 +80,8 @@ def test_multi_label_logits_are_scaled_each_against_the_rest():
     assert_allclose(model.supports(logits), expit(logits / model.temperatures_[:, None]).mean(axis=1))
 
 
-@pytest.mark.parametrize("name", ["decision_templates", "dempster_shafer"])
-def test_templates_get_sound_probabilities(name):
+@pytest.mark.parametrize("name", ["borda", "dempster_shafer"])
+def test_supports_get_sound_probabilities(name):
     model = ff.Calibrated(name).fit(DIGITS[:900], DIGIT_LABELS[:900])
     loss, before = (
         -own.predict_log_proba(DIGITS[900:])[np.arange(897), DIGIT_LABELS[900:]].mean()
@@ -342,3 +343,59 @@ def test_an_inner_models_input_is_named_before_the_values_are_blamed(input):
     logits = np.random.default_rng(0).normal(size=(20, 3, 2) if input == "logits" else (20, 3))
     with pytest.raises(ValueError, match="set it on the outermost model"):
         ff.Decision(ff.Calibrated(ff.LogPool(input=input)), metric="f1").fit(logits, np.arange(20) % 2)
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.2])
+@pytest.mark.parametrize("decimals", [1, 9])
+def test_a_false_positive_rate_is_kept_with_the_most_recall(rate, decimals):
+    roc_curve, (margins, truth) = pytest.importorskip("sklearn.metrics").roc_curve, tagged(2000)
+    scores, y, weights = expit(margins[:, :1, 1] - 1).round(decimals), truth[:, 1], np.arange(2000) % 3
+    model = ff.Decision("mean", max_false_positive_rate=rate, input="binary").fit(scores, y, weights)
+    rates, recalls, _ = roc_curve(y, scores[:, 0], sample_weight=weights, drop_intermediate=False)
+    flagged = [np.average(model.predict(scores)[y == side], weights=weights[y == side]) for side in (0, 1)]
+    assert flagged == pytest.approx([rates[rates <= rate].max(), recalls[rates <= rate].max()])
+    assert_array_equal(model.predict(scores), scores[:, 0] > model.threshold_)
+
+
+@pytest.mark.parametrize(
+    ("rate", "profiles", "message"),
+    [
+        (0.001, PROFILES[:, :, :2], "shows only in 1,000 samples"),
+        (0.1, np.tile([0.0, 1], (240, 1, 1)), "with certainty"),
+        (0.1, PROFILES, "needs two classes"),
+        (0, PROFILES, "strictly between"),
+        (5, PROFILES, "max_false_positive_rate must"),
+    ],
+)
+def test_a_false_positive_rate_that_cannot_be_kept_is_refused(rate, profiles, message):
+    with pytest.raises(ValueError, match=message):
+        ff.Decision("mean", max_false_positive_rate=rate).fit(profiles, COLUMNS % profiles.shape[2])
+
+
+def test_a_scorer_tunes_thresholds_as_its_name_does_and_the_model_saves(tmp_path):
+    metrics, (profiles, truth) = pytest.importorskip("sklearn.metrics"), data_for("multi-label", count=60)
+    scores, names = profiles[:, :, 0], np.array(["no", "yes"])[truth[:, 0]]
+    of_yes = metrics.make_scorer(metrics.f1_score, pos_label="yes")
+    for make, scorer, given, y in [
+        (lambda metric: ff.Decision("mean", metric=metric, input="binary"), of_yes, scores, names),
+        (lambda metric: ff.MultiLabel("mean", metric), metrics.get_scorer("f1"), profiles, truth),
+    ]:
+        make(scorer).fit(given, y).save(tmp_path / "model")
+        assert_array_equal(ff.load(tmp_path / "model").predict(given), make("f1").fit(given, y).predict(given))
+
+
+def test_a_cascade_of_many_members_finds_the_good_one_in_few_fusions(monkeypatch):
+    rng, calls, judge = np.random.default_rng(0), [], cascade._judge
+    margins = rng.normal(size=(400, 1)) * 2 + rng.normal(size=(400, 300)) * np.where(np.arange(300) == 250, 0.1, 2)
+    monkeypatch.setattr(cascade, "_judge", lambda call, outputs: calls.append(len(outputs)) or judge(call, outputs))
+    model = ff.Cascade("mean", tolerance=0.05, input="binary_logits").fit(margins, margins.mean(axis=1) > 0)
+    assert model.order_[0] == 250
+    assert calls.count(300) < 150
+    assert model.cost_ == pytest.approx(model.members_run(margins).mean())
+    assert np.mean(model.predict(margins) != model.combiner_.predict(margins)) <= 0.05
+
+
+def test_a_wrapper_that_leaves_the_result_alone_has_the_inner_supports():
+    expected = ff.DecisionTemplates().fit(PROFILES, COLUMNS).supports(NEW)
+    for model in ff.Decision("decision_templates", metric="f1"), ff.AutoFusion(candidates="decision_templates"):
+        assert_array_equal(model.fit(PROFILES, COLUMNS).supports(NEW), expected)
