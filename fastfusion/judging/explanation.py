@@ -13,7 +13,10 @@ from fastfusion.errors import printable
 from fastfusion.execution.call import Call
 from fastfusion.exporting import public
 from fastfusion.inputs.checks import check_limit
-from fastfusion.inputs.forms import Form, read_profiles
+from fastfusion.inputs.forms import Form
+from fastfusion.inputs.holders import unwrap
+from fastfusion.inputs.lazy import LazySource
+from fastfusion.inputs.names import given_classes
 from fastfusion.inputs.scores import as_pairs
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Name, Profiles
@@ -216,8 +219,31 @@ def _shapley_values(
     return result
 
 
-def _read(profiles: Profiles, form: Form) -> Source:
-    return read_profiles(profiles, form)
+def _read_samples(profiles: Profiles, form: Form) -> Source:
+    """A Dask array is computed, since its explanation is no smaller than it is."""
+    held = unwrap(profiles, form)
+    if isinstance(held, LazySource):
+        _check_size(math.prod(held.array.shape[:-2]), held.members, held.classes)
+        held = held.reader(held.array.compute())
+    _check_size(held.count, held.members, held.classes)
+    return held
+
+
+def _read_background(background: Profiles, form: Form, source: Source) -> Iterable[Source]:
+    """Its members and classes are put in the order of those in `source`. A Dask array comes a chunk at a time."""
+    if form.members is None:
+        form = form._replace(members=source.member_names)
+    if form.classes is None and source.class_names is not None:
+        form = form._replace(classes=given_classes(source.class_names))
+    held = unwrap(background, form)
+    if (held.members, held.classes) != (source.members, source.classes):
+        raise ValueError(
+            f"the background has {counted(held.members, 'member')} and {counted(held.classes, 'class')}, but the "
+            f"profiles have {source.members} and {source.classes}; give both in the same form"
+        )
+    if isinstance(held, LazySource):
+        return (held.reader(chunk.compute()) for chunk in held.array.to_delayed().flat)
+    return [held]
 
 
 @public
@@ -269,27 +295,13 @@ def explain(
     """
     call = as_combiner(model)._call("proba")
     form = call.form
-    source = _read(profiles, form)
-    _check_size(source.count, source.members, source.classes)
+    source = _read_samples(profiles, form)
+    members = form.members or source.member_names or list(range(source.members))
     class_names = source.class_names if form.classes is None else form.classes.tolist()
-    member_names = form.members or source.member_names
-    members = member_names or list(range(source.members))
-
     if background is None and source.count < 2:
         raise ValueError("one profile cannot be compared with itself; pass background=, some typical profiles")
-    typical = source
-    if background is not None:
-        classes = None if class_names is None else np.array(class_names, object)
-        typical = _read(
-            background,
-            form._replace(members=member_names, classes=form.classes if form.classes is not None else classes),
-        )
-        if (typical.members, typical.classes) != (source.members, source.classes):
-            raise ValueError(
-                f"the background has {counted(typical.members, 'member')} and {counted(typical.classes, 'class')}, "
-                f"but the profiles have {source.members} and {source.classes}; give both in the same form"
-            )
-    means = _mean_values([typical], source, form.omit)
+    typical = [source] if background is None else _read_background(background, form, source)
+    means = _mean_values(typical, source, form.omit)
     values = np.empty((source.members, source.count, source.width), source.dtype)
     for start, block in source.checked_values(form.omit):
         values[:, start : start + len(block)] = block.swapaxes(0, 1)

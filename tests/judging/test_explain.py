@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 import fastfusion as ff
+from fastfusion import explain
 from fastfusion.judging import explanation
-from fastfusion.judging.explanation import explain
 
 
 def ensemble(count=200, members=4, classes=3, seed=0):
@@ -152,6 +152,34 @@ def test_one_score_and_two_columns_may_meet(input):
     expected = explain(model, scores).contributions
     assert_allclose(explain(model, scores, background=pairs).contributions, expected, atol=1e-12)
     assert_allclose(explain(model, pairs, background=scores).contributions, expected, atol=1e-12)
+
+
+def test_dask_arrays_give_what_arrays_give():
+    da = pytest.importorskip("dask.array")
+    _, profiles, _ = ensemble()
+    lazy = da.from_array(profiles, chunks=(70, 2, 3))
+    expected = explain("median", profiles[:5], background=profiles).contributions
+    assert_allclose(explain("median", lazy[:5], background=lazy).contributions, expected, atol=1e-12)
+    with pytest.raises(ValueError, match="samples to explain"):
+        explain("mean", da.zeros((10**9, 12, 3), chunks=(10**8, 12, 3)))
+
+
+def test_tensors_with_a_gradient_give_what_arrays_give():
+    torch = pytest.importorskip("torch")
+    logits, model = ensemble()[0], ff.FixedRule("mean", input="logits")
+    tensors = list(torch.tensor(logits, requires_grad=True).unbind(1))
+    assert_allclose(explain(model, tensors).contributions, explain(model, logits).contributions, atol=1e-12)
+
+
+def test_replaced_values_are_not_judged_but_the_user_s_are():
+    logits, probabilities, _ = ensemble()
+    model = ff.FixedRule("mean", input="logits")
+    # These means look like probabilities, which a call would refuse as logits.
+    background = logits - logits.mean(axis=0) + probabilities[0]
+    assert_allclose(explain(model, logits, background).prediction, model.predict_proba(logits), atol=1e-12)
+    for profiles, background in (probabilities, logits), (logits, probabilities):
+        with pytest.raises(ff.ImplausibleInput):
+            explain(model, profiles, background)
 
 
 def test_what_cannot_be_explained_is_refused():
