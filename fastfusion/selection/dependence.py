@@ -34,7 +34,7 @@ def _symmetric_table(members: int, between: Callable[[slice, slice], np.ndarray]
     return table
 
 
-def error_correlation(profiles: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def error_correlation(profiles: np.ndarray, columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """(L, L): the correlation of the members' errors among samples of one class, pooled over the classes.
 
     Centring within the true class makes it 0 for members that are independent given the class, which is
@@ -43,10 +43,12 @@ def error_correlation(profiles: np.ndarray, columns: np.ndarray) -> np.ndarray:
     count, members, _ = profiles.shape
     deviations = np.nan_to_num(profiles.swapaxes(0, 1).astype(_precision(members), order="C"), copy=False)
     present, order = ~np.isnan(profiles[:, :, 0].T), np.argsort(columns, kind="stable")
+    weights = np.ones(count) if weights is None else weights / weights.mean()
     for rows in np.split(order, np.flatnonzero(np.diff(columns[order])) + 1):
-        counts = np.maximum(present[:, rows].sum(axis=1, keepdims=True), 1)
-        centre = deviations[:, rows].sum(axis=1, dtype=np.float64) / counts
+        totals = (present[:, rows] @ weights[rows])[:, None]
+        centre = np.einsum("isj,s->ij", deviations[:, rows], weights[rows]) / np.where(totals > 0, totals, 1)
         deviations[:, rows] -= centre[:, None] * present[:, rows, None]
+    deviations *= np.sqrt(weights)[:, None]
     squares = np.einsum("isj,isj->is", deviations, deviations)
     squares[squares.sum(axis=1) < count * _FLAT**2] = np.nan
     flat, present = deviations.reshape(members, -1), present.astype(deviations.dtype)
@@ -59,17 +61,19 @@ def error_correlation(profiles: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return _symmetric_table(members, between)
 
 
-def disagreement(tops: np.ndarray, present: np.ndarray) -> np.ndarray:
+def disagreement(tops: np.ndarray, present: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(L, L): of the samples where two members are present, the share on which their top classes differ."""
     count, members = tops.shape
     # Numbering each sample's top classes anew needs at most L columns, however many classes there are.
     places = np.unique(np.arange(count)[:, None] * (tops.max() + 1) + tops, return_inverse=True)[1].reshape(tops.shape)
     votes, present = np.zeros((members, places.max() + 1), np.float32), present.astype(np.float32)
     votes[np.arange(members), places] = present
+    weights, place_weights = (weights / weights.mean()).astype(np.float32), np.empty(votes.shape[1], np.float32)
+    place_weights[places] = weights[:, None]
 
     def between(some: slice, others: slice) -> np.ndarray:
-        together = (present[:, some].T @ present[:, others]).astype(_precision(members))
-        return (together - votes[some] @ votes[others].T) / together
+        together = ((present[:, some].T * weights) @ present[:, others]).astype(_precision(members))
+        return np.maximum(together - (votes[some] * place_weights) @ votes[others].T, 0) / together
 
     return _symmetric_table(members, between)
 
@@ -103,4 +107,9 @@ def nested_groupings(correlation: np.ndarray) -> list[list[int]]:
     members = len(correlation)
     tree = linkage(1 - np.nan_to_num(correlation[np.triu_indices(members, 1)]), method="average")
     cuts = (fcluster(tree, count, "maxclust").tolist() for count in range(2, min(members - 1, _MOST_GROUPS) + 1))
-    return [list(map(list(dict.fromkeys(cut)).index, cut)) for cut in cuts]
+    return [_numbered_as_met(cut) for cut in cuts]
+
+
+def _numbered_as_met(groups: list[int]) -> list[int]:
+    numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
+    return [numbers[group] for group in groups]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from fastfusion.inputs.types import Name
 from fastfusion.models.base import Combiner
 from fastfusion.models.fixed import FixedRule
 from fastfusion.selection.candidates import has_uneven_classes, product_with_priors
-from fastfusion.selection.samples import probabilities_of
 from fastfusion.selection.text import decimal, percent
+from fastfusion.wrappers.out_of_fold import results_of
+
+SuitedRule: TypeAlias = Literal["product", "mean"]
 
 _CLEAR = 2  # standard errors
 _CORRELATED = 0.3
@@ -59,23 +61,30 @@ def _for_mean(traits: Traits) -> str:
     )
 
 
-def judge(samples: Training, traits: Traits) -> tuple[str, str]:
+def judge(samples: Training, traits: Traits) -> tuple[SuitedRule, str]:
     """The rule and the sentence. A clear difference in error decides; failing that, one in log loss."""
 
+    shares = samples.weights / samples.weights.sum()
+
     def losses(rule: Combiner) -> np.ndarray:
-        outcome = Outcome.of(probabilities_of(rule, samples), samples.columns)
+        outcome = Outcome.of(results_of(rule, samples), samples.columns)
         return np.stack([METRICS[name].terms(outcome) for name in ("error", "log_loss")])
 
     mean, products = losses(FixedRule("mean")), {"product": losses(FixedRule("product"))}
     if has_uneven_classes(samples):
         products["product with priors"] = losses(product_with_priors(samples))
-    name = min(products, key=lambda name: products[name][1].mean())
-    (error, log_loss), (mean_error, mean_log_loss) = products[name].mean(axis=1), mean.mean(axis=1)
+    name = min(products, key=lambda name: products[name][1] @ shares)
+    error, log_loss = products[name] @ shares
+    mean_error, mean_log_loss = mean @ shares
     figures = (
         f"({name} against mean: error {percent(error)} and {percent(mean_error)}, log loss {log_loss:.3f} and "
         f"{mean_log_loss:.3f})"
     )
-    clear = [gaps.mean() for gaps in products[name] - mean if abs(gaps.mean()) > _CLEAR * standard_error(gaps) + 1e-9]
+    clear = [
+        gaps @ shares
+        for gaps in products[name] - mean
+        if abs(gaps @ shares) > _CLEAR * standard_error(gaps, samples.weights) + 1e-9
+    ]
     if not clear:
         return "mean", (
             "The mean suits this ensemble, because the product is not clearly better here, and one member's "
@@ -89,7 +98,7 @@ def judge(samples: Training, traits: Traits) -> tuple[str, str]:
     return "mean", f"The mean suits this ensemble{caveat}, because {_for_mean(traits)} {figures}{hope}."
 
 
-def guess(vetoed: float, disagreement: float) -> tuple[str, str]:
+def guess(vetoed: float, disagreement: float) -> tuple[SuitedRule, str]:
     """Without labels nothing can show that the errors are independent, which the product needs."""
     if vetoed:
         why = f"a zero vetoes the ensemble's favourite class in {percent(vetoed)} of samples"

@@ -129,3 +129,65 @@ def test_control_characters_in_names_are_shown_and_not_obeyed():
     report = ff.diagnose({"a\x1b[2J": SMALL[:, 0], "b\nWarning": SMALL[:, 1]}, [0, 0, 1, 1])
     assert all(map(str.isprintable, str(report).split("\n")))
     assert "\nb\\nWarning " in str(report)
+
+
+@pytest.mark.parametrize("has_labels", [True, False])
+def test_whole_weights_count_as_repeats(has_labels):
+    profiles, labels = independent(300)
+    profiles[::7, 1], profiles[::5, 2] = np.nan, [1, 0, 0]
+    weights = np.random.default_rng(0).integers(0, 4, 300)
+    rows = np.repeat(np.arange(300), weights)
+    weighted = ff.diagnose(profiles, labels if has_labels else None, sample_weight=weights, nan_policy="omit")
+    repeated = ff.diagnose(profiles[rows], labels[rows] if has_labels else None, nan_policy="omit")
+    with_labels = ["accuracy", "auc", "error_correlation"] if has_labels else []
+    for name in ["confidence", "disagreement", "vetoed", "vetoed_by", *with_labels]:
+        np.testing.assert_allclose(getattr(weighted, name), getattr(repeated, name), atol=1e-5, err_msg=name)
+    assert weighted.verdict.partition("(")[2] == repeated.verdict.partition("(")[2]
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_each_member_s_auc_is_scikit_learn_s(classes):
+    metrics = pytest.importorskip("sklearn.metrics")
+    profiles, labels = independent(classes=classes)
+    scores = (profiles[..., 1] if classes == 2 else profiles).swapaxes(0, 1)
+    expected = [metrics.roc_auc_score(labels, member, multi_class="ovr") for member in scores]
+    np.testing.assert_allclose(ff.diagnose(profiles, labels).auc, expected)
+
+
+def test_large_margins_do_not_tie_in_the_auc():
+    margins = np.array([[100, 400], [200, 300], [300, 200], [400, 100]], np.float32)
+    assert ff.diagnose(margins, [0, 0, 1, 1], input="binary_logits").auc.tolist() == [1, 0]
+
+
+def test_a_constant_member_is_named_and_one_on_a_small_scale_is_not():
+    profiles, labels = independent(classes=2)
+    scores = profiles[:, 0, 1]
+    by_fold = 0.24 + 1e-4 * (np.arange(1000) % 5)
+    members = {"good": scores, "stuck": 0 * scores, "tiny": 1e-5 * scores, "baseline": by_fold}
+    for y in (labels, None):
+        report = ff.diagnose(members, y, input="binary")
+        assert report.constant == ["stuck", "baseline"]
+        assert "Constant, and so of no use" in str(report)
+    assert ff.diagnose(profiles[:1]).constant == []
+
+
+def test_a_second_softmax_is_reported_where_other_calls_refuse_it():
+    profiles, labels = independent()
+    logits = np.log(profiles)
+    logits[:, 2] = profiles[:, 2]
+    with pytest.raises(ff.ImplausibleInput):
+        ff.mean(logits, input="logits")
+    with pytest.warns(ff.FusionWarning, match="member 2"):
+        report = ff.diagnose(logits, labels, input="logits")
+    assert report.overconfidence[2] < -0.1
+    assert report.verdict.startswith("Check the scale")
+
+
+def test_wrong_axes_and_labels_are_refused_unless_the_check_is_off():
+    profiles, labels = independent(strength=2)
+    with pytest.raises(ff.ImplausibleInput, match="member_axis"):
+        ff.diagnose(profiles[:300].swapaxes(0, 1))
+    with pytest.raises(ff.ImplausibleInput, match="classes"):
+        ff.diagnose(profiles, (labels + 1) % 3)
+    with pytest.warns(ff.FusionWarning):
+        assert ff.diagnose(profiles, (labels + 1) % 3, sanity_check=False).accuracy.max() < 0.2
