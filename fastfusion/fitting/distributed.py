@@ -82,7 +82,7 @@ def _reduce(
 
 
 def _on_samples(
-    function: Callable[..., Result], read: Callable[[np.ndarray], Source], profiles: np.ndarray, *values: np.ndarray
+    function: Callable[..., Result], read: Callable[..., Source], profiles: np.ndarray, *values: np.ndarray
 ) -> Result:
     return function(read(profiles), *(each[..., 0, 0] for each in values))
 

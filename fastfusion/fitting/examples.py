@@ -64,7 +64,7 @@ def _masked_classes(training: Training) -> Iterator[np.ndarray]:
         if np.isfinite(block).all():
             yield np.zeros((len(block), source.classes), bool)
         else:
-            is_masked = ~(logarithms(block, source.meaning, None) > -np.inf).any(axis=1)
+            is_masked = np.count_nonzero(logarithms(block, source.meaning, None) > -np.inf, axis=1) == 0
             yield is_masked & ~is_masked.all(axis=1, keepdims=True)
 
 

@@ -35,7 +35,7 @@ def _sum_chunk(
     y: np.ndarray,
     sample_weight: np.ndarray | None = None,
 ) -> _Gathered:
-    training = read_chunk(source, form, Given(source, y, sample_weight, ignore_label=ignore_label), threads=1)
+    training = read_chunk(source, form, y, sample_weight, ignore_label, threads=1)
     return {name: SUMS[name].compute(training) for name in names}, label_evidence(*training[:3], rows)
 
 

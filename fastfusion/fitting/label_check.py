@@ -152,9 +152,9 @@ def check_order(evidence: np.ndarray, classes: np.ndarray) -> None:
 
 def check_index(source: Source, y: Labels, by_index: np.ndarray, weights: np.ndarray, classes: np.ndarray) -> None:
     """Where y's index has reordered it, see whether it should have. `by_index` has the columns after that."""
-    if labels.in_sample_order(y, source, "y") is y or np.shape(y)[0] != source.count:
+    if labels.in_sample_order(y, source, "y") is y or len(in_place := np.asarray(y)) != source.count:
         return
-    by_position = labels.column_numbers(*labels.distinct_labels(np.asarray(y), source), classes, strict=False)
+    by_position = labels.column_numbers(*labels.distinct_labels(in_place, source), classes, strict=False)
     is_usable = (weights > 0) & (by_index >= 0) & (by_position >= 0)
     rows, _ = choose_rows(by_position, is_usable, rows_to_check(source.members, source.classes))
     if len(rows) <= _CERTAIN**2:

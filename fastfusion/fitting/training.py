@@ -106,7 +106,7 @@ class Training(NamedTuple):
         present = (fill_absent_logs if logs else fill_absent)(profiles)
         kept = present.any(axis=1) & (self.weights > 0)
         require_samples(kept)
-        require_every_member(present[kept].any(axis=0), self.source.member_names)
+        require_every_member(present[kept].sum(axis=0) > 0, self.source.member_names)
         return profiles if kept.all() else profiles[kept], self.columns[kept], self.weights[kept]
 
 
@@ -131,7 +131,7 @@ def without_ignored(source: Source, is_ignored: np.ndarray | None) -> Source:
 class Given(NamedTuple):
     """The arguments of a fit, as they came."""
 
-    profiles: Profiles | Source
+    profiles: Profiles
     y: Labels
     sample_weight: ArrayLike | None = None
     classes: Labels | None = None
@@ -144,30 +144,32 @@ class Given(NamedTuple):
         source.member_names = form.members or source.member_names
         model._check_limits(source.members, source.classes)
         try:
-            training = read_chunk(source, form, self, model.threads)
+            training = read_chunk(source, form, self.y, self.sample_weight, self.ignore_label, model.threads)
         except ValueError:
             refuse_implausible(source, form)  # wrong axes are the likelier cause of labels that do not match
             raise
         refuse_implausible(training.source, form)
         if form.sanity_check:
             check_labels(training, self.y, is_order_guessed)
-        return training
+        groups = None if self.groups is None else labels.distinct_labels(self.groups, source, "groups")[1]
+        return training._replace(groups=groups)
 
 
-def read_chunk(source: Source, form: Form, given: Given, threads: int | None) -> Training:
+def read_chunk(
+    source: Source, form: Form, y: Labels, sample_weight: ArrayLike | None, ignore_label: Name, threads: int | None
+) -> Training:
     """Match the labels with the columns. The classes are the form's, or else are worked out from the labels."""
     if source.classes < 2:
         raise ValueError("a fit needs at least two classes; for positive-class scores use input='binary' or ff.binary")
-    found, positions, weights, is_ignored = labels.read_labels(given.y, given.sample_weight, source, given.ignore_label)
+    found, positions, weights, is_ignored = labels.read_labels(y, sample_weight, source, ignore_label)
     classes = labels.choose_classes(form.classes, source.class_names, found, source.classes)
     columns = labels.column_numbers(found, positions, classes)
     source.check_classes(classes)
-    groups = None if given.groups is None else labels.distinct_labels(given.groups, source, "groups")[1]
     source = without_ignored(source, is_ignored)
     if form.omit and form.min_members > 1:
         counts = [(~np.isnan(block[:, :, 0])).sum(axis=1) for _, block in source.checked_values(omit=True)]
         weights = weights * (np.concatenate([np.empty(0), *counts]) >= form.min_members)
-    return Training(source, columns, weights, classes, form.omit, threads, groups)
+    return Training(source, columns, weights, classes, form.omit, threads)
 
 
 def check_labels(training: Training, y: Labels, is_order_guessed: bool) -> None:
@@ -188,7 +190,7 @@ def form_for_fit(model: Learner, classes: Labels | None, resume: bool) -> Form:
 
 def read_training(
     model: Learner,
-    profiles: Profiles | Source,
+    profiles: Profiles,
     y: Labels,
     sample_weight: ArrayLike | None,
     classes: Labels | None,

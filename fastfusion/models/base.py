@@ -186,21 +186,21 @@ class Combiner(Estimator):
 
     def supports(self, profiles: ProfilesOf[ArrayT]) -> ArrayT:
         """The rule's own result, (..., c), which need not sum to 1."""
-        return self._call("supports")(profiles)
+        return self._call("supports")(profiles)  # type: ignore[arg-type]
 
     def predict_proba(self, profiles: ProfilesOf[ArrayT]) -> ArrayT:
         """The probabilities (..., c), with column j for `classes_[j]`: the supports, clipped at 0 and normalised."""
-        return self._call("proba")(profiles)
+        return self._call("proba")(profiles)  # type: ignore[arg-type]
 
     def predict_log_proba(self, profiles: ProfilesOf[ArrayT]) -> ArrayT:
         """The natural logarithm of `predict_proba`. It stays finite where that only underflows to 0."""
-        return self._call("log_proba")(profiles)
+        return self._call("log_proba")(profiles)  # type: ignore[arg-type]
 
     def predict_top_k(self, profiles: ProfilesOf[ArrayT], k: int) -> tuple[Fused, ArrayT]:
         """The k most probable classes and their probabilities, each (..., k), best first."""
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise ValueError(f"k must be a positive whole number; got {k!r}")
-        return predict_top_k(self._call(int(k)), profiles)
+        return predict_top_k(self._call(int(k)), profiles)  # type: ignore[arg-type]
 
     @overload
     def predict(self, profiles: np.ndarray | Sequence[np.ndarray | None]) -> np.ndarray: ...
@@ -254,7 +254,8 @@ class Combiner(Estimator):
         output : "proba", "supports" or "log_proba"
             Which method's result to return.
         """
-        return torch_module(self._call(choice(output, "output", get_args(Result))), trainable, repr(self))
+        choice(output, "output", get_args(Result))
+        return torch_module(self._call(output), trainable, repr(self))
 
     def to_onnx(
         self,

@@ -136,11 +136,11 @@ class FixedRule(Combiner):
         except TypeError:
             return Call(model._formula(), model._form(), output, model.threads)
         held = vars(model).get("_held")
-        if held is None or held[0] != key:
-            held = vars(model)["_held"] = key, {}
-        if output not in held[1]:
-            held[1][output] = Call(model._formula().frozen(), model._form(), output, model.threads)
-        return held[1][output]
+        calls: dict[Output, Call] = held[1] if held is not None and held[0] == key else {}
+        if output not in calls:
+            calls[output] = Call(model._formula().frozen(), model._form(), output, model.threads)
+            vars(model)["_held"] = key, calls
+        return calls[output]
 
     def _learn(self, training: Training) -> State:
         return self._checked_state(training.names(), has_labels=True)
@@ -152,13 +152,15 @@ class FixedRule(Combiner):
         Call(self._formula(), model._form()).recipe(model.n_members_, len(model.classes_))
         return model._state()
 
-    def _read_names(self, given: Given, resume: bool) -> State:
-        form = form_for_fit(self, given.classes, resume)._replace(multi_label=False)
-        if given.y is not None:
-            return gather_sums(self, form, given, (), form.classes is None)[0]
-        held = unwrap(given.profiles, form)
-        classes = labels.choose_classes(form.classes, held.class_names, None, held.classes)
-        return {"classes_": classes, "n_members_": held.members, "member_names_": held.member_names}
+    def _read_names(
+        self, profiles: Profiles, y: Labels | None, classes: Labels | None, ignore_label: Name, resume: bool
+    ) -> State:
+        form = form_for_fit(self, classes, resume)._replace(multi_label=False)
+        if y is not None:
+            return gather_sums(self, form, Given(profiles, y, ignore_label=ignore_label), (), form.classes is None)[0]
+        held = unwrap(profiles, form)
+        names = labels.choose_classes(form.classes, held.class_names, None, held.classes)
+        return {"classes_": names, "n_members_": held.members, "member_names_": held.member_names}
 
     def _require_fitted(self) -> None:
         pass
@@ -174,7 +176,7 @@ class FixedRule(Combiner):
         ignore_label: Name = None,
     ) -> FixedRule:
         """Learn the names of the classes and members. The arguments are as for any combiner, but `y` is optional."""
-        names = self._read_names(Given(profiles, y, None, classes, ignore_label=ignore_label), resume=False)
+        names = self._read_names(profiles, y, classes, ignore_label, resume=False)
         return self._adopt(self._checked_state(names, has_labels=y is not None))
 
     def partial_fit(
@@ -189,7 +191,7 @@ class FixedRule(Combiner):
         """`fit` the first time. Later chunks are only checked against it."""
         if not hasattr(self, "classes_"):
             return self.fit(profiles, y, sample_weight, classes, ignore_label=ignore_label)
-        self._read_names(Given(profiles, y, None, classes, ignore_label=ignore_label), resume=True)
+        self._read_names(profiles, y, classes, ignore_label, resume=True)
         return self
 
     def merge(self, other: FixedRule) -> FixedRule:

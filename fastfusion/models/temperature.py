@@ -33,9 +33,9 @@ def _as_scores(source: Source) -> Source:
 
 def _moved(array: Fused, places: dict[int, int | None]) -> Fused:
     """With each axis that has a place moved there."""
-    axes = tuple(axis for axis, place in places.items() if place is not None)
+    given = {axis: place for axis, place in places.items() if place is not None}
     move = type(array).moveaxis if library_of(array) == "torch" else np.moveaxis
-    return move(array, axes, tuple(places[axis] for axis in axes))
+    return move(array, tuple(given), tuple(given.values()))
 
 
 @estimator

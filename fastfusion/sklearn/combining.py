@@ -37,14 +37,18 @@ def class_labels(y: Labels, owner: BaseEstimator) -> np.ndarray:
     return labels
 
 
+def resolved(combiner: CombinerChoice) -> Combiner | FrozenEstimator:
+    return combiner if frozen_model(combiner) else as_combiner("mean" if combiner is None else combiner)
+
+
 def is_trainable(combiner: CombinerChoice) -> bool:
-    return frozen_model(combiner) is None and as_combiner("mean" if combiner is None else combiner)._needs_fit()
+    return frozen_model(combiner) is None and resolved(combiner)._needs_fit()
 
 
 def working_copy(given: CombinerChoice) -> Combiner:
     """A combiner to fit, or the fitted one inside a `FrozenEstimator`. It is given probabilities, by member."""
     try:
-        model = as_combiner("mean" if given is None else given)
+        model = as_combiner(resolved(given))
     except TypeError as error:
         raise TypeError(f"{error}. For any other final estimator, use StackingClassifier") from None
     model = clone(model) if frozen_model(given) is None else copy.deepcopy(model)
