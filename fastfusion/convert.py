@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
-from fastfusion.inputs.arrays import real_array, refuse_gradients, working_dtype
+from fastfusion.inputs.arrays import entries_of, library_of, real_array, refuse_gradients, working_dtype
 from fastfusion.inputs.checks import choice, finite_array, number, one_each
 from fastfusion.inputs.frames import in_one_row_order, is_frame, plain_array, read_frames
-from fastfusion.inputs.lazy import as_dask_array, is_lazy, map_samples
+from fastfusion.inputs.lazy import as_dask_array, map_samples
 from fastfusion.inputs.ranking import ranks
-from fastfusion.inputs.source import Source
+from fastfusion.inputs.types import Fused, Profiles
 from fastfusion.rules import converters
 
 __all__ = ["distance_weighted", "leaf_probabilities", "ranks", "sigmoid", "softmax"]
@@ -42,18 +42,6 @@ def _holds_members(value: Any, axes: int) -> bool:
     return isinstance(value, Mapping)
 
 
-def _each_member(convert: Callable[[Any, float], Any], members: Any, temperature: Any) -> Any:
-    """Members stay apart. Stacked, they would be on the axis that the rules read as samples."""
-    entries = members.values() if isinstance(members, Mapping) else members
-    heats = np.broadcast_to(_temperatures(temperature, (len(entries),)), len(entries))
-    results = [None if entry is None else convert(entry, heat) for entry, heat in zip(entries, heats, strict=True)]
-    return dict(zip(members, results, strict=True)) if isinstance(members, Mapping) else results
-
-
-def _frame_values(source: Source) -> np.ndarray:
-    return source.data[0][slice(None),].astype(source.dtype)
-
-
 def _temperatures(temperature: Any, leading: tuple[int, ...]) -> np.ndarray:
     checked = finite_array(temperature, "temperature")
     if not (checked > 0).all():
@@ -67,17 +55,26 @@ def _temperatures(temperature: Any, leading: tuple[int, ...]) -> np.ndarray:
     return checked
 
 
-def _lazily(convert: Callable[..., Any], array: Any, temperature: Any, adds_classes: bool) -> Any:
-    """Every chunk holds the whole of the axes that the classes and the temperatures lie along."""
-    own = 0 if adds_classes else 1
-    if array.ndim < own:
-        raise ValueError("scores need a last axis with one value per class, but this is a single number")
-    heat = _temperatures(temperature, array.shape[1 : array.ndim - own])
-    axes = heat.ndim + own
-    shape = (*array.shape[array.ndim - axes :], *[2] * adds_classes)
-    return map_samples(
-        functools.partial(convert, heat=heat, threads=1), [array], axes, shape, working_dtype(array.dtype)
-    )
+def _in_its_form(convert: Callable[..., np.ndarray], value: Any, what: str, temperature: Any, axes: int = 1) -> Fused:
+    """`convert(array, temperature, threads)` for any container. One row of the value has so many `axes`, 1 or 0."""
+    if _holds_members(value, axes + 1):  # They stay apart. Stacked, they would be on the axis of the samples.
+        heats = np.broadcast_to(_temperatures(temperature, (len(value),)), len(value))
+        results = [
+            None if entry is None else _in_its_form(convert, entry, what, heat, axes)
+            for entry, heat in zip(entries_of(value), heats, strict=True)
+        ]
+        return dict(zip(value, results, strict=True)) if isinstance(value, Mapping) else results
+    if is_frame(value) and axes:
+        source = read_frames([value], [what], False, None)
+        return source.wrap(convert(source.values()[:, 0], temperature))
+    if library_of(value) != "dask":
+        return convert(value, temperature)
+    # Every chunk holds the whole of the axes that the classes and the temperatures lie along.
+    array = as_dask_array(value, what)
+    heat = _temperatures(temperature, array.shape[1 : array.ndim - axes])
+    on_chunk, whole = functools.partial(convert, heat=heat, threads=1), min(heat.ndim + axes, array.ndim)
+    nothing = on_chunk(np.zeros((0, *array.shape[array.ndim - whole :]), array.dtype))  # which checks the parameters
+    return map_samples(on_chunk, [array], whole, nothing.shape[1:], nothing.dtype)
 
 
 def _softmax(scores: Any, heat: Any, threads: int | None = None) -> np.ndarray:
@@ -90,7 +87,7 @@ def _sigmoid(margins: Any, heat: Any, threads: int | None = None) -> np.ndarray:
     return _softmax(np.stack([np.zeros_like(margins), margins], axis=-1), heat, threads)
 
 
-def softmax(scores: Any, temperature: ArrayLike = 1.0) -> Any:
+def softmax(scores: Profiles, temperature: ArrayLike = 1.0) -> Fused:
     """Turn discriminants or logits into probabilities: P[j] = exp(g[j] / T) / Σ_k exp(g[k] / T).
 
     A score of -inf gives 0. A row with a NaN comes back all NaN, which `nan_policy="omit"` takes as absent.
@@ -108,17 +105,10 @@ def softmax(scores: Any, temperature: ArrayLike = 1.0) -> Any:
     array([0.25, 0.75, 0.  ])
     """
     refuse_gradients(scores, 'use torch.softmax, or pass the logits to a rule with input="logits"')
-    if _holds_members(scores, axes=2):
-        return _each_member(softmax, scores, temperature)
-    if is_frame(scores):
-        source = read_frames([scores], ["scores"], False, None)
-        return source.wrap(softmax(_frame_values(source), temperature))
-    if is_lazy(scores) and not isinstance(scores, list | tuple):
-        return _lazily(_softmax, as_dask_array(scores, "scores"), temperature, adds_classes=False)
-    return _softmax(scores, temperature)
+    return _in_its_form(_softmax, scores, "scores", temperature)
 
 
-def sigmoid(margins: Any, temperature: ArrayLike = 1.0) -> Any:
+def sigmoid(margins: Profiles, temperature: ArrayLike = 1.0) -> Fused:
     """Turn one margin per sample into two columns, [1 - σ(g / T), σ(g / T)], along a new last axis.
 
     Both columns keep their full relative precision, however large the margin.
@@ -136,11 +126,8 @@ def sigmoid(margins: Any, temperature: ArrayLike = 1.0) -> Any:
            [0.25, 0.75]])
     """
     refuse_gradients(margins, 'use torch.sigmoid, or pass the margins to a rule with input="binary_logits"')
-    if _holds_members(margins, axes=1):
-        return _each_member(sigmoid, in_one_row_order(margins), temperature)
-    if is_lazy(margins):
-        return _lazily(_sigmoid, as_dask_array(margins, "margins"), temperature, adds_classes=True)
-    return _sigmoid(margins, temperature)
+    aligned = in_one_row_order(margins) if _holds_members(margins, 1) else margins
+    return _in_its_form(_sigmoid, aligned, "margins", temperature, axes=0)
 
 
 def _ting_witten(counts: np.ndarray, total: np.ndarray) -> np.ndarray:
@@ -154,8 +141,8 @@ def _ting_witten(counts: np.ndarray, total: np.ndarray) -> np.ndarray:
 
 
 def leaf_probabilities(
-    counts: Any, method: str = "laplace", *, priors: ArrayLike | None = None, m: float | None = None
-) -> Any:
+    counts: Profiles, method: str = "laplace", *, priors: ArrayLike | None = None, m: float | None = None
+) -> Fused:
     """Estimate class probabilities from the class counts k of a tree's leaves, with K = Σ k.
 
     Parameters
@@ -175,18 +162,12 @@ def leaf_probabilities(
     array([0.5833, 0.3125, 0.1042])
     """
     choice(method, "method", _LEAF_METHODS)
-    if _holds_members(counts, axes=2):
-        return _each_member(lambda own, _: leaf_probabilities(own, method, priors=priors, m=m), counts, 1.0)
-    if is_frame(counts):
-        source = read_frames([counts], ["counts"], False, None)
-        return source.wrap(leaf_probabilities(_frame_values(source), method, priors=priors, m=m))
-    if is_lazy(counts):
-        counts, on_chunk = (
-            as_dask_array(counts, "counts"),
-            functools.partial(leaf_probabilities, method=method, priors=priors, m=m),
-        )
-        dtype = on_chunk(np.zeros((0, *counts.shape[-1:]), counts.dtype)).dtype  # which checks the parameters now
-        return map_samples(on_chunk, [counts], 1, counts.shape[-1:], dtype)
+    return _in_its_form(functools.partial(_estimate, method=method, priors=priors, m=m), counts, "counts", 1.0)
+
+
+def _estimate(
+    counts: ArrayLike, heat: object, threads: object = None, *, method: str, priors: ArrayLike | None, m: float | None
+) -> np.ndarray:
     given = _with_class_axis(counts, "counts")
     k, classes = np.ascontiguousarray(finite_array(given, "counts")), given.shape[-1]
     if (k < 0).any():
@@ -211,7 +192,7 @@ def leaf_probabilities(
         return np.where(total > 0, estimate, prior).astype(working_dtype(given.dtype))
 
 
-def distance_weighted(distances: Any, labels: Any, n_classes: int) -> Any:
+def distance_weighted(distances: ArrayLike, labels: ArrayLike, n_classes: int) -> Fused:
     """Class probabilities from neighbours, each weighted by 1 / distance.
 
     Neighbours at distance 0 take all the weight. A neighbour with a masked distance or label is left out. With
@@ -231,13 +212,11 @@ def distance_weighted(distances: Any, labels: Any, n_classes: int) -> Any:
     """
     if isinstance(n_classes, bool) or not isinstance(n_classes, int | np.integer) or n_classes < 1:
         raise ValueError(f"n_classes must be a positive whole number; got {n_classes!r}")
-    if is_lazy(distances):
-        distances, on_chunk = (
-            as_dask_array(distances, "distances"),
-            functools.partial(_weigh, n_classes=n_classes, threads=1),
-        )
-        labels = np.broadcast_to(as_dask_array(labels, "labels"), distances.shape)
-        return map_samples(on_chunk, [distances, labels], 1, (n_classes,), working_dtype(distances.dtype))
+    if library_of(distances) == "dask":
+        lazy = as_dask_array(distances, "distances")
+        on_chunk = functools.partial(_weigh, n_classes=n_classes, threads=1)
+        lazy_labels: Fused = np.broadcast_to(as_dask_array(labels, "labels"), lazy.shape)
+        return map_samples(on_chunk, [lazy, lazy_labels], 1, (n_classes,), working_dtype(lazy.dtype))
     return _weigh(distances, labels, n_classes)
 
 

@@ -277,12 +277,11 @@ def test_score_matches_labels_as_it_does_in_memory():
         ff.FixedRule().score(array, TRUTH + 1)
 
 
-def test_a_fitted_model_does_not_doubt_its_many_members():
+def test_more_members_than_samples_are_no_evidence():
     profiles, truth = ensemble(30, 70)
     model = ff.DempsterShafer().fit(lazy(profiles, 20), truth)
     assert_array_equal(model.predict(lazy(profiles, 20)), model.predict(profiles))
-    with pytest.warns(UserWarning, match="70 members"):
-        ff.mean(lazy(profiles, 20))
+    assert_array_equal(ff.mean(lazy(profiles, 20)), ff.mean(profiles))
 
 
 def test_temperature_scaling():

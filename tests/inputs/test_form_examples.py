@@ -87,7 +87,9 @@ def test_votes_rank_by_the_logits_themselves(fuse, name):
     assert_array_equal(fuse(name, [[-3000, -2000, 0]], input="logits"), right)
     assert_array_equal(fuse(name, [[0, 1e-30, 2e-30]], input="logits"), right)
     assert_array_equal(fuse(name, [[0, 1, INF]], input="logits"), [0.25, 0.25, 1] if name == "borda" else right)
-    assert_array_equal(fuse(name, [[50, 60, 70]], input="multilabel_logits"), right)
+    assert_array_equal(
+        fuse(name, [[50, 60, 70]], input="multilabel_logits", normalize=True), np.divide(right, sum(right))
+    )
     assert_array_equal(fuse(name, [[1e-30], [0], [-1e-30]], input="binary_logits"), [1, 0.5, 0])
 
 
