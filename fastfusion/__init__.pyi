@@ -53,9 +53,9 @@ from .selection.diagnosis import Diagnosis as Diagnosis
 from .selection.diagnosis import diagnose as diagnose
 from .selection.results import Comparison as Comparison
 from .serving.scorer import Scorer as Scorer
-from .serving.warming import warmup as warmup
 from .streams.adaptive import Adaptive as Adaptive
 from .streams.monitor import Monitor as Monitor
+from .warming import warmup as warmup
 from .wrappers.blend import Blend as Blend
 from .wrappers.calibrated import Calibrated as Calibrated
 from .wrappers.cascade import Cascade as Cascade

@@ -1,24 +1,35 @@
-"""`fastfusion demo`: every rule and combiner on real classifier outputs, with its error rate and speed."""
+"""`fastfusion demo`: the rules and combiners on real classifiers' outputs, with their log loss, error and speed."""
 
 from __future__ import annotations
 
-import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
+from inspect import Parameter
+from typing import NamedTuple
 
 import numpy as np
 
 import fastfusion as ff
-from fastfusion.cli.catalogue import Parameters, parameters_of
 from fastfusion.cli.console import Console
+from fastfusion.engine.runtime import tasks
+from fastfusion.engine.runtime.helpers import compiling_ahead
+from fastfusion.execution.formula import Parameters
+from fastfusion.inputs.forms import Form
 from fastfusion.models.base import Combiner
 from fastfusion.rules import RULES
+from fastfusion.selection.ahead import comparison_kernels
 
-_FOLDS = 5
-_TIMED_PROFILES = 400_000
+_FOLDS = 3
+_TIMED_PROFILES = 100_000
 _TIMED_RUNS = 3
-_NAME_WIDTH = 46
+_NAME_WIDTH = 44
+_LEAST_PROBABILITY = 1e-15
+
+
+class _Score(NamedTuple):
+    log_loss: float
+    error: float
 
 
 def run(arguments: Namespace, console: Console) -> None:
@@ -28,33 +39,30 @@ def run(arguments: Namespace, console: Console) -> None:
     member_errors = np.mean(profiles.argmax(axis=2) != labels[:, None], axis=0)
     print(f"{members} classifiers have each given {samples:,} handwritten digits a probability for {classes} classes.")
     print(f"Alone, their error rates run from {member_errors.min():.2%} to {member_errors.max():.2%}.\n")
-    print(
-        f"Error rates are held out: a trained combiner is fitted {_FOLDS} times, and never on the digits it predicts."
-    )
+    print("Log loss judges the probabilities, and error only the labels. Lower is better for both.")
+    print(f"Both are held out: a trained combiner is fitted {_FOLDS} times, and never on the digits that it predicts.")
     print(f"Speed is that of predict_proba on {len(tiled):,} profiles of {members} x {classes} in {tiled.dtype}.")
-    print("The first run compiles each kernel, in about a second; later runs load them from a cache.")
-    errors = {}
-    for title, models in (("Fixed rules", _fixed_rules(members)), ("Trained combiners", _trained_combiners())):
-        print(f"\n{title:{_NAME_WIDTH}}{'error':>7}{'profiles per second':>22}")
-        for name, model in models:
-            # The name shows what is being waited for.
-            print(f"  {name}".ljust(_NAME_WIDTH), end="", flush=True)
-            waiting = "compiling and fitting..." if sys.stdout.isatty() else ""
-            print(waiting, end="\b" * len(waiting), flush=True)
-            errors[name] = _held_out_error(model, profiles, labels)
-            print(f"{errors[name]:7.2%}{_speed(model, tiled):22,.0f}", flush=True)
+    scores, kernels = {}, comparison_kernels((members, classes), profiles.dtype, Form())
+    with compiling_ahead(lambda: [*kernels, tasks.work_in_parallel.variant]):
+        _held_out(ff.FixedRule("mean"), profiles, labels)  # a notice of compiling then comes before the table
+        for title, models in (("Fixed rules", _fixed_rules(members)), ("Trained combiners", _trained_combiners())):
+            print(f"\n{title:{_NAME_WIDTH}}{'log loss':>8}{'error':>8}{'profiles per second':>22}")
+            for name, model in models:
+                print(f"  {name}".ljust(_NAME_WIDTH), end="", flush=True)  # the name shows what is being waited for
+                score = scores[name] = _held_out(model, profiles, labels)
+                print(f"{score.log_loss:8.3f}{score.error:8.2%}{_speed(model, tiled):22,.0f}", flush=True)
+    print(f"\n{_verdict(scores)}")
     print("\nNext, on your own models' files: fastfusion compare FILE... --truth COLUMN")
-    print(f"\n{_verdict(errors, samples)}")
 
 
-def _verdict(errors: dict[str, float], samples: int) -> str:
-    winner = min(errors, key=errors.__getitem__)
-    best, mean = errors[winner], errors["mean"]
+def _verdict(scores: dict[str, _Score]) -> str:
+    winner = min(scores, key=scores.__getitem__)
+    name, best, mean = winner.partition(",")[0], scores[winner], scores["mean"]
     if best == mean:
-        return f"The winner is soft voting (mean), at {mean:.2%}: no rule is ahead of it."
+        return f"Soft voting (mean) has the lowest log loss, {mean.log_loss:.3f}: no rule is ahead of it."
     return (
-        f"The winner is {winner}, at {best:.2%} against {mean:.2%} for soft voting (mean):\n"
-        f"{round((mean - best) * samples)} more digits right, or {1 - best / mean:.0%} fewer errors."
+        f"The lowest log loss is {best.log_loss:.3f}, by {name}, with an error of {best.error:.2%}.\n"
+        f"Soft voting (mean) has {mean.log_loss:.3f}, and an error of {mean.error:.2%}."
     )
 
 
@@ -67,7 +75,7 @@ def _fixed_rules(members: int) -> Iterator[tuple[str, Combiner]]:
         "grouped_product": (", in two groups", {"groups": [member % 2 for member in range(members)]}),
     }
     for name, rule in RULES.items():
-        if name in settings or all(p.default is not p.empty for p in parameters_of(rule.function)):
+        if name in settings or all(default is not Parameter.empty for default in rule.parameters.values()):
             remark, parameters = settings.get(name, ("", {}))
             yield name + remark, ff.FixedRule(name, **parameters)
 
@@ -78,28 +86,30 @@ def _trained_combiners() -> Iterator[tuple[str, Combiner]]:
     yield "weighted_average, on the whole profile", ff.WeightedAverage(per="profile")
     yield "fuzzy_integral, Sugeno", ff.FuzzyIntegral("sugeno")
     yield "fuzzy_integral, Choquet", ff.FuzzyIntegral("choquet")
-    for metric in ("euclidean", "symmetric", "minkowski", "mahalanobis"):
-        yield f"decision_templates, {metric}", ff.DecisionTemplates(metric)
+    yield "decision_templates", ff.DecisionTemplates()
     yield "dempster_shafer", ff.DempsterShafer()
     yield "log_pool", ff.LogPool()
     yield "power_pool", ff.PowerPool()
+    yield "log_stacker", ff.LogStacker()
     yield "logistic_stacker", ff.LogisticStacker()
+    yield "blend, AutoFusion's choice", ff.Blend()
 
 
-def _held_out_error(model: Combiner, profiles: np.ndarray, labels: np.ndarray) -> float:
+def _held_out(model: Combiner, profiles: np.ndarray, labels: np.ndarray) -> _Score:
     folds = np.random.default_rng(0).permutation(len(labels)) % _FOLDS
-    wrong = 0
+    probabilities = np.empty((len(labels), profiles.shape[2]))
     for fold in range(_FOLDS):
-        held_out = folds == fold
-        model.fit(profiles[~held_out], labels[~held_out])
-        wrong += int(np.count_nonzero(model.predict(profiles[held_out]) != labels[held_out]))
-    return wrong / len(labels)
+        is_tested = folds == fold
+        model.fit(profiles[~is_tested], labels[~is_tested])
+        probabilities[is_tested] = model.predict_proba(profiles[is_tested])
+    for_the_truth = probabilities[np.arange(len(labels)), labels].clip(_LEAST_PROBABILITY)
+    return _Score(-np.log(for_the_truth).mean(), np.mean(probabilities.argmax(axis=1) != labels))
 
 
 def _speed(model: Combiner, profiles: np.ndarray) -> float:
     """Profiles per second, to three figures, in the best of a few runs."""
     seconds = []
-    for _ in range(_TIMED_RUNS + 1):  # The first loads the parallel driver.
+    for _ in range(_TIMED_RUNS):
         start = time.perf_counter()
         model.predict_proba(profiles)
         seconds.append(time.perf_counter() - start)

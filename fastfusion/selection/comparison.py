@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from fastfusion.models.base import Combiner
 from fastfusion.models.fixed import FixedRule
 from fastfusion.models.names import as_combiner
 from fastfusion.selection.agreement import find_misalignment
+from fastfusion.selection.ahead import compiling_for_a_comparison
 from fastfusion.selection.candidates import (
     Candidate,
     Candidates,
@@ -100,7 +102,8 @@ def run_comparison(
         notes = [f"Warning: {misaligned}.", *notes]
 
     contest = Contest(drawn.fits, judge)
-    trials, skipped = _run_all(contest, listed or default_candidates(drawn.fits, metric), progress)
+    with contextlib.nullcontext() if listed else compiling_for_a_comparison(training):
+        trials, skipped = _run_all(contest, listed or default_candidates(drawn.fits, metric), progress)
     ranking, tried = rank(trials, contest), {trial.candidate.name: trial.candidate for trial in trials}
     if not ranking.is_sound:
         notes = [*notes, "Every candidate's log loss is worse than the plain mean's; calibrate the one that you take."]

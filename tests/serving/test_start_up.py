@@ -5,14 +5,20 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+import time
 import zipfile
 
 import numba
+import numpy as np
 import pytest
 from serving_tools import finish, needs_fork, run, scenario
 
 import fastfusion as ff
-from fastfusion.engine.runtime import cache
+from fastfusion.engine.runtime import cache, helpers, notice
+from fastfusion.engine.runtime.compiler import Compiled, ask_helpers
+from fastfusion.engine.stages import finish as finishing
+from fastfusion.selection import ahead
 
 
 @pytest.fixture
@@ -70,6 +76,11 @@ def test_after_warmup_nothing_compiles():
     run("starting", "everything_after_warmup")
 
 
+@pytest.mark.parametrize("name", ["blend", "LogStacker", "adaptive", "decision_templates"])
+def test_warmup_takes_a_combiners_name(name):
+    assert run("starting", "after_warming_up", name) == "[]"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"), [((["medain"],), "rule must be one of"), ((None, ["int32"]), "dtype must be")]
 )
@@ -98,7 +109,9 @@ def test_a_read_only_install_uses_its_baked_cache(install):
 def test_a_read_only_install_without_a_cache_or_a_home(install):
     shutil.rmtree(install.kernels)
     with read_only(install.root):
-        assert int(run("starting", "read_only", "large", **install.environment())) > 0
+        compiled, warning = run("starting", "read_only", "large", **install.environment()).splitlines()
+        assert int(compiled) > 1
+        assert "set NUMBA_CACHE_DIR" in warning
         compiled, warning = run("starting", "read_only_warmup", **install.environment()).splitlines()
     assert compiled == "0"
     assert "set NUMBA_CACHE_DIR" in warning
@@ -176,3 +189,79 @@ def test_an_upgrade_inside_a_zip_archive_is_noticed(install, tmp_path):
 def test_another_processor_gets_kernels_of_its_own(baked):
     names = {run("starting", "print_a_name", **baked.environment(NUMBA_CPU_NAME=name)) for name in (None, "generic")}
     assert len(names) == 2
+
+
+@pytest.fixture
+def empty_cache(monkeypatch, tmp_path):
+    """For two small kernels, which one helper is then worth starting for."""
+    monkeypatch.setattr(cache, "folders", lambda: [tmp_path])
+    monkeypatch.setattr(helpers, "_KERNELS_FOR_EACH", 1)
+    monkeypatch.setattr(helpers, "allowed_threads", lambda threads: threads or 2)
+    monkeypatch.setattr(finishing.blank, "_loaded", {})
+    return [finishing.blank.variant(np.dtype(dtype)) for dtype in ("f4", "f8")]
+
+
+@pytest.fixture
+def compiled_here(monkeypatch):
+    names, compile = [], Compiled.compile
+    monkeypatch.setattr(Compiled, "compile", lambda self, name: (names.append(name), compile(self, name))[1])
+    return names
+
+
+def test_a_helper_compiles_from_the_end_of_the_list(empty_cache, compiled_here, monkeypatch):
+    monkeypatch.setattr(helpers, "_START", f"print('a banner', end=''); {helpers._START}")  # as a sitecustomize might
+    threads = threading.active_count()
+    helpers.compile_all(empty_cache)
+    assert compiled_here == ["float32"]
+    assert all(cache.load(*variant.key) and variant.name in variant.compiled._loaded for variant in empty_cache)
+    assert threading.active_count() == threads
+
+
+@pytest.mark.parametrize("fault", ["dies", "cannot start", "is not Python"])
+def test_what_a_helper_does_not_deliver_is_compiled_here(empty_cache, compiled_here, monkeypatch, tmp_path, fault):
+    if fault == "dies":
+        monkeypatch.setattr(helpers, "_START", "raise SystemExit")
+    else:
+        monkeypatch.setattr(sys, "executable", str(tmp_path / ("python" if fault == "cannot start" else "uwsgi")))
+    helpers.compile_all(empty_cache)
+    assert compiled_here == ["float32", "float64"]
+
+
+def test_helpers_start_only_when_a_kernel_is_missing_and_end_with_the_block(empty_cache, monkeypatch):
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: (started.append(popen(*a, **k)), started[-1])[1])
+    with helpers.compiling_ahead(lambda: empty_cache):
+        pass
+    with helpers.compiling_ahead(lambda: empty_cache, threads=1):
+        assert ask_helpers.get()(("a", "missing", "kernel")) is None
+    assert not started
+    with contextlib.suppress(KeyboardInterrupt), helpers.compiling_ahead(lambda: empty_cache):
+        ask_helpers.get()(("a", "missing", "kernel"))
+        raise KeyboardInterrupt
+    assert [helper.returncode is not None for helper in started] == [True]
+
+
+def test_a_comparison_lists_most_of_its_kernels_beforehand(monkeypatch):
+    profiles, y = ff.datasets.load_digits_ensemble()
+    listed, used, handle = [], set(), Compiled.handle
+    monkeypatch.setattr(ahead, "compiling_ahead", lambda wanted, _: contextlib.nullcontext(listed.extend(wanted())))
+    monkeypatch.setattr(Compiled, "handle", lambda self, name: (used.add((self, name)), handle(self, name))[1])
+    ff.compare(profiles[:600], y[:600], cv=2)
+    assert len(used & set(listed)) > 0.65 * len(used | set(listed))
+
+
+@pytest.mark.parametrize(("where", "notices"), [("terminal", 1), ("notebook", 1), ("log", 0)])
+def test_a_long_wait_for_the_compiler_is_announced_once(where, notices, monkeypatch, capsys):
+    monkeypatch.setattr(notice, "_wait", notice._Wait())
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: where == "terminal")
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    if where == "notebook":
+        monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    with notice.waiting_for_the_compiler():
+        pass
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(notice, "_PATIENCE", 0.1)
+    for _ in range(8):  # short compilations add up to one wait
+        with notice.waiting_for_the_compiler():
+            time.sleep(0.04)
+    assert capsys.readouterr().err.count("compiling kernels") == notices

@@ -12,15 +12,20 @@ import hashlib
 import os
 import pickle
 from pathlib import Path
+from typing import TypeAlias
 
 from numba import config
 
 from fastfusion.engine.numba_internals import Saved, dumps
+from fastfusion.errors import warn
 
 _IN_PACKAGE = Path(__file__).parents[2] / "__pycache__" / "kernels"
 _CHECKSUM_BYTES = 32
 
-unsaved: list[str] = []  # kernels that were compiled here and found no folder to be saved in
+Key: TypeAlias = tuple[str, str, str]  # a kernel's name, and digests of its sources and of the platform
+
+_failures: list[OSError] = []  # one for each kernel that found no folder to be saved in
+_is_reported = False
 
 
 def folders() -> list[Path]:
@@ -58,14 +63,30 @@ def save(name: str, sources: str, platform: str, code: Saved) -> None:
             folder.mkdir(parents=True, exist_ok=True)
             draft.write_bytes(_checksum(file_name, body) + body)
             draft.replace(folder / file_name)
-        except OSError:
+        except OSError as error:
+            failure = error
             with contextlib.suppress(OSError):
                 draft.unlink()
             continue
         if folder == _IN_PACKAGE:  # the other folders may serve other installs too
             _remove_outdated(name, sources)
         return
-    unsaved.append(name)
+    _failures.append(failure)
+
+
+def is_unwritable() -> bool:
+    return bool(_failures)
+
+
+def report_if_unwritable() -> None:
+    """Once for each process, and from the caller's own thread."""
+    global _is_reported
+    if _failures and not _is_reported:
+        _is_reported = True
+        warn(
+            f"compiled kernels cannot be saved in {' or '.join(map(str, folders()))} ({_failures[0].strerror}), so "
+            "every process will compile them again; set NUMBA_CACHE_DIR to a folder that can be written"
+        )
 
 
 def _remove_outdated(name: str, sources: str) -> None:

@@ -67,7 +67,7 @@ def _numbas_count() -> int:
     return thread_limit() if _layer() else numba.config.NUMBA_NUM_THREADS  # asking would start the layer
 
 
-def _allowed(threads: int | None) -> int:
+def allowed_threads(threads: int | None) -> int:
     limit = _numbas_count()
     if threads is not None:
         return min(threads, limit)
@@ -188,7 +188,7 @@ def run_task(
     With `slots`, chunks have the size `fixed_chunk`, and two whose numbers are equal modulo `slots` never run at
     once, so each may add to its slot's sums. Otherwise they hold whole blocks, if there is one for each thread.
     """
-    threads = 1 if threads == 1 or count * cost < WORTH_THREADS else _allowed(threads)
+    threads = 1 if threads == 1 or count * cost < WORTH_THREADS else allowed_threads(threads)
     if slots:
         chunk = fixed_chunk(count, cost, slots)
         per_slice = chunk * slots

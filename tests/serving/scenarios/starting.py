@@ -7,6 +7,7 @@ import itertools
 import os
 import re
 import sys
+import threading
 import time
 import warnings
 from pathlib import Path
@@ -69,8 +70,13 @@ def give_up_privileges():
 
 
 def read_only(*ways):
+    """Prints the warnings too."""
     give_up_privileges()
-    fuse(*ways)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fuse(*ways)
+    for warning in caught:
+        print(warning.message)
 
 
 def read_only_warmup():
@@ -82,7 +88,8 @@ def read_only_warmup():
         warnings.simplefilter("always")
         ff.warmup("mean", "float32", input="probabilities")
     fuse("scorer")
-    print(*(warning.message for warning in caught))
+    for warning in caught:
+        print(warning.message)
 
 
 def warm_up_the_mean(folder):
@@ -90,6 +97,25 @@ def warm_up_the_mean(folder):
 
     os.chdir(folder)
     ff.warmup("mean", "float32", input="probabilities")
+
+
+def after_warming_up(name):
+    """Prints the kernels that a fit, an update and a scorer still had to load or compile."""
+    import fastfusion as ff
+    from fastfusion.engine.runtime import cache
+    from fastfusion.models.names import as_combiner
+
+    ff.warmup(name, "float32", input="probabilities")
+    assert threading.active_count() == 1
+    np.testing.assert_raises(ValueError, numba.threading_layer)
+    wanted, load = [], cache.load
+    cache.load = lambda name, *rest: (wanted.append(name), load(name, *rest))[1]
+    profiles, y = (part[:300] for part in ff.datasets.load_digits_ensemble())
+    model = as_combiner(name, threads=1).fit(profiles, y)
+    if hasattr(model, "partial_fit"):
+        model.partial_fit(profiles, y)
+    model.predict(profiles), model.scorer("float32")(profiles[0])
+    print(wanted)
 
 
 def race(meeting, number):
@@ -143,7 +169,7 @@ def everything_after_warmup():
     ff.warmup()
     # The cache on disk may have been filled by others, so look at what this process holds.
     for kernel in (item for item in gc.get_objects() if type(item) is Kernel):
-        assert kernel._loaded, f"warmup leaves out {kernel._name}"
+        assert kernel._loaded, f"warmup leaves out {kernel.name}"
     assert [item for item in gc.get_objects() if type(item) is Entry and not item._loaded] == [tasks.work_in_parallel]
     wanted, load = [], cache.load
     cache.load = lambda name, *rest: (wanted.append(name), load(name, *rest))[1]
