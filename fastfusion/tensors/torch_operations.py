@@ -101,5 +101,8 @@ class TorchOperations(Operations):
                 return each(torch.matmul, values, matrix)
         return each(torch.matmul, values, matrix)
 
+    def moveaxis(self, values: Array, source: int, destination: int) -> Array:
+        return each(lambda row: row.movedim(source, destination), values)  # `vmap` does not know its other name.
+
     def unstack(self, values: Array) -> list[Array]:
         return list(values.unbind())
