@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -17,7 +18,7 @@ from fastfusion.inputs.forms import Form
 from fastfusion.inputs.frames import is_frame, is_series
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Fused, Profiles
-from fastfusion.tensors.answering import Inspector, answer, check, labels_from_columns
+from fastfusion.tensors.answering import Inspector, fuse_tensors, labels_from_columns
 from fastfusion.tensors.by_member import Array
 from fastfusion.tensors.declaration import ARRAY_FORMULAS
 from fastfusion.tensors.evaluation import Task
@@ -125,18 +126,13 @@ class TensorCall:
         reading = read_tensors(xp, profiles, call.form, self._takes_rows)
         task, numbers, is_valid = self._prepare(xp, reading)
         inspector = Inspector(profiles, call.form, call.read)
-        checked = check(xp, task, reading, inspector)
+        result = fuse_tensors(xp, task, numbers, reading, inspector)
         if is_valid is not None:
-            checked = checked._replace(
-                is_refused=~is_valid if checked.is_refused is None else ~is_valid | checked.is_refused
-            )
-        result = answer(task, numbers, reading, checked)
-        needs_labels = (call.output == "labels" or isinstance(call.output, int)) and not xp.is_traced
-        if needs_labels and checked.is_deserted is not None and bool(xp.namespace.any(checked.is_deserted)):
-            columns = xp.to_host(result)
-            require_labels(
-                columns if call.output == "labels" else columns[..., -1], call.form, lambda: inspector.source(xp)
-            )
+            return _blanked_unless(xp, is_valid, result, call.output)
+        if call.form.omit and not xp.is_traced and (call.output == "labels" or isinstance(call.output, int)):
+            columns = result if call.output == "labels" else result[..., -1]
+            if bool(xp.namespace.any(columns < 0)):
+                require_labels(xp.to_host(columns), call.form, lambda: inspector.source(xp))
         return result
 
     def _operations(self, profiles: Any) -> Operations:
@@ -171,7 +167,7 @@ class TensorCall:
             warn(warning)
 
         # Arrays that are made during a trace belong to that trace, so they are not kept.
-        place, may_keep = (key, type(xp), str(xp.device)), is_fixed and not xp.is_traced
+        place, may_keep = (key, type(xp).__name__, str(xp.device)), is_fixed and not xp.is_traced
         if may_keep and (kept := self._constants.get(place)) is not None:
             return task, kept, None
         on_device, is_valid = {}, None
@@ -187,6 +183,14 @@ class TensorCall:
         if may_keep:
             _remember(self._constants, place, on_device)
         return task, on_device, is_valid
+
+
+def _blanked_unless(xp: Operations, is_valid: Array, result: Array, output: str | int) -> Array:
+    if isinstance(result, tuple):
+        return tuple(_blanked_unless(xp, is_valid, part, output) for part in result)
+    if isinstance(output, int):
+        return xp.where(is_valid, result, xp.floats([math.nan] * output + [-1] * output))
+    return xp.where(is_valid, result, -1 if output == "labels" else math.nan)
 
 
 def _as_one_tensor(xp: Operations, value: Array) -> Array:

@@ -1,4 +1,4 @@
-"""One module for each family of rules: its kernels and its declarations. Private."""
+"""One module for each family of rules: its kernels, its declarations and its array formulas. Private."""
 
 # ruff: noqa: F401
 # Importing a module declares its rules.

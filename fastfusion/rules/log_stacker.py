@@ -17,6 +17,10 @@ from fastfusion.inputs.checks import finite_array, one_each
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, declare_private
 from fastfusion.rules.linear import linear_map, linear_recipe, scores_of
 from fastfusion.rules.parameters import check_fits, check_template_size, require_one_class
+from fastfusion.tensors.by_member import Array
+from fastfusion.tensors.declaration import BIAS, COEFFICIENTS, array_formula
+from fastfusion.tensors.pools import biased
+from fastfusion.tensors.profile import Logs, Profile
 
 OFFSET = 0.001  # added before the logarithm, so that no support is a veto
 
@@ -91,3 +95,14 @@ def log_stacker(setting: Setting, weights: ArrayLike, *, bias: ArrayLike | None 
         )
     weights -= weights.mean(axis=1, keepdims=True)  # the same as centring z
     return linear_recipe(_log_stacker, setting, weights, 14)._replace(by_class=by_class, gives_logs=True)
+
+
+# The same in PyTorch, JAX, CuPy and ONNX
+
+
+@array_formula("log_stacker", weights=COEFFICIENTS, bias=BIAS)
+def _log_stacker_formula(d: Profile, weights: Array, bias: Array | None) -> Logs:
+    logs = d.xp.log(d.supports + OFFSET)
+    centred = logs - d.xp.sum(logs) / d.classes
+    scores = d.average(centred, d.spread(weights)) if weights.ndim == 1 else d.linear(centred, weights)
+    return biased(Logs(scores, are_finite=True), bias)

@@ -21,6 +21,10 @@ from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, Options, declare
 from fastfusion.rules.linear import linear_recipe, map_supports, scores_of
 from fastfusion.rules.parameters import check_fits, check_template_size, require_one_class
 from fastfusion.rules.signatures import ArrayT, ByName, ProfilesOf
+from fastfusion.tensors.by_member import Array
+from fastfusion.tensors.declaration import BIAS, COEFFICIENTS, array_formula
+from fastfusion.tensors.pools import biased
+from fastfusion.tensors.profile import Logs, Profile
 
 # An absolute error in a score is a relative one in its probability. This many float32 roundings of a base-2 score
 # are 7e-6 of it.
@@ -161,3 +165,11 @@ def logistic(
     >>> ff.logistic([[0.25, 0.75]], [np.log(81) * np.eye(2)])
     array([0.1, 0.9])
     """
+
+
+# The same in PyTorch, JAX, CuPy and ONNX
+
+
+@array_formula("logistic", weights=COEFFICIENTS, bias=BIAS)
+def _logistic_formula(d: Profile, weights: Array, bias: Array | None) -> Logs:
+    return biased(Logs(d.linear(d.supports, weights), are_finite=True), bias)

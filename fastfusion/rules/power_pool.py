@@ -48,6 +48,10 @@ from fastfusion.rules.order import greatest_weighted, least_weighted
 from fastfusion.rules.parameters import relative_weights, require_one_class
 from fastfusion.rules.products import prepare_log_pool
 from fastfusion.rules.signatures import ArrayT, ByName, ProfilesOf
+from fastfusion.tensors.by_member import Array
+from fastfusion.tensors.declaration import BIAS, LOGARITHM, SHARES, TEMPERATURE, Argument, array_formula
+from fastfusion.tensors.pools import biased, log_power_mean
+from fastfusion.tensors.profile import Logs, Profile
 
 _MOST_BETA, _DEEPEST_EXPONENT = 10_000, 2.0**22  # exponents are whole numbers held in float32
 _MOST_EPSILON = 1e6
@@ -309,3 +313,33 @@ def power_pool(
     >>> ff.power_pool([[0.5, 0.5], [0.0, 1.0]], [1, 1], alpha=1, beta=2)
     array([0.1, 0.9])
     """
+
+
+# The same in PyTorch, JAX, CuPy and ONNX
+
+
+ALPHA = Argument(
+    lambda alpha, kind: np.clip(np.float64(alpha), -AS_INFINITE, AS_INFINITE),
+    is_valid=lambda xp, alpha, kind: ~xp.is_nan(alpha),
+)
+
+
+@array_formula(
+    "power_pool",
+    weights=SHARES,
+    alpha=ALPHA,
+    beta=TEMPERATURE,
+    bias=BIAS,
+    log_epsilon=LOGARITHM._replace(
+        source="epsilon", is_valid=lambda xp, value, kind: (value >= 0) & (value < math.inf)
+    ),
+)
+def _power_pool_formula(
+    d: Profile, weights: Array, alpha: Array, beta: Array, bias: Array | None, log_epsilon: Array | None
+) -> Logs:
+    xp, logs = d.xp, d.logs
+    if log_epsilon is not None:
+        larger, smaller = xp.at_least(logs, log_epsilon), xp.where(logs < log_epsilon, logs, log_epsilon)
+        logs = larger + xp.log1p(xp.exp(smaller - xp.finite(larger)))
+    means = log_power_mean(d, logs, weights, alpha, settles_conflict=True)
+    return biased(Logs(xp.scaled(means - xp.finite(xp.top(means)), beta)), bias)

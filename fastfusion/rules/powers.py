@@ -22,9 +22,13 @@ from fastfusion.rules.declaration import PER_MEMBER, Options, declare
 from fastfusion.rules.log_domain import pool_of_logits
 from fastfusion.rules.order import greatest_weighted, least_weighted, prepare_maximum, prepare_minimum
 from fastfusion.rules.parameters import relative_weights
-from fastfusion.rules.power_pool import AS_INFINITE, AS_ZERO, exact_power_mean
+from fastfusion.rules.power_pool import ALPHA, AS_INFINITE, AS_ZERO, exact_power_mean
 from fastfusion.rules.products import MOST_MEMBERS, multiply_supports
 from fastfusion.rules.signatures import ArrayT, ByName, ProfilesOf
+from fastfusion.tensors.by_member import Array
+from fastfusion.tensors.declaration import SHARES, array_formula
+from fastfusion.tensors.pools import log_power_mean, pooled
+from fastfusion.tensors.profile import Logs, Profile, log_average
 
 # Below this |α|, taking the root would magnify the rounding of a plain sum of powers too much.
 _SMALL_ALPHA = 0.25
@@ -189,3 +193,25 @@ def harmonic_mean(profiles: ProfilesOf[ArrayT], *, weights: ByName | None = None
     >>> ff.harmonic_mean([[0.2], [0.8]])
     array([0.32])
     """
+
+
+# The same in PyTorch, JAX, CuPy and ONNX
+
+
+@array_formula("generalized_mean", alpha=ALPHA, weights=SHARES)
+def _generalized_mean_formula(d: Profile, alpha: Array, weights: Array | None) -> Logs:
+    return Logs(log_power_mean(d, d.logs, weights, alpha))
+
+
+@array_formula("geometric_mean", adds_logits=True, weights=SHARES)
+def _geometric_mean_formula(d: Profile, weights: Array | None) -> Logs:
+    shares = d.shares(weights)
+    return pooled(d, 1 / d.members if shares is None else shares, None, settles_conflict=False)
+
+
+@array_formula("harmonic_mean", weights=SHARES)
+def _harmonic_mean_formula(d: Profile, weights: Array | None) -> Logs:
+    xp, logs, shares = d.xp, d.logs, d.shares(weights)
+    is_zero = logs <= -math.inf
+    is_vetoed = xp.any_member(is_zero if shares is None else is_zero & (shares > 0))
+    return Logs(xp.where(is_vetoed, -math.inf, -log_average(xp, -xp.finite(logs), shares)))

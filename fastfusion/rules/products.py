@@ -6,6 +6,7 @@ The kernels keep a mantissa, an exponent and a count of zeros apart, so nothing 
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,11 +31,17 @@ from fastfusion.engine.simd.maths import exp2_parts, frexp, log2_parts, nearest
 from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, is_single, zeros_at
 from fastfusion.engine.stages.plan import FILL_ONE
 from fastfusion.engine.stages.tile import Tile, count_present, kernel
+from fastfusion.input_kinds import InputKind
 from fastfusion.inputs.checks import check_limit, number, one_each
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, Options, declare
 from fastfusion.rules.log_domain import groups_of_logits, pool_of_logits, share_out
 from fastfusion.rules.parameters import check_members, require_one_class
 from fastfusion.rules.signatures import ArrayT, ByName, ProfilesOf
+from fastfusion.tensors.by_member import Array, ByMember
+from fastfusion.tensors.declaration import BIAS, LOGARITHM, POSITIVE, Argument, array_formula
+from fastfusion.tensors.operations import Operations
+from fastfusion.tensors.pools import biased, pooled
+from fastfusion.tensors.profile import Logs, Profile, log_average
 
 MOST_MEMBERS = 100_000  # exponents are whole numbers held in float32
 POOL_FLOOR = 1e-6  # the log pool's default for probabilities, whose zeros often come from rounding
@@ -332,3 +339,64 @@ def log_pool(
     >>> ff.log_pool([[0.1, 0.9], [0.5, 0.5]], [0.5, 1])
     array([0.25, 0.75])
     """
+
+
+# The same in PyTorch, JAX, CuPy and ONNX
+
+
+_LOG_FLOOR = LOGARITHM._replace(source="floor")
+_LOG_PRIORS = LOGARITHM._replace(source="priors", is_valid=POSITIVE.is_valid)
+
+
+@array_formula("product", adds_logits=True, log_priors=_LOG_PRIORS, log_floor=_LOG_FLOOR)
+def _product_formula(d: Profile, log_priors: Array | None, log_floor: Array | None) -> Logs:
+    logs, are_finite = pooled(d, d.present, log_floor)
+    return Logs(logs if log_priors is None else logs + log_priors * (1 - d.count), are_finite)
+
+
+def _members_of_each_group(groups: Sequence[Hashable], kind: InputKind) -> list[list[int]]:
+    members: dict[Hashable, list[int]] = {}
+    for member, name in enumerate(np.asarray(groups, object)):
+        members.setdefault(name, []).append(member)
+    return list(members.values())
+
+
+@array_formula("grouped_product", groups=Argument(_members_of_each_group, from_tensor=None), log_floor=_LOG_FLOOR)
+def _grouped_product_formula(d: Profile, groups: list[list[int]], log_floor: Array | None) -> Logs:
+    xp, logs = d.xp, d.xp.rows(d.logs)
+    of_groups = [ByMember([logs[member] for member in group]) for group in groups]
+    if d.present is None:
+        return pooled(d, None, log_floor, ByMember([log_average(xp, group, None) for group in of_groups]))
+    present, means, powers = xp.rows(d.present), [], []
+    for group, group_logs in zip(groups, of_groups, strict=True):
+        is_present = ByMember([present[member] for member in group])
+        count = xp.sum_members(is_present)
+        means.append(log_average(xp, group_logs, is_present / xp.at_least(count, 1.0)))
+        powers.append(xp.at_most(count, 1.0))
+    return pooled(d, ByMember(powers), log_floor, ByMember(means))
+
+
+def _log_of_pool_floor(floor: float | None, kind: InputKind) -> object:
+    return LOGARITHM.from_host(POOL_FLOOR if floor is None and not kind.is_logits else floor, kind)
+
+
+def _are_valid_powers(xp: Operations, weights: Array, kind: InputKind) -> Array:
+    return (xp.abs(weights) < math.inf) & (weights >= (-math.inf if kind.is_logits else 0))
+
+
+@array_formula(
+    "log_pool",
+    adds_logits=True,
+    weights=Argument(is_valid=_are_valid_powers, training="weights"),
+    bias=BIAS,
+    log_floor=_LOG_FLOOR._replace(from_host=_log_of_pool_floor),
+    rescale=Argument(lambda rescale, kind: bool(rescale), from_tensor=None),
+)
+def _log_pool_formula(d: Profile, weights: Array, bias: Array | None, log_floor: Array | None, rescale: bool) -> Logs:
+    xp, powers = d.xp, d.split(weights)
+    if d.present is not None and rescale:
+        in_proportion = d.shares(xp.at_least(weights, 0.0)) * xp.sum(weights)
+        powers = xp.where(xp.min(weights) < 0, d.spread(weights), in_proportion)
+    elif d.present is not None:
+        powers = powers * d.present
+    return biased(pooled(d, powers, log_floor), bias)

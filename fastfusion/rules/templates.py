@@ -20,6 +20,11 @@ from fastfusion.inputs.checks import check_limit, choice, finite_array, positive
 from fastfusion.rules.declaration import Options, declare
 from fastfusion.rules.parameters import check_members, check_template_size, require_one_class
 from fastfusion.rules.signatures import ArrayT, ByName, ProfilesOf
+from fastfusion.tensors.by_member import Array
+from fastfusion.tensors.declaration import POSITIVE, Argument, array_formula
+from fastfusion.tensors.distances import distances_by_member, distances_by_products
+from fastfusion.tensors.operations import Operations
+from fastfusion.tensors.profile import Logs, Profile
 
 METRICS = ("euclidean", "symmetric", "minkowski", "mahalanobis")
 _MOST_MAHALANOBIS_VALUES = 4096
@@ -360,3 +365,65 @@ def dempster_shafer(profiles: ProfilesOf[ArrayT], templates: ByName, **options: 
     >>> ff.dempster_shafer([[0.3, 0.7], [0.6, 0.4], [0.5, 0.5]], templates).round(4)
     array([0.5558, 0.4442])
     """
+
+
+# The same in PyTorch, JAX, CuPy and ONNX
+
+
+_CLASSES_AT_ONCE = 16  # A metric that is no matrix product makes an array of so many times the profiles' size.
+
+
+def _whitening_of_tensor(xp: Operations, covariance: Array) -> Array:
+    """Eigenvectors have no gradient where eigenvalues repeat, so a tensor must be positive definite."""
+    linalg = xp.namespace.linalg
+    return linalg.inv(linalg.cholesky((covariance + covariance.T) / 2))
+
+
+_TEMPLATES = Argument(
+    lambda templates, kind: np.clip(np.array(templates, np.float64), 0, 1),
+    is_valid=lambda xp, templates, kind: (templates >= -SLACK) & (templates <= 1 + SLACK),
+)
+_WHITENING = Argument(
+    lambda covariance, kind: None if covariance is None else whitening_of(covariance, len(covariance)),
+    _whitening_of_tensor,
+    stand_in=lambda shape: np.eye(shape[0] if shape else 1),
+    source="covariance",
+)
+
+
+@array_formula(
+    "decision_templates",
+    templates=_TEMPLATES,
+    p=POSITIVE._replace(from_host=lambda p, kind: np.float64(min(p, 1e30))),
+    whitening=_WHITENING,
+)
+def _decision_templates_formula(d: Profile, templates: Array, metric: str, p: Array, whitening: Array | None) -> Array:
+    xp, size = d.xp, d.members * d.classes
+    if whitening is not None:
+        centre = xp.sum(xp.moveaxis(templates, 0, -1))[..., 0] / d.classes
+        whitened = xp.matmul(xp.concat(xp.rows(d.filled(d.supports) - d.split(centre))), whitening.T)
+        columns = xp.matmul(whitening, (templates - centre).reshape(d.classes, size).T)
+        return size / (distances_by_products(xp, whitened, columns) + size)
+    if metric == "euclidean":
+        return xp.at_least(1 - d.average(distances_by_member(d, templates), d.shares()) / d.classes, 0.0)
+    rows, shares, blocks = d.supports[..., None, :], d.shares(), []
+    for first in range(0, d.classes, _CLASSES_AT_ONCE):
+        block = d.split(xp.moveaxis(templates[first : first + _CLASSES_AT_ONCE], 0, 1), extra_axes=1)
+        if metric == "symmetric":
+            gaps = xp.maximum(xp.minimum(block, 1 - rows), xp.minimum(1 - block, rows))
+        else:
+            gaps = xp.exp(xp.scaled(xp.guarded_log(xp.abs(rows - block)), p))
+        blocks.append(d.average(xp.sum(gaps)[..., 0], shares))
+    return xp.at_least(1 - xp.concat(blocks) / d.classes, 0.0)
+
+
+@array_formula("dempster_shafer", templates=_TEMPLATES)
+def _dempster_shafer_formula(d: Profile, templates: Array) -> Logs:
+    xp = d.xp
+    closeness = 1 / (distances_by_member(d, templates) + 1)
+    near = closeness / xp.sum(closeness)
+    far = 1 - near
+    # The belief is near·none / (far² + near·none). Every class shares the factor `none` above the line.
+    none = xp.exp(xp.sum(xp.log1p(-near)))
+    beliefs = near * d.classes / (far * far + near * none)
+    return Logs(xp.sum_members(d.masked(xp.log(beliefs))), are_finite=True)

@@ -38,6 +38,9 @@ from fastfusion.inputs.types import Fused, NanPolicy, Profiles
 from fastfusion.rules.declaration import PER_MEMBER, declare_private, prepared
 from fastfusion.rules.parameters import relative_weights
 from fastfusion.rules.signatures import ByName
+from fastfusion.tensors.by_member import Array
+from fastfusion.tensors.declaration import SHARES, array_formula
+from fastfusion.tensors.profile import Profile
 
 _NEAR = 0.2  # the largest |d - m| / (d + m) for which the series is used
 _SERIES_TERMS = {32: 4, 64: 10}
@@ -223,3 +226,31 @@ def uncertainty(
     held = unwrap(profiles, call.form)
     parts = held.map(functools.partial(_three_parts, call), per_class=call.form.multi_label)
     return Uncertainty(*map(held.wrap, parts))
+
+
+# The same in PyTorch, JAX, CuPy and ONNX
+
+
+def _entropy_terms(d: Profile, supports: Array, logs: Array, shares: Array | None) -> tuple[Array, Array]:
+    """Each class's terms of the aleatoric and the epistemic part.
+
+    A difference of entropies would lose the digits of a small epistemic part, so it is summed as the members'
+    divergence from their mean.
+    """
+    xp = d.xp
+    logs, log_mean = xp.finite(logs), xp.finite(xp.guarded_log(d.average(supports, shares)))
+    return d.average(supports * -logs, shares), d.average(supports * (logs - log_mean), shares)
+
+
+@array_formula("entropies", weights=SHARES)
+def _entropies_formula(d: Profile, weights: Array | None) -> tuple[Array, Array, Array]:
+    xp, shares = d.xp, d.shares(weights)
+    aleatoric, epistemic = _entropy_terms(d, d.supports, d.logs, shares)
+    if d.values.is_exclusive:
+        aleatoric, epistemic = xp.sum(aleatoric), xp.sum(epistemic)
+    else:
+        against = d.values.complement()
+        of_against = _entropy_terms(d, against.supports(), against.logs(), shares)
+        aleatoric, epistemic = aleatoric + of_against[0], epistemic + of_against[1]
+    epistemic = xp.at_least(epistemic, 0.0)
+    return aleatoric + epistemic, aleatoric, epistemic

@@ -15,7 +15,7 @@ from fastfusion.tensors.by_member import Array
 from fastfusion.tensors.evaluation import Task, blanked, evaluate, first_best
 from fastfusion.tensors.operations import Operations
 from fastfusion.tensors.reading import Reading
-from fastfusion.tensors.values import Checked, check_values
+from fastfusion.tensors.values import LARGEST_ADDED_LOGIT, Checked, check_values
 
 _MOST_COPIED = 2**14  # Each member's values that are fetched from a device, to judge whether they are plausible.
 
@@ -62,23 +62,44 @@ class Inspector(NamedTuple):
         return array[tuple(slice(None, None, steps.get(axis, 1)) for axis in range(array.ndim))]
 
 
-def check(xp: Operations, task: Task, reading: Reading, inspector: Inspector | None = None) -> Checked:
-    """Raise for a bad value if the values can be read. Otherwise the result marks the samples that hold one."""
-    is_eager = inspector is not None and not xp.is_traced and 0 not in reading.arrays[0].shape
+def check(xp: Operations, task: Task, reading: Reading, bounds: tuple[float, float] = (math.nan, math.nan)) -> Checked:
+    """`bounds` are those of all the values, if they are known."""
     link = "softmax" if task.kind.is_logits and task.kind.is_exclusive else task.kind.link
-    bounds = xp.bounds(reading.arrays) if is_eager else (math.nan, math.nan)
     checked = check_values(xp, reading.numbers, link, reading.shape, task.fewest_present, bounds)
     checked.values.is_exclusive = task.kind.is_exclusive
-    if inspector is None or not is_eager:
-        return checked
-    inspector.refuse_implausible(xp, reading)
+    return checked
+
+
+def fuse_tensors(
+    xp: Operations, task: Task, numbers: Mapping[str, Array], reading: Reading, inspector: Inspector
+) -> Array:
+    """What the task's output names. A bad value raises if the values can be read, and blanks its sample if not."""
+
+    def answer_within(bounds: tuple[float, float] = (math.nan, math.nan)) -> Array:
+        return _answer(task, numbers, reading, check(xp, task, reading, bounds))
+
+    if xp.can_branch and task.adds_logits:
+        # The sum of the sizes is quicker to test than the largest, and it is what decides how many digits are lost.
+        size = xp.sum_members(xp.abs(xp.detached(reading.numbers)))
+        are_ordinary = xp.namespace.all(size <= LARGEST_ADDED_LOGIT * reading.shape[0])
+        ordinary = -LARGEST_ADDED_LOGIT, LARGEST_ADDED_LOGIT
+        return xp.branch(are_ordinary, lambda: answer_within(ordinary), lambda: answer_within())
+    if xp.is_traced or 0 in reading.arrays[0].shape:
+        return answer_within()
+
+    bounds = xp.bounds(reading.arrays)
+    # A list of logits can be misread only if some member's could be probabilities.
+    is_each_bounded = len(bounds) == reading.shape[0] > 1
+    if not (task.kind.is_logits and is_each_bounded and (abs(bounds - 0.5).max(axis=1) > 0.5).all()):
+        inspector.refuse_implausible(xp, reading)
+    checked = check(xp, task, reading, (float(bounds.min()), float(bounds.max())))
     if checked.is_refused is not None and bool(xp.namespace.any(checked.is_refused)):
         raise inspector.source(xp).explain_bad_value(inspector.form.omit)
-    return checked._replace(is_refused=None)
+    return _answer(task, numbers, reading, checked._replace(is_refused=None))
 
 
-def answer(task: Task, numbers: Mapping[str, Array], reading: Reading, checked: Checked) -> Array | tuple[Array, ...]:
-    """What the task's output names. Labels are column numbers, and the top k are followed by their columns."""
+def _answer(task: Task, numbers: Mapping[str, Array], reading: Reading, checked: Checked) -> Array:
+    """Labels are column numbers, and the top k are followed by their columns."""
     xp = checked.values.xp
     result = evaluate(task, numbers, checked.values)
     if type(result) is tuple:

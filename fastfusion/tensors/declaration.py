@@ -84,20 +84,24 @@ LOGARITHM = Argument(
 class ArrayFormula(NamedTuple):
     function: ArrayFunction
     arguments: dict[str, Argument]
+    adds_logits: bool
 
 
 ARRAY_FORMULAS: dict[str, ArrayFormula] = {}
 
 
-def array_formula(rule: str, **arguments: Argument) -> Callable[[_Function], _Function]:
+def array_formula(rule: str, *, adds_logits: bool = False, **arguments: Argument) -> Callable[[_Function], _Function]:
     """Declare the formula that runs a rule in PyTorch, JAX, CuPy and ONNX.
 
     The function takes a `Profile`, and then these arguments by name. The rule's other parameters are passed as they
     are, and a composite rule also gets its `parts`. It may branch on anything but the values in an array.
+
+    `adds_logits` says that ordinary logits need no softmax of their own under this rule. Compiled code then tests for
+    those first, since its guards against infinities would cost several times what the rule does.
     """
 
     def enter(function: _Function) -> _Function:
-        ARRAY_FORMULAS[rule] = ArrayFormula(function, arguments)
+        ARRAY_FORMULAS[rule] = ArrayFormula(function, arguments, adds_logits)
         return function
 
     return enter

@@ -38,6 +38,7 @@ class Task(NamedTuple):
     multi_label: bool
     honours_masks: bool
     fewest_present: int | None  # None if no member may be absent.
+    adds_logits: bool  # As its rule's array formula was declared.
 
 
 class Part:
@@ -141,8 +142,11 @@ def first_best(xp: Operations, task: Task, numbers: Mapping[str, Array], probabi
     return xp.floats(xp.argmax(xp.indicator(scores >= best - xp.abs(best) * tie)))[..., None]
 
 
-def evaluate(task: Task, numbers: Mapping[str, Array], values: Values) -> Array | tuple[Array, ...]:
-    """The supports or log probabilities if the task asks for those, and otherwise the probabilities."""
+def evaluate(task: Task, numbers: Mapping[str, Array], values: Values) -> Array:
+    """The supports or log probabilities if the task asks for those, and otherwise the probabilities.
+
+    A rule with several final results gives them as a tuple.
+    """
     xp, wants_logs = values.xp, task.output == "log_proba"
     wants_supports = task.output in ("supports", "function") and not task.is_normalised
     normalises = not (wants_supports or task.multi_label)

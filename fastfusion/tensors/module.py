@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from fastfusion.inputs.forms import Form
-from fastfusion.tensors.answering import Inspector, answer, check
+from fastfusion.tensors.answering import Inspector, fuse_tensors
 from fastfusion.tensors.evaluation import Task
 from fastfusion.tensors.libraries import is_narrow
 from fastfusion.tensors.preparing import Number
@@ -66,7 +66,7 @@ class FusionModule(torch.nn.Module):
         if self._form.shape is None:
             self._check_parameters(*reading.shape)
         numbers = {key: self._valid(xp, key, name) for key, name in self._stored_as.items()}
-        return answer(self._task, numbers, reading, check(xp, self._task, reading, Inspector(profiles, self._form)))
+        return fuse_tensors(xp, self._task, numbers, reading, Inspector(profiles, self._form))
 
     def _valid(self, xp: TorchOperations, key: str, name: str) -> torch.Tensor:
         stored = xp.floats(getattr(self, name))

@@ -22,6 +22,7 @@ class Operations:
     is_traced = False  # Whether the values are unknown, so that nothing may depend on them.
     has_gradients = False
     is_on_host = False
+    can_branch = False  # On an accelerator a branch waits for the host, which costs more than the steps that it saves.
     # Beyond so many members a stack is used, because the time to launch or to compile each member's steps adds up.
     most_unstacked = 16
 
@@ -73,11 +74,16 @@ class Operations:
     def to_host(self, values: Array) -> np.ndarray:
         return values.get()
 
-    def bounds(self, arrays: Sequence[Array]) -> tuple[float, float]:
-        """The smallest and the largest of all the values. Both are NaN if any value is."""
+    def bounds(self, arrays: Sequence[Array]) -> np.ndarray:
+        """Each array's smallest and largest value, (arrays, 2). Both are NaN if any of its values is."""
         xp = self.namespace
-        found = self.to_host(xp.stack([extreme(array) for array in arrays for extreme in (xp.min, xp.max)]))
-        return float(found.min()), float(found.max())
+        return self.to_host(xp.stack([extreme(array) for array in arrays for extreme in (xp.min, xp.max)])).reshape(
+            -1, 2
+        )
+
+    def branch(self, condition: Array, if_true: Callable[[], Array], if_false: Callable[[], Array]) -> Array:
+        """Run only one of two functions, by a traced condition. It is there if `can_branch` holds."""
+        raise NotImplementedError
 
     # Element by element
 

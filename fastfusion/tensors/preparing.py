@@ -71,7 +71,7 @@ def prepare(
 
     def stage_of(given: FormulaLike, host: FormulaLike, prefix: str) -> Stage:
         require_array_formula(given.rule.name)
-        function, arguments = ARRAY_FORMULAS[given.rule.name]
+        function, arguments, _ = ARRAY_FORMULAS[given.rule.name]
         sources = {name: argument.source or name for name, argument in arguments.items()}
         settings = {name: value for name, value in host.parameters.items() if name not in sources.values()}
         keys = {}
@@ -101,5 +101,15 @@ def prepare(
     stage = stage_of(formula, on_host, "")
     argument_of("costs", FIXED, on_host.costs, on_host.costs)
     fewest_present = form.min_members if form.omit else None
-    task = Task(stage, output, form.kind, on_host.is_normalised, form.multi_label, form.honours_masks, fewest_present)
+    adds_logits = ARRAY_FORMULAS[formula.rule.name].adds_logits and form.kind.link == "softmax"
+    task = Task(
+        stage,
+        output,
+        form.kind,
+        on_host.is_normalised,
+        form.multi_label,
+        form.honours_masks,
+        fewest_present,
+        adds_logits,
+    )
     return task, numbers

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import array_api_compat.torch as namespace
 import numpy as np
@@ -47,6 +47,9 @@ class TorchOperations(Operations):
         super().__init__(namespace, is_single, device)
         self.device_type, self.is_on_host = device.type, device.type == "cpu"
         self.is_traced = is_tracing() or device.type == "meta"
+        # An exported program stays free of control flow, and so does one with gradients, which would run both ways.
+        is_compiled = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+        self.can_branch = is_compiled and self.is_on_host and not torch.is_grad_enabled()
 
     def floats(self, values: Array | ArrayLike) -> Array:
         if isinstance(values, torch.Tensor):
@@ -76,9 +79,13 @@ class TorchOperations(Operations):
     def to_host(self, values: Array) -> np.ndarray:
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
 
-    def bounds(self, arrays: Sequence[Array]) -> tuple[float, float]:
-        found = self.to_host(torch.stack([extreme for array in arrays for extreme in array.detach().aminmax()]))
-        return float(found.min()), float(found.max())
+    def bounds(self, arrays: Sequence[Array]) -> np.ndarray:
+        return self.to_host(torch.stack([extreme for array in arrays for extreme in array.detach().aminmax()])).reshape(
+            -1, 2
+        )
+
+    def branch(self, condition: Array, if_true: Callable[[], Array], if_false: Callable[[], Array]) -> Array:
+        return torch.cond(condition, if_true, if_false)
 
     def where(self, condition: Array, if_true: Array | float, if_false: Array | float) -> Array:
         return each(torch.where, condition, if_true, if_false)

@@ -11,7 +11,7 @@ from fastfusion.tensors.operations import Operations
 
 _LARGEST_PLAIN_LOGIT = 1e10  # No temperature that `inverse` allows can make such a logit overflow.
 _LARGEST_INVERSE = 1e12
-_LARGEST_ADDED_LOGIT = 128  # Larger logits are centred before they are added, since their sum would lose digits.
+LARGEST_ADDED_LOGIT = 128  # Larger logits are centred before they are added, since their sum would lose digits.
 
 
 class Values:
@@ -132,7 +132,7 @@ def check_values(
         return Checked(Values(xp, numbers, link, shape, has_zeros=low <= xp.small), None, None)
     if link != "identity" and max(-low, high) < _LARGEST_PLAIN_LOGIT:
         values = Values(xp, numbers, link, shape, has_zeros=False)
-        values.are_small = max(-low, high) <= _LARGEST_ADDED_LOGIT
+        values.are_small = max(-low, high) <= LARGEST_ADDED_LOGIT
         return Checked(values, None, None)
 
     is_refused = None

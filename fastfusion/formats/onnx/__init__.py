@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import DTypeLike
 
-import fastfusion.tensors.formulas  # noqa: F401
 from fastfusion._version import __version__
 from fastfusion.destination import Destination
 from fastfusion.execution.call import Call
