@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.errors import SampleError
-from fastfusion.inputs.arrays import library_of
+from fastfusion.inputs.arrays import is_tensor, library_of, real_array
 from fastfusion.inputs.checks import finite_array
 from fastfusion.inputs.names import NameIndex, given_classes, is_missing, label_array
 from fastfusion.inputs.source import Source
@@ -48,12 +48,14 @@ def fitting_shapes(leading: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
 
 
 def joined(values: Values, leading: tuple[int, ...] | None = None) -> Values | np.ndarray:
-    """A list of tensors or arrays as one array, whether each is one sample's or a batch's. Others pass unchanged."""
+    """Tensors from any device as an array, and a list of samples' or batches' values as one. Others pass unchanged."""
+    if is_tensor(values):
+        return real_array(values, "a tensor of labels or weights")
     if not isinstance(values, list | tuple) or not values or np.isscalar(values[0]):
         return values
-    if not (isinstance(values[0], list) or hasattr(values[0], "__array__")):
+    if not (isinstance(values[0], list) or is_tensor(values[0]) or hasattr(values[0], "__array__")):
         return values
-    parts = [np.atleast_1d(part.detach() if library_of(part) == "torch" else part) for part in values]
+    parts = [np.atleast_1d(joined(part) if is_tensor(part) else part) for part in values]
     if len({part.shape[1:] for part in parts}) > 1:
         return np.concatenate([part.reshape(-1) for part in parts])
     batches = np.concatenate(parts)

@@ -57,20 +57,20 @@ class _Block(NamedTuple):
         return scores, totals, np.log(totals) - right
 
 
-def _own_weights(weights: np.ndarray) -> np.ndarray:
+def _diagonals_of(weights: np.ndarray) -> np.ndarray:
     """(subsets, L): the multiple of the centred identity in each member's matrix."""
     return np.einsum("fjij->fi", weights) / (weights.shape[1] - 1)
 
 
-def _add_own(weights: np.ndarray, own: np.ndarray) -> np.ndarray:
+def _add_diagonals(weights: np.ndarray, diagonals: np.ndarray) -> np.ndarray:
     """Add those multiples, in place."""
-    np.einsum("fjij->fji", weights)[...] += own[:, None]
-    weights -= own[:, None, :, None] / weights.shape[1]
+    np.einsum("fjij->fji", weights)[...] += diagonals[:, None]
+    weights -= diagonals[:, None, :, None] / weights.shape[1]
     return weights
 
 
-def _with_matrix_in_own(prior: Prior, classes: int) -> Prior:
-    """W holds some of the identity too, so the penalty on `_own_weights` is that of both."""
+def _diagonal_prior(prior: Prior, classes: int) -> Prior:
+    """W holds some of the identity too, so the penalty on `_diagonals_of` is that of both."""
     return prior._replace(member=prior.member + prior.matrix / (classes - 1))
 
 
@@ -95,15 +95,15 @@ class MatrixRegression:
     @staticmethod
     def start(examples: Examples, prior: Prior) -> Fitted:
         _, members, classes = examples.values.shape
-        own = np.full((1, members), prior.total_mean / members)
-        return Fitted(_add_own(np.zeros((1, classes, members, classes)), own), np.zeros((1, classes)))
+        diagonals = np.full((1, members), prior.total_mean / members)
+        return Fitted(_add_diagonals(np.zeros((1, classes, members, classes)), diagonals), np.zeros((1, classes)))
 
     @staticmethod
     def uncentred(weights: np.ndarray, prior: Prior) -> np.ndarray:
         """The most probable matrices among those that give the same result, as (subsets, L, k, j)."""
-        classes, own = weights.shape[1], _own_weights(weights)
-        own -= _with_matrix_in_own(prior, classes).pull(own)[1] * prior.matrix / (classes - 1)
-        return np.ascontiguousarray(weights.transpose(0, 2, 3, 1) + own[:, :, None, None] / classes)
+        classes, diagonals = weights.shape[1], _diagonals_of(weights)
+        diagonals -= _diagonal_prior(prior, classes).pull(diagonals)[1] * prior.matrix / (classes - 1)
+        return np.ascontiguousarray(weights.transpose(0, 2, 3, 1) + diagonals[:, :, None, None] / classes)
 
     @solvers.one_blas_thread()
     def loss(self, shares: np.ndarray, fitted: Fitted) -> float:
@@ -121,11 +121,11 @@ class MatrixRegression:
         self, shares: np.ndarray, prior: Prior, weights: np.ndarray, bias: np.ndarray
     ) -> tuple[float, np.ndarray, np.ndarray]:
         """The loss with the penalty, and its slopes in the weights and the bias."""
-        classes, own = bias.shape[1], _own_weights(weights)
-        penalty, own_pull = _with_matrix_in_own(prior, classes).pull(own)
-        rest = _add_own(weights.copy(), -own)
+        classes, diagonals = bias.shape[1], _diagonals_of(weights)
+        penalty, diagonal_pull = _diagonal_prior(prior, classes).pull(diagonals)
+        rest = _add_diagonals(weights.copy(), -diagonals)
         value = (penalty + (np.vdot(rest, rest) / prior.matrix + np.vdot(bias, bias) / prior.bias) / 2) / self._worth
-        slopes = _add_own(rest / (prior.matrix * self._worth), own_pull / ((classes - 1) * self._worth))
+        slopes = _add_diagonals(rest / (prior.matrix * self._worth), diagonal_pull / ((classes - 1) * self._worth))
         bias_slopes = bias / (prior.bias * self._worth)
         for block in self._blocks:
             (odds, totals, losses), share = block.softmax(weights, bias), shares[:, block.rows]
@@ -150,7 +150,7 @@ class MatrixRegression:
 class _Axes:
     """Coordinates around `start` along which the loss curves about equally, so that far fewer steps are needed.
 
-    Members are nearly collinear, and only the samples in doubt curve the loss. The members' own weights and their
+    Members are nearly collinear, and only the samples in doubt curve the loss. The diagonals and their
     total have weaker priors than the rest of the matrices, so they get further coordinates.
     """
 
@@ -168,15 +168,15 @@ class _Axes:
         def features() -> Iterator[np.ndarray]:
             return ((x - self._centre[:, None]) * np.sqrt(each) for x, each in doubts)
 
-        def own_features() -> Iterator[np.ndarray]:
+        def diagonal_features() -> Iterator[np.ndarray]:
             for x, share, p in seen:
                 rows = (x - self._centre[:, None]).reshape(members, classes, -1)
                 yield ((rows - (rows * p).sum(axis=1, keepdims=True)) * np.sqrt(p * share)).reshape(members, -1)
 
-        variance = _with_matrix_in_own(prior, classes).member
+        variance = _diagonal_prior(prior, classes).member
         self._whiten = _Whitener(features, members * classes, 1 / (prior.matrix * worth))
-        self._whiten_own = _Whitener(own_features, members, 1 / (variance * worth))
-        curvature = sum(np.sum(x.mean(axis=0) ** 2) for x in own_features()) + 1e-9
+        self._whiten_diagonals = _Whitener(diagonal_features, members, 1 / (variance * worth))
+        curvature = sum(np.sum(x.mean(axis=0) ** 2) for x in diagonal_features()) + 1e-9
         self._total_step = (curvature + 1 / ((members * variance + prior.total) * worth)) ** -0.5 / members
         self._bias_step = (doubt + 1 / (prior.bias * worth)) ** -0.5
         ends = np.cumsum([start.weights.size, start.bias.size, subsets * members, subsets]).tolist()
@@ -184,15 +184,20 @@ class _Axes:
 
     def coefficients(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         start = self._start
-        matrices, bias, own, total = (point[part].reshape(len(start.bias), -1) for part in self._parts)
+        matrices, bias, diagonals, total = (point[part].reshape(len(start.bias), -1) for part in self._parts)
         step = self._whiten(matrices.reshape(bias.size, -1)).reshape(start.weights.shape)
-        _add_own(step, self._whiten_own(own) + total * self._total_step)
+        _add_diagonals(step, self._whiten_diagonals(diagonals) + total * self._total_step)
         return start.weights + step, start.bias + bias * self._bias_step - step.reshape(*bias.shape, -1) @ self._centre
 
     def gradient(self, slopes: np.ndarray, bias_slopes: np.ndarray) -> np.ndarray:
         """From the slopes in the weights and the bias."""
         slopes = slopes - (bias_slopes[:, :, None] * self._centre).reshape(slopes.shape)
         slopes -= slopes.mean(axis=1, keepdims=True)  # so that rounding never uncentres the weights
-        own, matrices = np.einsum("fjij->fi", slopes), self._whiten(slopes.reshape(bias_slopes.size, -1))
-        parts = matrices, bias_slopes * self._bias_step, self._whiten_own(own), own.sum(axis=1) * self._total_step
+        diagonals, matrices = np.einsum("fjij->fi", slopes), self._whiten(slopes.reshape(bias_slopes.size, -1))
+        parts = (
+            matrices,
+            bias_slopes * self._bias_step,
+            self._whiten_diagonals(diagonals),
+            diagonals.sum(axis=1) * self._total_step,
+        )
         return np.concatenate(parts, axis=None)

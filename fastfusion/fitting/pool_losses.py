@@ -121,8 +121,8 @@ def _linear_loss(scratch: LanesPointer, start: int, stop: int, address: int, slo
 @task
 def _power_loss(scratch: LanesPointer, start: int, stop: int, address: int, slots: int, _: int, __: int) -> int:
     data = read_record(_Pass, address)
-    point, sums, own = as_doubles(data.point), _cleared_sums(data, scratch), data.members + data.classes
-    alpha, beta, epsilon = point[own], point[own + 1], point[own + 2]
+    point, sums, tail = as_doubles(data.point), _cleared_sums(data, scratch), data.members + data.classes
+    alpha, beta, epsilon = point[tail], point[tail + 1], point[tail + 2]
     scores = advance(sums, data.size + 1)
     rates = advance(scores, data.classes)  # of each class's score: in each weight, then in alpha, beta and epsilon
     for first in range(start, stop, width_of(scratch)):
@@ -148,7 +148,7 @@ def _power_loss(scratch: LanesPointer, start: int, stop: int, address: int, slot
             for i in range(data.members):
                 sums[i] = fma(rate[i], scores[j], sums[i])
             for k in range(3):
-                sums[own + k] = fma(rate[data.members + k], scores[j], sums[own + k])
+                sums[tail + k] = fma(rate[data.members + k], scores[j], sums[tail + k])
     _add_to_slot(data, start, sums, slots)
     return 0
 
@@ -163,7 +163,7 @@ class PoolLosses:
         self._examples, lanes = examples, lane_count(STORED)
         count, self._members, self._classes = examples.values.shape
         whole, rest = divmod(count, lanes)
-        self._tiles = np.zeros((whole + bool(rest), self._classes, self._members, lanes), STORED)
+        self._tiles = np.zeros((math.ceil(count / lanes), self._classes, self._members, lanes), STORED)
         by_sample = self._tiles.transpose(0, 3, 2, 1)
         by_sample[:whole] = examples.values[: count - rest].reshape(by_sample[:whole].shape)
         by_sample[whole:, :rest] = examples.values[count - rest :]

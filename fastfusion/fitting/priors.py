@@ -26,10 +26,10 @@ class Prior(NamedTuple):
     total: float = 0.0  # s's
     total_mean: float = 0.0  # the one mean that is not 0
 
-    def pull(self, own: np.ndarray) -> tuple[float, np.ndarray]:
+    def pull(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """The penalty on the members' own weights s / L + v, of shape (..., L), and its gradient."""
-        members = own.shape[-1]
-        away = own - self.total_mean / members
+        members = weights.shape[-1]
+        away = weights - self.total_mean / members
         common = away.mean(axis=-1, keepdims=True)
         gradient = (away - common) / self.member + common / (self.member + self.total / members)
         return float(np.vdot(away, gradient)) / 2, gradient

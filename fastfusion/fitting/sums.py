@@ -163,8 +163,8 @@ def _gram(scratch: LanesPointer, start: int, stop: int, address: int, slots: int
         for i in range(0, size, GROUP):
             factors, steps = advance(as_doubles(rows), i), (vectors, vectors * lanes)
             for v in range(min(i + GROUP - 1, size - 1) // lanes + 1):
-                own = advance(sums, i * vectors + v * GROUP)
-                add_group_of_products(advance(rows, v), count, steps, factors, 0.0, own, 0, False)
+                target = advance(sums, i * vectors + v * GROUP)
+                add_group_of_products(advance(rows, v), count, steps, factors, 0.0, target, 0, False)
     return start + 1 if any_suspect(worst) else 0
 
 
@@ -236,7 +236,7 @@ def _accumulate(which: _Pass, training: Training, fill: bool) -> np.ndarray:
     slot_bytes = 8 * math.prod(shape)
     slots = int(np.clip(min(_SLOTS_BYTES / slot_bytes, source.count * cost / 100_000), 1, _MOST_SLOTS))
     packed = np.zeros((slots, math.prod(shape) + 16))  # the gap keeps threads off each other's cache lines
-    scratch = 8 * max((members + 2) * _AT_ONCE * lanes, (which is _GRAM) * (_GRAM_AT_ONCE + 2) * shape[1] * lanes)
+    scratch = 8 * lanes * max((members + 2) * _AT_ONCE, (_GRAM_AT_ONCE + 2) * shape[1] if which is _GRAM else 0)
 
     def add(sources: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> bool:
         fields = address_of(sources), len(sources), members, classes, address_of(columns), address_of(weights)

@@ -205,7 +205,3 @@ def read_training(
     if is_chunk or sample_weight is None or not 0 < training.weights.max(initial=0) < LIGHTEST:
         return training
     return training._replace(weights=training.weights / training.weights.max())
-
-
-def require_in_memory(model: Learner, profiles: Profiles) -> None:
-    """`read_profiles` refuses Dask arrays itself."""

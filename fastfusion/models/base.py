@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
 from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, TypeVar, get_args, overload
@@ -37,6 +38,10 @@ Result: TypeAlias = Literal["proba", "supports", "log_proba"]
 # "multilabel": a probability and a yes or no for each label.
 # "early_exit": one distribution, from only as many members as the sample needs.
 OutputKind: TypeAlias = Literal["probabilities", "decision", "costs", "multilabel", "early_exit"]
+
+
+class _Calls(dict[Output, Call]):
+    """A model's prepared calls. Unlike a plain dict, it can be referred to without being kept alive."""
 
 
 @estimator
@@ -151,6 +156,7 @@ class Combiner(Estimator):
         return {**training.names(), **self._learn(training)}
 
     def _formula_for(self, output: Output) -> Formula:
+        """For a model whose supports are not what its probabilities are made from."""
         return self._formula()
 
     def _call(self, output: Output) -> Call:
@@ -161,10 +167,10 @@ class Combiner(Estimator):
         model = self._snapshot()
         model._require_fitted()
         call = Call(model._formula_for(output), model._form(), output, model.threads)
-        calls, inner = vars(model).setdefault("_held", {}), model._inner_models()
-        while inner:
+        calls, inner = vars(model).setdefault("_held", _Calls()), model._inner_models()
+        while inner:  # a change to an inner model must drop them too
             part = inner.pop()
-            vars(part).setdefault("_outer_calls", {})[id(calls)] = calls
+            vars(part).setdefault("_outer_calls", weakref.WeakValueDictionary())[id(calls)] = calls
             inner += part._inner_models()
         return calls.setdefault(output, call)
 

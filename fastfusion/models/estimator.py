@@ -18,6 +18,7 @@ from fastfusion.exporting import public
 from fastfusion.fitting.training import State as State
 from fastfusion.formats import model_files
 from fastfusion.input_kinds import INPUT_KINDS, Input, InputKind
+from fastfusion.inputs.arrays import is_tensor, real_array
 from fastfusion.inputs.forms import Form, omits
 from fastfusion.inputs.names import given_classes
 from fastfusion.inputs.types import Labels, Name, NanPolicy
@@ -88,7 +89,7 @@ class Estimator:
 
     def _drop_outer_calls(self) -> None:
         """Those that the models around this one have prepared from its state."""
-        for calls in vars(self).pop("_outer_calls", {}).values():
+        for calls in list(vars(self).pop("_outer_calls", {}).values()):
             calls.clear()
 
     def _attributes(self) -> State:
@@ -119,13 +120,13 @@ class Estimator:
             setattr(self, name, value)
         return self
 
-    def __repr__(self) -> str:
+    def _changed_parameters(self) -> Parameters:
+        """Those that differ from their defaults. Text is compared, since arrays have no single truth value."""
         defaults = {name: repr(value) for name, value in self._defaults().items()}
-        given = [
-            f"{name}={value!r}"
-            for name, value in self.get_params(deep=False).items()
-            if repr(value) != defaults.get(name)
-        ]
+        return {name: value for name, value in self.get_params(deep=False).items() if repr(value) != defaults.get(name)}
+
+    def __repr__(self) -> str:
+        given = [f"{name}={value!r}" for name, value in self._changed_parameters().items()]
         return f"{type(self).__name__}({', '.join(given)})"
 
     def __str__(self) -> str:
@@ -264,7 +265,11 @@ class Estimator:
     def _fresh_form(self, classes: Labels | None = None) -> Form:
         """How a new fit reads its profiles."""
         check_threads(self.threads)
-        known = None if classes is None else given_classes(classes)
+        known = (
+            None
+            if classes is None
+            else given_classes(real_array(classes, "classes") if is_tensor(classes) else classes)
+        )
         return Form(
             self.input,
             self.member_axis,

@@ -89,8 +89,8 @@ class FixedRule(Combiner):
         return self
 
     def __repr__(self) -> str:
-        rest = super().__repr__().partition("(")[2].removeprefix(f"rule={self.rule!r}").removeprefix(", ")
-        return f"FixedRule({self.rule!r}{'' if rest == ')' else ', '}{rest}"
+        others = [f"{name}={value!r}" for name, value in self._changed_parameters().items() if name != "rule"]
+        return f"FixedRule({', '.join([repr(self.rule), *others])})"
 
     def __getstate__(self) -> State:
         return _detached(super().__getstate__())

@@ -37,6 +37,11 @@ class FuzzyIntegral(IncrementalCombiner):
     input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
         As for every `Combiner`.
 
+    Notes
+    -----
+    A `density_sum` that would push a density past 1 is refused. If only one member is ever right, it is worth
+    everything. In a full measure, subsets that the data says nothing about stay near their share of the members.
+
     Examples
     --------
     >>> profiles, y = ff.datasets.load_digits_ensemble()

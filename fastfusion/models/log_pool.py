@@ -83,6 +83,10 @@ class LogPool(Combiner):
     product an ensemble belongs. A weak Gaussian prior, centred on the geometric mean, keeps the fit finite on
     separable data. With members absent, those present take over their weight. It needs all its data at once.
 
+    The floor is searched from 0.1 down to 1e-37, and the largest whose summed loss is within 1 nat of the best is
+    kept, which limits the harm of a member that later sticks at 0. Logits keep their whole range (`floor_` is 0),
+    unless a floor gains more than 5 nats or some member masks a true class.
+
     Parameters
     ----------
     input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads

@@ -34,7 +34,9 @@ class LogStacker(CrossFitted):
     classes. Five folds choose the strength of the prior, and the mean of their coefficients is kept. It needs all
     its data at once.
 
-    Where L·c² is over 65,536, or over 20 for each sample, a member's matrix is one weight times the identity.
+    Member i's matrix is (s / L + v[i]) I + W[i]: a shared sharpness, its weight, and its confusions between classes.
+    The scale τ of the priors on v and W is one of 0.003, 0.01, ... 1, 3. Where L·c² is over 65,536, or over 20 for
+    each sample, W is left out.
     Where it is over 2^23, `weights_` holds just those L weights.
 
     Parameters
@@ -76,5 +78,5 @@ class LogStacker(CrossFitted):
         mean = weights.mean(axis=0)
         if not has_matrices and size <= _MOST_KEPT:
             mean = mean[:, None, None] * np.eye(classes)
-        pairs = (mean, fitted.bias.mean(axis=0)), *zip(weights[: len(folds)], fitted.bias, strict=False)
-        return [{"weights": weights, "bias": bias} for weights, bias in pairs]
+        by_fold = [{"weights": weights[k], "bias": fitted.bias[k]} for k in range(len(folds))]
+        return [{"weights": mean, "bias": fitted.bias.mean(axis=0)}, *by_fold]

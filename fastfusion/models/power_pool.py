@@ -40,13 +40,13 @@ class _Problem:
         self.start = np.append(np.zeros(self._members + classes), _MEANS)
         widest = np.append(np.full(self._members, _WIDEST_LOGIT), np.full(classes, math.inf))
         self._bounds = np.append(-widest, _LOWEST), np.append(widest, _HIGHEST)
-        own = _CURVATURES + 1 / (_VARIANCES * self._worth)
-        self._curvatures = np.append(self._losses.bias_curvature(self._bias_variance), own)
+        of_shape = _CURVATURES + 1 / (_VARIANCES * self._worth)
+        self._curvatures = np.append(self._losses.bias_curvature(self._bias_variance), of_shape)
 
     def parameters(self, point: np.ndarray) -> Parameters:
         odds, (alpha, log_beta, log_epsilon) = np.exp(point[: self._members]), point[-3:].tolist()
-        own = {"alpha": min(max(alpha, -1.0), 2.0), "beta": math.exp(log_beta), "epsilon": math.exp(log_epsilon)}
-        return {"weights": odds / odds.sum(), "bias": point[self._members : -3], **own}
+        shape = {"alpha": min(max(alpha, -1.0), 2.0), "beta": math.exp(log_beta), "epsilon": math.exp(log_epsilon)}
+        return {"weights": odds / odds.sum(), "bias": point[self._members : -3], **shape}
 
     def _loss(self, shares: np.ndarray, point: np.ndarray) -> tuple[float, np.ndarray]:
         pool = self.parameters(point)

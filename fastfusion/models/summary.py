@@ -30,7 +30,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
 
 
-def _own_class_lead(tables: np.ndarray) -> np.ndarray:
+def _diagonal_lead(tables: np.ndarray) -> np.ndarray:
     """For (L, c, c): how far the diagonal's mean is above the rest's."""
     classes, diagonal = tables.shape[1], np.einsum("ijj->i", tables)
     return diagonal / classes - (tables.sum(axis=(1, 2)) - diagonal) / (classes * (classes - 1))
@@ -39,9 +39,7 @@ def _own_class_lead(tables: np.ndarray) -> np.ndarray:
 def _weights(weights: np.ndarray) -> Columns:
     if weights.ndim == 1:
         return {"weight": weights}
-    return (
-        {"mean weight": weights.mean(axis=1)} if weights.ndim == 2 else {"own-class weight": _own_class_lead(weights)}
-    )
+    return {"mean weight": weights.mean(axis=1)} if weights.ndim == 2 else {"own-class weight": _diagonal_lead(weights)}
 
 
 def _measure(measure: FuzzyMeasure) -> Columns:
@@ -60,11 +58,11 @@ _NAMES = ("classes_", "n_members_", "member_names_")
 
 
 def _number(value: float) -> str:
-    return f"{value + 0:.3g}"
+    return f"{value + 0:.3g}"  # adding 0 turns -0 into 0
 
 
 def _listed(entries: list[str]) -> str:
-    return ", ".join(entries[:_MOST_LISTED]) + ", ..." * (len(entries) > _MOST_LISTED)
+    return ", ".join(entries if len(entries) <= _MOST_LISTED else [*entries[:_MOST_LISTED], "..."])
 
 
 def facts(state: Parameters) -> Parameters:

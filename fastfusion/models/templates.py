@@ -38,7 +38,8 @@ def _mean_profiles(class_sums: np.ndarray, classes: np.ndarray) -> np.ndarray:
 class DecisionTemplates(IncrementalCombiner):
     """Compares each profile with the mean profile of every class.
 
-    The supports are similarities. They rank well, but `predict_proba` is nearly uniform, not calibrated.
+    The supports are similarities, which are all close to each other. `predict_proba` sharpens them with one fitted
+    temperature, which changes no label. For that, the model keeps an excerpt of at most 2,048 training profiles.
 
     Parameters
     ----------

@@ -81,6 +81,16 @@ class WeightedAverage(IncrementalCombiner):
     input, class_axis, member_axis, nan_policy, min_members, sanity_check, threads
         As for every `Combiner`.
 
+    Notes
+    -----
+    A member's error is the one-hot label minus its support, and Σ is the centred covariance of the members' errors:
+    one for each class, or their mean for per="member". Minimum variance gives Σ⁻¹1 / (1ᵀΣ⁻¹1). A singular Σ is taken
+    as the limit of Σ + εI, so duplicates share their weight equally and a perfect member takes it all.
+    per="profile" takes the solution of least norm.
+
+    A shrinkage s turns a matrix S of size p into (1 - s) S + s (trace S / p) I. "auto" is the oracle approximating
+    estimate of s, as in scikit-learn's `OAS`.
+
     Examples
     --------
     >>> profiles, y = ff.datasets.load_digits_ensemble()

@@ -279,8 +279,8 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
             validate_data(self, X, skip_check_array=True, reset=False)
         classes, heat, outputs = self.classes_.tolist(), self.temperatures_, {}
         for i, ((name, key), member) in enumerate(zip(self.columns_.items(), self.estimators_, strict=True)):
-            own = self._member_classes[name] if self._member_classes else classes_of(member, name)
-            values = read_output(member, name, take_columns(X, key, name), own).aligned(classes, heat is not None)
+            known = self._member_classes[name] if self._member_classes else classes_of(member, name)
+            values = read_output(member, name, take_columns(X, key, name), known).aligned(classes, heat is not None)
             outputs[name] = values if heat is None else convert.softmax(values, heat[i])
         return outputs
 
@@ -333,10 +333,8 @@ def _warn_of_lacking_classes(name: str, trained: Trained, outputs: list[Output],
             f"member {name!r} reports the classes {show_names(trained.classes)}, but y holds {show_names(classes)}"
         )
     if len(in_folds) < len(classes):
-        lacking, where = (
-            [label for label in classes if label not in in_folds],
-            " in some folds" * (in_folds != everywhere),
-        )
+        lacking = [label for label in classes if label not in in_folds]
+        where = "" if in_folds == everywhere else " in some folds"
         warn(
             f"member {name!r} lacks the classes {show_names(lacking)}{where}; they count as 0, which is a veto under "
             "some rules"

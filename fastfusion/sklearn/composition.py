@@ -51,14 +51,16 @@ class Composition(BaseEstimator):
         return super().set_params(**parameters)
 
     def _check_members(self) -> None:
-        names, own = [name for name, _ in self._pairs()], self.get_params(deep=False)
+        names, reserved = [name for name, _ in self._pairs()], self.get_params(deep=False)
         if not self._active():
             raise ValueError(
                 f"estimators must be a list of (name, classifier) pairs, not all dropped; got {self.estimators!r}"
             )
         for name in names:
-            if names.count(name) > 1 or "__" in name or name in own:
-                raise ValueError(f'rename member {name!r}: a name must be unique, without "__", and none of {[*own]}')
+            if names.count(name) > 1 or "__" in name or name in reserved:
+                raise ValueError(
+                    f'rename member {name!r}: a name must be unique, without "__", and none of {[*reserved]}'
+                )
         for name, member in self._active().items():
             tags = None if isinstance(member, type) else tags_of(member)
             can_answer = any(hasattr(member, method) for method in ("predict_proba", "decision_function", "predict"))
@@ -73,8 +75,9 @@ class Composition(BaseEstimator):
                     f"columns must be a dict, or a list with an entry for each of the members {names}; got {columns!r}"
                 )
             columns = dict(zip(names, columns, strict=True))
-        for name in columns.keys() - set(names):
-            raise ValueError(f"columns has an entry for {name!r}, but the members are {names}")
+        unknown = [name for name in columns if name not in names]
+        if unknown:
+            raise ValueError(f"columns has an entry for {unknown[0]!r}, but the members are {names}")
         choices = {name: columns.get(name) for name in self._active()}
         keys = {name: choice(X) if callable(choice) else choice for name, choice in choices.items()}
         return {name: list(key) if isinstance(key, range | tuple) else key for name, key in keys.items()}

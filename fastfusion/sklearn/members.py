@@ -103,15 +103,15 @@ class Member(NamedTuple):
         estimator = clone(self.estimator)
         estimator.fit(self.features(X, rows, rows), codes if encodes else y, **metadata)
 
-        own = classes_of(estimator, self.name) or list(range(len(labels)))
-        if len(own) == len(labels) and are_codes(own):
-            return Trained(estimator, labels[np.asarray(own, int)].tolist())
+        reported = classes_of(estimator, self.name) or list(range(len(labels)))
+        if len(reported) == len(labels) and are_codes(reported):
+            return Trained(estimator, labels[np.asarray(reported, int)].tolist())
         if encodes:
             raise ValueError(
-                f"member {self.name!r} takes no labels but codes, and reports the classes {show_names(own)} after a "
-                f"fit on {len(labels)}; give it every class in every fold"
+                f"member {self.name!r} takes no labels but codes, and reports the classes {show_names(reported)} "
+                f"after a fit on {len(labels)}; give it every class in every fold"
             )
-        return Trained(estimator, own)
+        return Trained(estimator, reported)
 
     def hold_out(
         self, X: Features, y: np.ndarray, train: np.ndarray | None, test: np.ndarray, prefit: Trained | None

@@ -85,10 +85,10 @@ def look_like_pairs(margins: np.ndarray, columns: np.ndarray) -> bool:
 
 def hides_pairs(estimator: BaseEstimator, name: str, X: Features, classes: list[Hashable]) -> bool:
     """Goes by the margins themselves, since any library may have a wrapper that hides an SVC."""
-    margins, own = read_output(estimator, name, X, classes).values, classes_of(thawed(estimator), name)
-    if len(own) != 3 or not hasattr(estimator, "predict"):
+    margins, reported = read_output(estimator, name, X, classes).values, classes_of(thawed(estimator), name)
+    if len(reported) != 3 or not hasattr(estimator, "predict"):
         return False
-    return look_like_pairs(margins, _one_hot(np.asarray(estimator.predict(X)), own, name).argmax(axis=1))
+    return look_like_pairs(margins, _one_hot(np.asarray(estimator.predict(X)), reported, name).argmax(axis=1))
 
 
 def _one_hot(predicted: np.ndarray, classes: list[Hashable], name: str) -> np.ndarray:
@@ -100,9 +100,9 @@ def _one_hot(predicted: np.ndarray, classes: list[Hashable], name: str) -> np.nd
 
 def _read_predictions(estimator: BaseEstimator, name: str, X: Features, classes: list[Hashable]) -> np.ndarray:
     """A classifier's `predict` gives labels, and a network's gives probabilities."""
-    predicted, own = np.asarray(estimator.predict(X)), classes_of(thawed(estimator), name)
-    if predicted.shape[1:] in ((), (1,)) and (own or predicted.dtype.kind != "f"):
-        return _one_hot(predicted, own or classes, name)
+    predicted, reported = np.asarray(estimator.predict(X)), classes_of(thawed(estimator), name)
+    if predicted.shape[1:] in ((), (1,)) and (reported or predicted.dtype.kind != "f"):
+        return _one_hot(predicted, reported or classes, name)
     values = real_array(predicted, f"the output of member {name!r}")
     if not in_unit_range(values):
         raise ValueError(

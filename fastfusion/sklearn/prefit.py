@@ -55,29 +55,29 @@ class _Evidence:
 
 
 def _match(
-    member: Member, own: list[Hashable], classes: np.ndarray, X: Features, y: np.ndarray, sanity_check: bool
+    member: Member, reported: list[Hashable], classes: np.ndarray, X: Features, y: np.ndarray, sanity_check: bool
 ) -> list[Hashable]:
-    """The labels for columns that are numbered `own`, or not at all."""
+    """The labels for columns that are numbered `reported`, or not at all."""
     labels, rows = classes.tolist(), some_rows(len(y))
-    output = read_output(member.estimator, member.name, member.features(X, rows), own or labels)
+    output = read_output(member.estimator, member.name, member.features(X, rows), reported or labels)
     evidence = _Evidence(output.aligned(output.classes), np.searchsorted(classes, y[rows]))
-    columns = {label: column for column, label in enumerate(own)}
+    columns = {label: column for column, label in enumerate(reported)}
     by_value = np.array([columns.get(label, _NO_COLUMN) for label in labels])
     shared, is_as_many = np.count_nonzero(by_value != _NO_COLUMN), len(output.classes) == len(labels)
     if is_as_many:
-        in_order = np.argsort(np.asarray(own)) if own else np.arange(len(labels))
+        in_order = np.argsort(np.asarray(reported)) if reported else np.arange(len(labels))
         if (not shared or evidence.prefers(in_order, by_value)) and not (sanity_check and evidence.refutes(in_order)):
             return classes[np.argsort(in_order)].tolist()
     else:
         in_order = np.full(len(labels), _NO_COLUMN)
-    is_nested = shared in (len(own), len(labels))
+    is_nested = shared in (len(reported), len(labels))
     if (
         shared
         and (is_nested or evidence.prefers(by_value, in_order))
         and not (sanity_check and evidence.refutes(by_value))
     ):
-        return own
-    has = f"has the classes {show_names(own)}, which may be codes," if own else "has no classes_,"
+        return reported
+    has = f"has the classes {show_names(reported)}, which may be codes," if reported else "has no classes_,"
     raise ImplausibleInput(
         f"member {member.name!r} {has} and y holds {show_names(labels)}; its outputs on these {len(rows)} rows fit "
         f"neither the same labels nor the labels in sorted order clearly enough. Give y the labels that it was "
@@ -85,21 +85,21 @@ def _match(
     )
 
 
-def _own_classes(member: Member) -> list[Hashable]:
-    own, model = classes_of(member.estimator, member.name), thawed(member.estimator)
-    if not own and tags_of(model):
+def _reported_classes(member: Member) -> list[Hashable]:
+    reported, model = classes_of(member.estimator, member.name), thawed(member.estimator)
+    if not reported and tags_of(model):
         try:
             check_is_fitted(model)
         except NotFittedError:
             raise ValueError(
                 f'member {member.name!r} has no classes_; it must be fitted already if it is frozen or cv="prefit"'
             ) from None
-    return own
+    return reported
 
 
-def _is_named(member: Member, own: list[Hashable]) -> bool:
+def _is_named(member: Member, reported: list[Hashable]) -> bool:
     is_declared = thawed(member.estimator) is not member.estimator and "classes_" in vars(member.estimator)
-    return is_declared or not are_codes(own)
+    return is_declared or not are_codes(reported)
 
 
 def match_classes(
@@ -108,18 +108,18 @@ def match_classes(
     """The ensemble's classes, and each prefit member with the labels of its columns."""
     classes, matched = np.unique(y), {}
     in_y = set(classes.tolist())
-    prefit = [(member, _own_classes(member)) for member in members if member.is_prefit]
+    prefit = [(member, _reported_classes(member)) for member in members if member.is_prefit]
     # Those that say most come first, since they may add classes that y lacks.
-    for member, own in sorted(prefit, key=lambda pair: (not _is_named(*pair), not pair[1])):
-        if _is_named(member, own):
-            if in_y.isdisjoint(own):
+    for member, reported in sorted(prefit, key=lambda pair: (not _is_named(*pair), not pair[1])):
+        if _is_named(member, reported):
+            if in_y.isdisjoint(reported):
                 raise ValueError(
-                    f"member {member.name!r} has the classes {show_names(own)}, and y holds none of them; give y the "
-                    "labels that it was trained on"
+                    f"member {member.name!r} has the classes {show_names(reported)}, and y holds none of them; "
+                    "give y the labels that it was trained on"
                 )
-        elif set(own) != set(classes.tolist()):
-            own = _match(member, own, classes, X, y, sanity_check)
-        if not set(classes.tolist()).issuperset(own):
-            classes = np.union1d(classes, np.asarray(own))
-        matched[member.name] = Trained(member.estimator, own)
+        elif set(reported) != set(classes.tolist()):
+            reported = _match(member, reported, classes, X, y, sanity_check)
+        if not set(classes.tolist()).issuperset(reported):
+            classes = np.union1d(classes, np.asarray(reported))
+        matched[member.name] = Trained(member.estimator, reported)
     return classes, matched

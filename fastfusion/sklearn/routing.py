@@ -67,8 +67,9 @@ class Consumers(NamedTuple):
                 None if weights is None else one_weight_each(weights, count),
                 fusing.get("groups"),
             )
-        for key in metadata.keys() - {"sample_weight", "groups"}:
-            raise ValueError(f"fit takes only sample_weight and groups; to pass {key}, {_ENABLE}")
+        unknown = metadata.keys() - {"sample_weight", "groups"}
+        if unknown:
+            raise ValueError(f"fit takes only sample_weight and groups; to pass {min(unknown)}, {_ENABLE}")
         splitting = {"groups": metadata.get("groups")}
         if "sample_weight" not in metadata:
             return Routed({name: {} for name in self.members}, {}, splitting, None, splitting["groups"])

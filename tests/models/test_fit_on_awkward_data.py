@@ -87,6 +87,25 @@ def test_any_value_may_stand_at_an_ignored_position(blank, input, junk):
         model.fit(profiles, y, ignore_label=-100)
 
 
+def test_every_argument_of_a_fit_may_be_a_tensor():
+    torch = pytest.importorskip("torch")
+    profiles, y = torch.tensor(P, requires_grad=True), torch.tensor(Y.astype(float), requires_grad=True)
+    weights, groups = torch.full((240,), 2, dtype=torch.bfloat16, requires_grad=True), torch.arange(240) // 4
+    model = ff.LogStacker().fit(list(profiles.unbind(1)), y, weights, torch.arange(3), groups=groups)
+    assert_same_fit(model, ff.LogStacker().fit(P, Y, np.full(240, 2), groups=groups.numpy()))
+    assert model.score(profiles, list(y.split(100))) == model.score(P, Y)
+
+
+def test_temperature_scaling_keeps_tensors_and_drops_no_gradient_silently():
+    torch, scaling = pytest.importorskip("torch"), ff.TemperatureScaling(member_axis=0).fit(P.swapaxes(0, 1), Y)
+    stacked = torch.tensor(P.swapaxes(0, 1))
+    for found in scaling.transform(stacked), torch.stack(scaling.transform(list(stacked))):
+        assert isinstance(found, torch.Tensor)
+        assert_allclose(found, scaling.transform(stacked.numpy()))
+    with pytest.raises(ValueError, match="passes no gradient"):
+        scaling.transform(stacked.requires_grad_())
+
+
 def test_masks_may_keep_their_class_axis():
     maps, mask = [P[:, i].reshape(2, 10, 12, 3).transpose(0, 3, 1, 2) for i in range(4)], Y.reshape(2, 1, 10, 12)
     model = ff.WeightedAverage(class_axis=1).fit(maps, mask, np.ones_like(mask))
