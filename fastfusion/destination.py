@@ -6,8 +6,9 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO
 
 from fastfusion.errors import printable
@@ -41,10 +42,23 @@ class Destination:
         self._target = os.path.realpath(path)
         folder, name = os.path.split(self._target)
         self._draft = os.path.join(folder, f".{name[:50]}.{os.urandom(6).hex()}.part")
-        try:
+        with self.naming_errors():
             self.file = self._open_draft(folder, self._draft)
+
+    @property
+    def is_file(self) -> bool:
+        """False for a pipe or a terminal, whose reader sees each write at once."""
+        return self._draft is not None
+
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        """The system names no file when a write fails, or else it names the draft."""
+        try:
+            yield
         except OSError as error:
-            raise OSError(error.errno, error.strerror, path) from None
+            if not error.errno:
+                raise
+            raise OSError(error.errno, error.strerror, self._path or "standard output") from None
 
     def _open_draft(self, folder: str, draft: str) -> IO[bytes]:
         if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
@@ -82,10 +96,13 @@ class Destination:
     def __enter__(self) -> IO[bytes]:
         return self.file
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, failure: BaseException | None, *_: object) -> None:
         try:
-            if failure is None:
-                self.publish()
+            with self.naming_errors():
+                if isinstance(failure, OSError) and failure.filename is None:
+                    raise failure
+                if failure is None:
+                    self.publish()
         finally:
             self.discard()
 
@@ -112,7 +129,15 @@ def check_writable(path: str) -> None:
 
 
 def refuse_to_overwrite(output: str, inputs: Iterable[str]) -> None:
-    """Stop if `output` is one of the inputs, under any name or link."""
-    for path in inputs:
-        if os.path.isfile(output) and os.path.exists(path) and os.path.samefile(output, path):
-            raise ValueError(f"The output {printable(output)} is also an input. Choose another name for it.")
+    """Stop if `output` is one of the inputs or a part of one, under any name or link."""
+    if not os.path.isfile(output):
+        return
+    for name in inputs:
+        path = Path("/dev/stdin" if name == "-" else name)
+        for file in path.rglob("*") if os.path.isdir(name) else [path]:
+            if os.path.exists(file) and file.samefile(output):
+                raise ValueError(f"The output {printable(output)} is also an input. Choose another name for it.")
+
+
+def holds_something(path: str | None) -> bool:
+    return path is not None and not path.startswith(_DESCRIPTORS) and os.path.isfile(path) and os.path.getsize(path) > 0

@@ -11,6 +11,9 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "no
 NO_LABEL = frozenset({"", "na", "nan", "n/a", "#n/a", "<na>", "null"})
 
 _WHOLE_WITH_POINT = re.compile(r"[-+]?\d+(\.0*|(\.0*)?e[-+]\d+)")
+# A spreadsheet runs a cell that starts like this, unless it is a number. A leading apostrophe keeps it text.
+FORMULA, SIGNED_NUMBER = r"^'*[-=+@\t\r]", r"^'*[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+TIME_NAME = re.compile(r"(.*_)?(time|date).*|ts")
 _CAMEL_CASE_ID = re.compile(r".*[a-z0-9](Id|ID)")
 # What a column of each name usually holds. The first that matches counts.
 _NAMES = {
@@ -77,9 +80,3 @@ def name_suggests(name: str) -> str | None:
     """What a column with this name usually holds. Its values have the last word."""
     match = _NAME.fullmatch(key(name))
     return match.lastgroup if match else "id" if _CAMEL_CASE_ID.fullmatch(name.strip()) else None
-
-
-def listed(names: Sequence[object], most: int = 8) -> str:
-    """A few names, for a message."""
-    shown = ", ".join(repr(name) for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -11,15 +11,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fastfusion.errors import warn
-from fastfusion.io.cells import LABELS, NO_LABEL, key, listed
+from fastfusion.errors import listed, warn
+from fastfusion.io.cells import LABELS, NO_LABEL, TIME_NAME, key
 from fastfusion.io.columns import as_labels, first_difference, numbers_in
 from fastfusion.io.inference.ids import counts_rows
 from fastfusion.io.spec import FileSpec, Flags, Rows, holds_fractions, misses_one
 
 Check: TypeAlias = Generator[None, tuple[Rows, int] | None, None]
 
-_TIME = re.compile(r"(.*_)?(time|date).*|ts")
 _CLASS_LIST = re.compile(r"(labels|classes|names|indices|categories)$")
 
 
@@ -47,13 +46,13 @@ def checks_of(spec: FileSpec, flags: Flags) -> Iterator[Check]:
     yield from (_stays_no_score(spec, j) for j in spec.left_out)
     yield from (_stays_no_label(spec, j, flags) for j in spec.unproven)
     if spec.places and spec.shape[-1] > 1 and len(table.head.numbers) and not (flags.scores or flags.wide):
-        yield _is_no_ranking(spec)
+        yield _is_no_ranking(spec, flags)
     if not spec.has_ids:
-        indices = [j for j in (*spec.left_out, spec.id) if j is not None and table.hint(j) == "index"]
+        indices = [j for j in (*spec.left_out, *spec.ids) if table.hint(j) == "index"]
         yield from (_keeps_counting(spec, j) for j in indices if counts_rows(table.head.numbers[:, j]))
     if spec.places is not None and spec.shape == (1,) and not (flags.scores or spec.votes or flags.wide):
         labels = [j for j in spec.left_out if table.hint(j) in LABELS or (table.head.is_text[j] and not table.hint(j))]
-        yield from (_is_no_confidence(spec, j) for j in labels if spec.scale in ("probabilities", "percent"))
+        yield from (_is_no_confidence(spec, j, flags) for j in labels if spec.scale in ("probabilities", "percent"))
 
 
 def _stays_no_score(spec: FileSpec, column: int) -> Check:
@@ -101,21 +100,22 @@ def _keeps_counting(spec: FileSpec, column: int) -> Check:
         last = values[-1]
 
 
-def _is_no_ranking(spec: FileSpec) -> Check:
+def _is_no_ranking(spec: FileSpec, flags: Flags) -> Check:
     """Each column of scores was taken as one class. Beside a label for each, they may be a row's top few."""
     table = spec.table
-    cells = {j: table.head.cells(j) for j in spec.free if table.hint(j) not in ("id", "index", "bookkeeping")}
+    beside = [*spec.free, *spec.ids] if len(spec.ids) > 1 and not flags.id else spec.free
+    cells = {j: table.head.cells(j) for j in beside if table.hint(j) not in ("id", "index", "bookkeeping")}
     lists = [j for j in cells if j in table.head.vectors or "".join(cells[j][:1]).startswith("[")]
     is_listed = spec.vector is not None and any(_CLASS_LIST.search(table.key(j)) for j in lists)
     labels = [j for j in cells if len(set(cells[j])) > 1 and not table.head.fractional[j] and table.hint(j) != "truth"]
     while sent := (yield):
         if not is_listed and (len(labels) < spec.shape[-1] or np.any(np.diff(sent[0].scores) > 0)):
             return
-    mend = "Save a column for each class. If each position is always the same class, --scores ends this warning."
-    warn(f"{table.path} seems to name the class of each score beside it, but scores are matched by position. {mend}")
+    mend = "Save a column for each class. If each position is always the same class, name them with --scores."
+    flags.refuse(f"{table.path} seems to name the class of each score beside it, as for a row's top few. {mend}")
 
 
-def _is_no_confidence(spec: FileSpec, column: int) -> Check:
+def _is_no_confidence(spec: FileSpec, column: int, flags: Flags) -> Check:
     """A single score was taken as the positive class's, and not as that of the label beside it."""
     is_named, counts, least = spec.table.hint(column) in LABELS, Counter[str](), np.inf
     while sent := (yield):
@@ -131,10 +131,7 @@ def _is_no_confidence(spec: FileSpec, column: int) -> Check:
             return
     flag = spec.table.flag(spec.scores[0])
     mend = f"If it is, pass --confidence. If it is the score of the positive class, pass --scores {flag}."
-    doubt = f"{spec.table.path}: column {flag} looks like the confidence in each row's own label. {mend}"
-    if is_named and counts.total() >= 5:
-        raise ValueError(doubt)
-    warn(doubt)
+    flags.refuse(f"{spec.table.path}: column {flag} looks like the confidence in each row's own label. {mend}")
 
 
 def with_keys(specs: Sequence[FileSpec]) -> list[FileSpec]:
@@ -145,31 +142,25 @@ def with_keys(specs: Sequence[FileSpec]) -> list[FileSpec]:
         table = spec.table
         for j in spec.free:
             is_the_models = table.head.fractional[j] or table.hint(j) in ("predicted", "index", "bookkeeping")
-            if j in table.head.vectors or (is_the_models and not _TIME.fullmatch(table.key(j))):
+            if j in table.head.vectors or (is_the_models and not TIME_NAME.fullmatch(table.key(j))):
                 continue
             first, i = firsts.setdefault(table.key(j), (k, j))
-            if first != k and _start_in_step(specs[first], i, spec, j):
+            if first != k and not (spec.has_ids and specs[first].has_ids) and _is_key(specs[first], i, spec, j):
                 keys[first].add(i)
                 keys[k].add(j)
-    return [replace(spec, keys=tuple(sorted(own))) for spec, own in zip(specs, keys, strict=True)]
+    return [replace(spec, keys=tuple(sorted(columns))) for spec, columns in zip(specs, keys, strict=True)]
 
 
-def _start_in_step(first: FileSpec, i: int, spec: FileSpec, j: int) -> bool:
-    count = min(len(own.table.head.numbers) for own in (first, spec))
-    theirs, ours = (np.array(own.table.head.cells(c)[:count], object) for own, c in ((first, i), (spec, j)))
-    row = first_difference(theirs, ours)
-    varies = len(set(ours)) > 1 and len(set(theirs)) > 1
-    if varies and all(_follows(own.head_scores[:count], cells) for own, cells in ((first, theirs), (spec, ours))):
-        return False
-    if row is not None and (varies or _TIME.fullmatch(spec.table.key(j))) and not (first.has_ids and spec.has_ids):
-        warn(_out_of_step(first, spec, j, row))
-    return row is None
-
-
-def _out_of_step(first: FileSpec, spec: FileSpec, column: int, row: int) -> str:
-    flag = spec.table.flag(column)
-    mend = f"If the rows are out of step, match them with --id; if not, pass --ignore {flag}."
-    return f"{spec.table.where(row)} differs from {first.table.path} in column {flag}. {mend}"
+def _is_key(first: FileSpec, i: int, spec: FileSpec, j: int) -> bool:
+    """Whether a column of two files describes the sample, unlike a model's name or the label that it predicts."""
+    count = min(len(first.table.head.numbers), len(spec.table.head.numbers))
+    theirs = np.array(first.table.head.cells(i)[:count], object)
+    ours = np.array(spec.table.head.cells(j)[:count], object)
+    if TIME_NAME.fullmatch(spec.table.key(j)):
+        return True
+    if len(set(ours)) > 1 and len(set(theirs)) > 1:
+        return not (_follows(first.head_scores[:count], theirs) and _follows(spec.head_scores[:count], ours))
+    return first_difference(theirs, ours) is None
 
 
 def _follows(scores: np.ndarray, labels: np.ndarray) -> bool:
@@ -186,20 +177,18 @@ def _follows(scores: np.ndarray, labels: np.ndarray) -> bool:
     return int(np.count_nonzero(ordered[1:] != ordered[:-1])) <= 1
 
 
-def check_keys(specs: Sequence[FileSpec], run: Sequence[Rows], first_row: int, settled: set[str]) -> None:
-    """Keys that began in step stay so. `settled` collects those that have drawn a warning."""
+def check_keys(specs: Sequence[FileSpec], run: Sequence[Rows], first_row: int, flags: Flags) -> None:
+    """Refuse rows that are matched by position, but differ in a column that describes the sample."""
     firsts: dict[str, tuple[FileSpec, Rows, int]] = {}
     for spec, rows in zip(specs, run, strict=True):
         for j in spec.keys:
             first, theirs, i = firsts.setdefault(name := spec.table.key(j), (spec, rows, j))
-            row = None if first is spec or name in settled else first_difference(theirs.columns[i], rows.columns[j])
+            row = None if first is spec else first_difference(theirs.columns[i], rows.columns[j])
             predictions = (_follows(x.scores, as_labels(x.columns[c])[0]) for x, c in ((theirs, i), (rows, j)))
-            if row is None or (not _TIME.fullmatch(name) and all(predictions)):
-                continue
-            if not (first.has_ids and spec.has_ids):
-                raise ValueError(_out_of_step(first, spec, j, first_row + row))
-            settled.add(name)
-            warn(_out_of_step(first, spec, j, first_row + row))
+            if row is not None and (TIME_NAME.fullmatch(name) or not all(predictions)):
+                place, flag = spec.table.where(first_row + row), spec.table.flag(j)
+                mend = f"If the rows are out of step, match them with --id; if not, pass --ignore {flag}."
+                flags.refuse(f"{place} differs from {first.table.path} in column {flag}. {mend}")
 
 
 def check_single_scores(specs: Sequence[FileSpec], flags: Flags) -> None:

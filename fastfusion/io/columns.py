@@ -3,37 +3,30 @@
 from __future__ import annotations
 
 import re
+import signal
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from fastfusion.io.cells import number
+from fastfusion.io.cells import FORMULA, MISSING, SIGNED_NUMBER, number
 
-
-class _Lazy:
-    """A module that is imported on first use. Unlike importlib's LazyLoader, it may be absent, or shared by threads."""
-
-    def __init__(self, module: str) -> None:
-        self._module = module
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._module if name.startswith("__") else import_module(self._module), name)
-
-
-if TYPE_CHECKING:
+try:
+    import polars as pl
     import pyarrow as pa
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
-else:
-    pa, pc, pq = map(_Lazy, ("pyarrow", "pyarrow.compute", "pyarrow.parquet"))
+except ImportError:  # `require_arrow` stands before every use.
+    pa = pc = pl = pq = None  # type: ignore[assignment]
+if hasattr(signal, "siginterrupt"):  # Importing Polars leaves a wait for a pipe deaf to Ctrl-C.
+    signal.siginterrupt(signal.SIGINT, True)
 
 Column: TypeAlias = "np.ndarray | pa.Array"
 Labels = tuple[np.ndarray, list[str]]  # each row's index among the distinct values, and those as text
 
+_EXTRA = ("pyarrow", "polars", "clevercsv", "python_calamine", "charset_normalizer")
 _NUMBER = r"^\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*%?\s*$"
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _EXPONENT = r"^-?\d(\.\d+)?[eE]\+(0?\d|1[0-7])$"
@@ -41,37 +34,48 @@ _EXPONENT = r"^-?\d(\.\d+)?[eE]\+(0?\d|1[0-7])$"
 
 def require_arrow(task: str) -> None:
     """Stop, naming the extra, unless it is installed."""
-    if find_spec("pyarrow") is None:
+    if None in map(find_spec, _EXTRA):
         mend = 'Run pip install ".[cli]" in fastfusion\'s folder. Only .npy and .npz files work without it.'
-        raise ImportError(f'{task} needs PyArrow, which the "cli" extra installs. {mend}')
+        raise ImportError(f'{task} needs the packages of the "cli" extra. {mend}')
 
 
 class BadCell(ValueError):
-    """A cell that holds no score. Whoever knows the file says where it is."""
+    """A cell that holds no score or, with the column -1, a bad line. Whoever knows the file says where it is."""
 
-    def __init__(self, row: int, column: int, problem: str) -> None:
-        self.row, self.column, self.problem = row, column, problem
+    def __init__(self, row: int, column: int, problem: str, line: int = 0) -> None:
+        self.row, self.column, self.problem, self.line = row, column, problem, line
 
 
 def concatenate(parts: Sequence[Column]) -> Column:
     if isinstance(parts[0], np.ndarray):
         return np.concatenate(parts)
     arrays: Sequence[pa.Array] = parts
-    return pa.concat_arrays(parts if len({own.type for own in arrays}) == 1 else list(map(as_text, parts)))
+    return pa.concat_arrays(parts if len({array.type for array in arrays}) == 1 else list(map(as_text, parts)))
 
 
-def as_text(column: Column) -> pa.Array:
-    """Trimmed text, in which a whole number has neither a point nor an exponent."""
+def as_text(column: Column, trim: bool = True) -> pa.Array:
+    """Text, in which a whole number has neither a point nor an exponent."""
     if isinstance(column, np.ndarray):
         column = pa.array(column.astype(column.dtype.newbyteorder("=")))
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column := column.cast("float64")), None, column)
         with suppress(pa.ArrowInvalid):
             column = column.cast("int64")
+    if pa.types.is_struct(column.type):  # a key of several columns
+        return pc.binary_join_element_wise(*map(as_text, column.flatten()), " | ")
     try:
-        return pc.ascii_trim_whitespace(column.cast("string"))
+        return pc.ascii_trim_whitespace(column.cast("string")) if trim else column.cast("string")
     except pa.ArrowException:  # bytes, UUIDs and lists
         return pa.array([None if value is None else str(value) for value in column.to_pylist()], "string")
+
+
+def are_formulas(texts: pa.Array) -> pa.Array:
+    return pc.and_not(pc.match_substring_regex(texts, FORMULA), pc.match_substring_regex(texts, SIGNED_NUMBER))
+
+
+def unguarded(texts: pa.Array) -> pa.Array:
+    """Text without the apostrophe that the writer puts before what a spreadsheet would run."""
+    return pc.if_else(are_formulas(texts), pc.replace_substring_regex(texts, "(?s)^'(.)", r"\1"), texts)
 
 
 def cells_of(column: Column) -> list[str]:
@@ -98,7 +102,7 @@ def as_scores(columns: Sequence[pa.Array], rows: int, size: int | None = None) -
     """Columns side by side, or one of lists of this `size`. A missing number is NaN, and any other cell a BadCell."""
     if not columns or not rows or size:
         return as_vectors(columns[0], size) if size else np.empty((rows, len(columns)))
-    floats = [own if own.type in (pa.float32(), pa.float64()) else _as_floats(own, j) for j, own in enumerate(columns)]
+    floats = [_as_floats(column, j) for j, column in enumerate(columns)]
     # The engine reads each column where it lies, so nothing is transposed.
     return np.asarray(pa.record_batch(floats, [""] * len(floats)).to_tensor(null_to_nan=True, row_major=False))
 
@@ -108,7 +112,8 @@ def _as_floats(column: pa.Array, position: int) -> pa.Array:
         return column.cast("float32" if column.type in (pa.float16(), pa.float32()) else "float64", safe=False)
     texts = as_text(column)
     with suppress(pa.ArrowInvalid):
-        tidy = pc.replace_substring(pc.replace_substring(texts, ",", "."), " %", "%")
+        tidy = pc.if_else(pc.is_in(pc.ascii_lower(texts), pa.array(MISSING)), None, texts)
+        tidy = pc.replace_substring(pc.replace_substring(tidy, ",", "."), " %", "%")
         return pc.replace_substring(tidy, "%", "e-2").cast("float64")
     cells = cells_of(texts)
     values = list(map(number, cells))
@@ -133,7 +138,7 @@ def as_vectors(column: pa.Array, width: int | None = None) -> np.ndarray:
     if not pa.types.is_nested(column.type):
         texts = pc.ascii_trim(as_text(column), "[] ")
         column = pc.split_pattern_regex(pc.if_else(pc.equal(texts, ""), None, texts), r"\s*,\s*|\s+")
-    parts = dict(zip((own.name for own in column.type), column.flatten(), strict=True)) if is_spark(column) else {}
+    parts = dict(zip((part.name for part in column.type), column.flatten(), strict=True)) if is_spark(column) else {}
     lists = parts.get("values", column)
     sizes = lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     rows = np.repeat(np.arange(len(lists)), lengths)
@@ -156,15 +161,25 @@ def as_vectors(column: pa.Array, width: int | None = None) -> np.ndarray:
 
 def is_spark(column: pa.Array) -> bool:
     kind = column.type
-    return str(kind).startswith("struct") and {own.name for own in kind} == {"type", "size", "indices", "values"}
+    return str(kind).startswith("struct") and {part.name for part in kind} == {"type", "size", "indices", "values"}
+
+
+def as_times(texts: pa.Array) -> pa.Array | None:
+    """Dates or times in ISO 8601, with any zone turned into UTC. None for other text."""
+    if len(texts) and _DATE.match(texts[0].as_py() or ""):
+        for zone in (None, "UTC"):
+            with suppress(pa.ArrowInvalid):
+                return texts.cast(pa.timestamp("ns", zone)).cast(pa.timestamp("ns"))
+    return None
 
 
 def comparable(column: Column) -> pa.Array:
     """Ids without what saving did to them: 7.0, R's 1e+05, a time's unit and zone, and accents split from letters."""
-    if len(texts := as_text(column)) and _DATE.match(texts[0].as_py() or ""):
-        for zone in (None, "UTC"):
-            with suppress(pa.ArrowInvalid):
-                return texts.cast(pa.timestamp("ns", zone)).cast(pa.timestamp("ns")).cast("string")
+    if not isinstance(column, np.ndarray) and pa.types.is_struct(column.type):
+        return pc.binary_join_element_wise(*map(comparable, column.flatten()), "\0")
+    texts = as_text(column)
+    if (times := as_times(texts)) is not None:
+        return times.cast("string")
     if pc.any(pc.match_substring(texts, "+")).as_py():
         is_round = pc.match_substring_regex(texts, _EXPONENT)
         texts = pc.if_else(is_round, as_text(pc.if_else(is_round, texts, "0").cast("float64")), texts)

@@ -11,11 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from fastfusion.inputs.types import NanPolicy
-from fastfusion.io.columns import Column, as_text, concatenate
+from fastfusion.io.columns import Column, concatenate, pa
 from fastfusion.io.inference.plan import make_plan
-from fastfusion.io.pipeline import worker_count
 from fastfusion.io.rows import aligned_rows
-from fastfusion.io.spec import GROUP, ID, TRUTH, Flags, Pace
+from fastfusion.io.spec import ID, TRUTH, Flags, worker_count
 from fastfusion.io.stream import Stream
 
 Path = str | os.PathLike[str]
@@ -32,16 +31,16 @@ class Batch:
     profiles : ndarray of shape (n, L, c)
         The supports, with the classes in the order of `Reader.classes`. An absent member's row has NaN.
     ids : pyarrow.Array or None
-        The ids, if the files have an id column. They are text, unless every file stores integers.
+        The ids, if the files have any: text, or the type that every file stores. A key of several columns is a struct.
     labels : ndarray of shape (n,) or None
         Each sample's true class, as a position in `Reader.classes`, if `truth` was given.
     """
 
-    def __init__(self, parts: list[np.ndarray], ids: Column | None, labels: np.ndarray | None) -> None:
+    def __init__(self, parts: list[np.ndarray], columns: dict[str, Column]) -> None:
         # One (n, L, c) array, or a list of (n, c): the rules take either, so the commands never stack.
         self._unstacked = parts[0] if parts[0].ndim == 3 else parts
-        self.ids, self.labels, self._length = ids, labels, len(parts[0])
-        self._groups: np.ndarray | None = None
+        self._columns, self._length, self.ids = columns, len(parts[0]), columns.get(ID)
+        self.labels = np.asarray(columns[TRUTH], np.intp) if TRUTH in columns else None
 
     @property
     def profiles(self) -> np.ndarray:
@@ -63,14 +62,20 @@ class Reader:
     ----------
     files : path or sequence of paths
         A file or folder of parts per member, or one (n, L, c) array. All but .npy and .npz need the ``cli`` extra.
-    id, ignore, scores : str, or for the last two several
-        The column that matches the rows, those to leave out, and the only ones to fuse: by name, or as ``"#1"``.
+    id, ignore, scores : str or sequence of str
+        The columns that match the rows, those to leave out, and the only ones to fuse: by name, or as ``"#1"``.
     truth : str or path, optional
         The true labels: a column of the files, another file, or ``"FILE:COLUMN"``.
     logits, percent, clip, ranks : bool
         The scores are logits; run from 0 to 100; are to be clipped to [0, 1]; or are to be replaced by their ranks.
     wide, votes, confidence : bool
         There is one file with a column for each member; each file holds hard labels; or a label and its probability.
+    multilabel : bool
+        There is a score for each label, so logits get a sigmoid, and `labels` may have a column for each.
+    class_axis : int, optional
+        The arrays are images or volumes with the classes on this axis. Each pixel is a sample.
+    sanity_check : bool
+        False reads on where the files only look as if they meant something else.
     positive : str, optional
         The one of two classes whose score is the result. It comes last in `classes`.
     nan_policy : {"raise", "omit"}
@@ -80,7 +85,7 @@ class Reader:
     header, skip_lines, delimiter, encoding : optional
         For text: whether a first row of numbers names the classes, the lines above it, the separator, the encoding.
     batch_size, threads : int, optional
-        By default about 2 MB from each file, and a thread for each core, up to 8.
+        By default about 2 MB from each file, or what a pipe has brought so far; and a thread for each core, up to 8.
 
     Attributes
     ----------
@@ -88,7 +93,7 @@ class Reader:
         The members' names, from those of the files, and the classes in the first file's order.
     score_columns : list of str
         The names to write fused scores under: `classes`, or one name if the result is the second class's score.
-    id_column : str or None
+    id_column : str, list of str or None
     notes : list of str
         What was skipped or assumed. Anything that may need action is a warning instead.
 
@@ -108,7 +113,7 @@ class Reader:
         self,
         files: Path | Iterable[Path],
         *,
-        id: str | None = None,
+        id: str | Sequence[str] | None = None,
         truth: Path | None = None,
         ignore: Sequence[str] = (),
         scores: Sequence[str] = (),
@@ -128,10 +133,13 @@ class Reader:
         positive: str | int | None = None,
         ranks: bool = False,
         clip: bool = False,
+        multilabel: bool = False,
+        class_axis: int | None = None,
+        sanity_check: bool = True,
     ) -> None:
         truth, positive = None if truth is None else os.fspath(truth), None if positive is None else str(positive)
-        ignore, scores = ([names] if isinstance(names, str) else list(names) for names in (ignore, scores))
-        self._open(files, Flags.among(locals()))
+        id, ignore, scores = ([x] if isinstance(x, str) else list(x or ()) for x in (id, ignore, scores))
+        self._open(files, Flags.among(locals() | {"live": batch_size is None}))
 
     @classmethod
     def _with_flags(cls, files: Iterable[Path], flags: Flags) -> Reader:
@@ -149,7 +157,7 @@ class Reader:
             self._plan = plan = make_plan(paths, flags, stack)
             self._open_files = stack.pop_all()
         self.members, self.classes, self.notes = plan.members, plan.classes.names, flags.notes
-        self.id_column = plan.id_column
+        self.id_column = plan.id_names if len(plan.id_names) > 1 else next(iter(plan.id_names), None)
         self.score_columns = self.classes if plan.classes.single is None else [plan.classes.single]
         row_bytes = plan.specs[0].table.score_bytes * len(self.classes) * len(self.members) // len(paths)
         # Arrow reserves room for a power of two, and copies a Parquet batch of any other length again.
@@ -167,31 +175,26 @@ class Reader:
     def _batches(self) -> Generator[Batch, None, None]:
         # glibc hands each batch's memory back, only to fault it in again, until it has seen a larger block freed.
         np.empty(1 << 24, np.uint8)
-        plan, groups = self._plan, dict[str, int]()
+        plan = self._plan
+        kept = [TRUTH, *plan.flags.sample_columns, *([ID] if self.id_column else [])]
         with ExitStack() as stack:
-            # A file's reader waits for its parsers, so the two cannot share a pool.
-            pools = [stack.enter_context(ThreadPoolExecutor(self._workers)) for _ in range(2 * (self._workers > 1))]
-            pace = Pace(self._batch_size, -(-self._workers // len(plan.specs)), *pools)
-            streams = [Stream(spec, plan, pace, groups) for spec in plan.specs]
+            pool = stack.enter_context(ThreadPoolExecutor(self._workers)) if self._workers > 1 else None
+            streams = [Stream(spec, plan, self._batch_size, pool) for spec in plan.specs]
             for stream in streams:
                 stack.callback(stream.blocks.close)
             for run in stack.enter_context(closing(aligned_rows(streams, self._batch_size))):
                 found = {name: column for rows in run[::-1] for name, column in rows.columns.items()}
                 parts = [rows.scores for rows, stream in zip(run, streams, strict=True) if stream.is_member]
-                batch = Batch(parts, found.get(ID) if self.id_column else None, found.get(TRUTH))
-                batch._groups = found.get(GROUP)
-                yield batch
+                yield Batch(parts, {name: found[name] for name in kept if name in found})
 
     def read(self) -> Batch:
         """Every sample in one batch, for files that fit in memory."""
-        batches = list(self)
-        profiles, ids = [batch.profiles for batch in batches], [batch.ids for batch in batches if batch.ids is not None]
-        labels = [batch.labels for batch in batches if batch.labels is not None]
-        if self.id_column is not None and not ids:
-            ids = [as_text(np.empty(0)).cast(self._plan.id_type)]
-        labels = labels or [np.empty(0, np.intp)] * (self._plan.flags.truth is not None)
-        whole = np.concatenate(profiles or [np.empty((0, len(self.members), len(self.classes)))])
-        return Batch([whole], concatenate(ids) if ids else None, concatenate(labels) if labels else None)
+        if batches := list(self):
+            columns = {name: concatenate([batch._columns[name] for batch in batches]) for name in batches[0]._columns}
+            return Batch([np.concatenate([batch.profiles for batch in batches])], columns)
+        columns = {ID: pa.array([], self._plan.id_types[0])} if self.id_column else {}
+        columns |= {} if self._plan.flags.truth is None else {TRUTH: np.empty(0)}
+        return Batch([np.empty((0, len(self.members), len(self.classes)))], columns)
 
     def close(self) -> None:
         """Close the files."""

@@ -1,14 +1,14 @@
 """Walk through several files together, row against row."""
 
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import numpy as np
 
 from fastfusion.io.checks import check_keys
 from fastfusion.io.columns import first_difference
-from fastfusion.io.spec import GROUP, ID, TRUTH, Rows
-from fastfusion.io.stream import Stream
+from fastfusion.io.spec import ID, Rows
+from fastfusion.io.stream import Stream, merge_labels
 
 
 def aligned_rows(streams: list[Stream], count: int) -> Generator[list[Rows], None, None]:
@@ -17,34 +17,34 @@ def aligned_rows(streams: list[Stream], count: int) -> Generator[list[Rows], Non
     Files are streamed for as long as their ids agree, and the remainder is joined. The checks that need a
     whole file come before the last run, so a small file with a fault yields nothing.
     """
-    keyed = [position for position, stream in enumerate(streams) if stream.spec.id is not None]
-    settled: set[str] = set()
+    keyed = [position for position, stream in enumerate(streams) if stream.spec.ids]
     with ExitStack() as stack:
-        if keyed:  # Ids need PyArrow.
-            from fastfusion.io.join import joined_rows
-            from fastfusion.io.ledger import IdLedger
+        if keyed:  # Ids need the cli extra.
+            from fastfusion.io.join import IdLedger, joined_rows
 
-            ledger = stack.enter_context(closing(IdLedger()))
-        while True:
-            first_row, taken = streams[0].row, [stream.take(count) for stream in streams]
+            ledger = stack.enter_context(IdLedger())
+        is_last = False
+        while not is_last:
+            arrived = min((stream.waiting() or count for stream in streams if stream.table.is_live), default=count)
+            first_row, taken = streams[0].row, [stream.take(min(count, arrived)) for stream in streams]
             ids = [rows.columns[ID] for position in keyed if (rows := taken[position]) is not None]
-            differ = (len(own) != len(ids[0]) or first_difference(ids[0], own) is not None for own in ids[1:])
+            differ = (len(other) != len(ids[0]) or first_difference(ids[0], other) is not None for other in ids[1:])
             if len(ids) not in (0, len(keyed)) or any(differ):
                 yield from joined_rows(streams, taken, ledger, count)
                 return
-            if not (run := _of_equal_length(streams, taken)):
-                return
-            _check_labels(streams, run, first_row)
-            if all(rows is own for rows, own in zip(run, taken, strict=True)):
-                check_keys([stream.spec for stream in streams], run, first_row, settled)
+            if run := _of_equal_length(streams, taken):
+                merge_labels(streams, run, [range(first_row, first_row + count)] * len(run))
+            if all(rows is not None and len(rows) == len(run[0]) for rows in taken):
+                check_keys([stream.spec for stream in streams], run, first_row, streams[0].flags)
             if ids:
                 ledger.add(ids[0])
-            if all(stream.finished for stream in streams):
-                if not keyed:
-                    _check_gaps(streams)
-                elif not streams[keyed[0]].spec.id_is_counter and (repeat := ledger.first_repeat()):
-                    raise streams[keyed[0]].repeated_id(*repeat)
-            yield run
+            is_last = not run or not any(stream.table.is_live or stream.waiting() for stream in streams)
+            if is_last and not keyed:
+                _check_gaps(streams)
+            elif is_last and not streams[keyed[0]].spec.id_is_counter and (repeat := ledger.first_repeat()):
+                raise streams[keyed[0]].repeated_id(*repeat)
+            if run:
+                yield run
 
 
 def _of_equal_length(streams: Sequence[Stream], taken: Sequence[Rows | None]) -> list[Rows]:
@@ -52,6 +52,7 @@ def _of_equal_length(streams: Sequence[Stream], taken: Sequence[Rows | None]) ->
     longest, run = max(streams, key=lambda stream: stream.row), []
     for stream, rows in zip(streams, taken, strict=True):
         if lacking := longest.row - stream.row:
+            stream.require_rows()
             if not (stream.flags.omit and stream.table.trailing_gaps >= lacking and stream.is_member):
                 mend = "Files without ids need the same samples in the same order, and a right --header or --no-header."
                 if stream.table.trailing_gaps or stream.table.gaps:
@@ -65,16 +66,6 @@ def _of_equal_length(streams: Sequence[Stream], taken: Sequence[Rows | None]) ->
         if rows is not None:
             run.append(rows)
     return run
-
-
-def _check_labels(streams: Sequence[Stream], run: Sequence[Rows], first_row: int) -> None:
-    """Files that carry the true labels, or the groups, show by them whether their rows are in step."""
-    for kind in (TRUTH, GROUP):
-        found = [(streams[k].table, rows.columns[kind]) for k, rows in enumerate(run) if kind in rows.columns]
-        for table, labels in found[1:]:
-            if (row := first_difference(found[0][1], labels)) is not None:
-                ours, theirs = table.where(first_row + row), found[0][0].where(first_row + row)
-                raise ValueError(f"{ours} has another {kind} than {theirs}. Match the rows with --id.")
 
 
 def _check_gaps(streams: Sequence[Stream]) -> None:

@@ -6,28 +6,38 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import combinations
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from fastfusion.engine.runtime.threads import check_threads, usable_cores
+from fastfusion.errors import ImplausibleInput, listed
 from fastfusion.inputs.types import NanPolicy
-from fastfusion.io.cells import key, listed, name_suggests
-from fastfusion.io.columns import Column, concatenate
-from fastfusion.io.pipeline import Pool
+from fastfusion.io.cells import key, name_suggests
+from fastfusion.io.columns import Column, concatenate, pa
 
 Scale = Literal["probabilities", "percent", "logits", "ranks"]
 # The names of a verified stream's columns, which are also how messages speak of them.
-ID, TRUTH, GROUP = "id", "true label", "group"
+ID, TRUTH = "id", "true label"
 
 _MEANINGS = ("logits", "percent", "votes", "ranks", "clip", "confidence", "wide")
 _GO_TOGETHER = ("percent clip", "percent confidence", "clip confidence", "logits ranks", "percent ranks")
+
+
+class SampleColumn(NamedTuple):
+    """One more column that a command needs for each sample, such as its weight."""
+
+    flag: str
+    name: str
+    read: Callable[[Column], np.ndarray]  # to numbers, with NaN for a cell that is not `expected`
+    expected: str
 
 
 @dataclass(frozen=True)
 class Flags:
     """`Reader`'s arguments, and what only the commands ask of it."""
 
-    id: str | None = None
+    id: Sequence[str] = ()
     truth: str | None = None
     ignore: Sequence[str] = ()
     scores: Sequence[str] = ()
@@ -47,16 +57,19 @@ class Flags:
     positive: str | None = None
     ranks: bool = False
     clip: bool = False
-    groups: str | None = None
-    multilabel: bool = False  # each class is a question of its own, in the logits and in the truth
-    as_logits: bool = False  # for a rule or a model that reads logits
+    multilabel: bool = False
+    class_axis: int | None = None
+    sanity_check: bool = True
+    sample_columns: Mapping[str, SampleColumn] = field(default_factory=dict)  # by what messages call them
+    live: bool = False  # whether a pipe's rows are passed on as they arrive
+    as_logits: bool | None = False  # whether to give logits and not probabilities; None if the files decide
     known_classes: Sequence[str] = ()  # a model's, of which the labels in the files may show only some
     block_bytes: int = 1 << 21
     notes: list[str] = field(default_factory=list)
 
     @classmethod
     def among(cls, values: dict) -> Flags:
-        return cls(**{own.name: values[own.name] for own in fields(cls) if own.name in values})
+        return cls(**{flag.name: values[flag.name] for flag in fields(cls) if flag.name in values})
 
     def __post_init__(self) -> None:
         if self.nan_policy not in ("raise", "omit"):
@@ -74,21 +87,21 @@ class Flags:
     def omit(self) -> bool:
         return self.nan_policy == "omit"
 
+    def refuse(self, evidence: str) -> None:
+        """Stop a run whose result may be wrong, unless the caller has vouched for the files."""
+        if self.sanity_check:
+            raise ImplausibleInput(evidence)
+
     def note(self, text: str) -> None:
         """Keep a remark that needs no action."""
         if text not in self.notes:
             self.notes.append(text)
 
 
-@dataclass(frozen=True)
-class Dialect:
-    """How a file's bytes become a table."""
-
-    format: Literal["text", "JSON lines", "Parquet", ".npy", ".npz"]
-    encoding: str | None = None  # None while it has been only ASCII
-    delimiter: str = ","
-    header: bool = True
-    lines_above: int = 0  # those above the first sample
+def worker_count(threads: int | None) -> int:
+    """Each worker holds a block or a batch, so the default's limit bounds the memory on a machine of many cores."""
+    check_threads(threads)
+    return threads or min(usable_cores(), 8)
 
 
 def head_rows(width: int) -> int:
@@ -144,27 +157,19 @@ class Rows:
         return cls(np.concatenate([part.scores for part in parts]), columns)
 
 
-@dataclass(frozen=True)
-class Pace:
-    """How one pass reads a file."""
-
-    rows: int = 1 << 14  # in a block, where the format leaves the choice
-    depth: int = 1  # blocks being parsed ahead
-    pool: Pool = None
-    readers: Pool = None
-
-
 class Table:
     """One open file."""
 
     path: str  # as messages show it
-    dialect: Dialect
     head: Head
     names: list[str] | None = None
     vector_names: list[str] | None = None  # the classes of a column of vectors, where the file lists them
     members: tuple[int, ...] = ()  # (L,) for an (n, L, c) array
     length: int | None = None  # the number of rows, which for text is only an estimate
-    whole_types: Mapping[int, str] = {}  # the Arrow type of each column that is stored as integers
+    id_types: Mapping[int, pa.DataType] = {}  # the columns that keep their type when they are the id
+    volume: tuple[int, ...] | None = None  # the stored shape of an image or a volume, with the classes last
+    is_padded = False  # whether spaces around a cell are only layout
+    is_live = False  # whether this is a pipe whose next rows may be long in coming
     score_bytes = 8
     regular = True  # whether it can be read more than once, unlike a pipe
     header_verdict = "words"  # on whether a text's first row, such as 0,1, is a header: see `layout.Verdict`
@@ -172,13 +177,9 @@ class Table:
     gaps: Sequence[int] = ()  # where rows of empty cells were skipped
     trailing_gaps = 0  # and how many there are after the last row
 
-    def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
-        """Every row, from the first: the spec's scores and its `others`."""
+    def blocks(self, spec: FileSpec, block_rows: int = 1 << 14) -> Generator[Rows, None, None]:
+        """Every row, from the first: the spec's scores and its `others`. Text chooses its own blocks."""
         raise NotImplementedError
-
-    def count_rows(self) -> int | None:
-        """The number of rows, where it can be had without parsing them."""
-        return self.length
 
     def set_header(self, present: bool) -> None:
         """Take the table's first row as names, or as a sample."""
@@ -205,6 +206,10 @@ class Table:
         """A column, quoted as messages show it and as flags take it."""
         return repr(self.name(column) or f"#{column + 1}")
 
+    def flags(self, option: str, columns: Sequence[int]) -> str:
+        """An option, once for each of the columns, as a message advises it."""
+        return " ".join(f"{option} {self.flag(j)}" for j in columns)
+
     def describe_columns(self) -> str:
         if self.names is None:
             return f"{self.path} has no column names: give a position, from '#1' to '#{self.width}'"
@@ -226,13 +231,12 @@ class FileSpec:
     """Every decision about one file. Flags fill it in, inference does the rest, and `checks` watches the guesses."""
 
     table: Table
-    dialect: Dialect
     ignored: frozenset[int] = frozenset()
     scores: tuple[int, ...] = ()
     votes: tuple[int, ...] = ()  # the labels that a member gave
-    id: int | None = None
+    ids: tuple[int, ...] = ()
     truth: int | None = None
-    groups: int | None = None
+    sample_columns: Mapping[str, int] = field(default_factory=dict)  # where those of the flags are
     id_is_counter: bool = False  # only a row number, which is checked against the other files' but is not written out
     scale: Scale = "probabilities"
     places: tuple[int, ...] | None = None  # the class of each score. None in a file of true labels.
@@ -242,18 +246,18 @@ class FileSpec:
 
     @property
     def has_ids(self) -> bool:
-        return self.id is not None and not self.id_is_counter
+        return bool(self.ids) and not self.id_is_counter
 
     @property
     def others(self) -> list[int]:
         """The columns to read beside the scores."""
-        used = {self.id, self.truth, self.groups, *self.votes, *self.left_out, *self.keys}
+        used = {*self.ids, self.truth, *self.sample_columns.values(), *self.votes, *self.left_out, *self.keys}
         return sorted(j for j in used if j is not None)
 
     @property
     def free(self) -> list[int]:
         """The columns that have no role so far."""
-        taken = {*self.ignored, *self.scores, *self.votes, self.id, self.truth, self.groups}
+        taken = {*self.ignored, *self.scores, *self.votes, *self.ids, self.truth, *self.sample_columns.values()}
         return [j for j in range(self.table.width) if j not in taken]
 
     @property

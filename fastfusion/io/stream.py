@@ -1,77 +1,98 @@
 """One file's rows, verified and turned into supports for the common classes."""
 
-import itertools
+from __future__ import annotations
+
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 
 import numpy as np
 
 from fastfusion import convert
-from fastfusion.io.cells import NO_LABEL, key, listed
+from fastfusion.errors import listed
+from fastfusion.input_kinds import Input
+from fastfusion.io.cells import NO_LABEL, key
 from fastfusion.io.checks import checks_of
-from fastfusion.io.columns import Column, Labels, as_labels, as_text, pc
+from fastfusion.io.columns import Column, Labels, as_labels, as_text, pa, pc
 from fastfusion.io.inference.classes import positions
 from fastfusion.io.inference.labels import NAME_THE_COLUMNS, mark_names
 from fastfusion.io.inference.plan import Plan
-from fastfusion.io.pipeline import one_ahead
-from fastfusion.io.spec import GROUP, ID, TRUTH, FileSpec, Pace, Rows, misses_one
+from fastfusion.io.spec import ID, TRUTH, FileSpec, Rows, misses_one
+from fastfusion.rules import RULES
 
 _ROUNDING_SLACK = 1e-6
-_NUMBERS = itertools.count()  # Only whether two groups are the same matters.
 _WITHOUT_A = {TRUTH: "To fuse without labels, --ignore that column.", "label": "See --nan-policy omit."}
 
 
-class Stream:
-    """A file's rows, in runs of whatever length is asked for. `groups` numbers the groups of all the files."""
+def _one_ahead(blocks: Generator[Rows, None, None], pool: ThreadPoolExecutor) -> Generator[Rows, None, None]:
+    """Run a generator on a pool, while the caller works on its last block."""
+    coming = pool.submit(next, blocks, None)
+    try:
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block
+    finally:
+        wait([coming])
+        blocks.close()
 
-    def __init__(self, spec: FileSpec, plan: Plan, pace: Pace, groups: dict[str, int]) -> None:
-        self.spec, self.table, self.flags, self._plan, self._groups = spec, spec.table, plan.flags, plan, groups
-        self._classes, self._id_type, self._clipped, self._ranks = plan.classes, plan.id_type, 0, np.empty(0)
+
+class Stream:
+    """A file's rows, in runs of whatever length is asked for. `pool` reads a block ahead."""
+
+    def __init__(self, spec: FileSpec, plan: Plan, block_rows: int, pool: ThreadPoolExecutor | None) -> None:
+        self.spec, self.table, self.flags, self._plan = spec, spec.table, plan.flags, plan
+        self._classes, self._clipped, self._ranks = plan.classes, 0, np.empty(0)
         self._votes = positions(list(map(key, plan.classes.names))) | positions(plan.classes.names)
         self.is_member = spec.places is not None
         members = (len(plan.members),) if plan.flags.wide else spec.shape[:-1]
         self.shape = (*members, len(plan.classes.names)) if self.is_member else (0,)
         # Only the main thread can be interrupted while it waits for a pipe.
-        blocks = self._verified(pace)
-        self.blocks = one_ahead(blocks, pace.readers) if pace.readers and self.table.regular else blocks
+        blocks = self._verified(block_rows)
+        self.blocks = _one_ahead(blocks, pool) if pool and self.table.regular else blocks
         self._rest: Rows | None = None
         self.row = 0
 
-    @property
-    def finished(self) -> bool:
+    def waiting(self) -> int:
+        """How many rows have been read and not taken. If none are, this reads on, so 0 means the end of the file."""
         if self._rest is None:
             self._rest = next(self.blocks, None)
-        return self._rest is None
+        return 0 if self._rest is None else len(self._rest)
 
     def take(self, count: int) -> Rows | None:
         """The next rows: fewer at the end of the file, and then None."""
         parts = []
-        while count and not self.finished:
+        while count and self.waiting():
             assert self._rest is not None
             parts.append(self._rest if len(self._rest) <= count else self._rest[:count])
             self._rest = self._rest[count:] if len(self._rest) > count else None
             count, self.row = count - len(parts[-1]), self.row + len(parts[-1])
         return Rows.of(parts) if parts else None
 
+    def require_rows(self) -> None:
+        """For a file that has fewer samples than another."""
+        if not (self.row or (self.flags.omit and self.is_member)):
+            raise ValueError(f"{self.table.path} has no rows, only a header, but other files have samples.")
+
     def repeated_id(self, value: str, first: int, second: int) -> ValueError:
-        mend = f"Remove one, name another column with --id, or pass --ignore {self.table.flag(self.spec.id or 0)}."
+        ignore = self.table.flags("--ignore", self.spec.ids)
+        mend = f"Remove one, pass --id for each column of the key, or match by position with {ignore}."
         return ValueError(f"{self.table.where(second)}: the id {value!r} is repeated from row {first + 1}. {mend}")
 
-    def _verified(self, pace: Pace) -> Generator[Rows, None, None]:
+    def _verified(self, block_rows: int) -> Generator[Rows, None, None]:
         spec, row = self.spec, 0
         if spec.scale == "ranks":
-            blocks = self.table.blocks(spec, pace)
+            blocks = self.table.blocks(spec, block_rows)
             self._ranks = np.concatenate([np.empty((0, *spec.shape)), *(x.scores for x in blocks)])
             self._ranks = convert.ranks(self._ranks.reshape(-1, math.prod(spec.shape))).reshape(self._ranks.shape)
         checks = [check for check in checks_of(spec, self.flags) if next(check) is None]
-        with closing(self.table.blocks(spec, pace)) as whole:
+        with closing(self.table.blocks(spec, block_rows)) as whole:
             for block in filter(len, whole):
                 for check in checks:
                     with suppress(StopIteration):
                         check.send((block, row))
                 # A label takes a few bytes, and its row of supports may take a great many.
-                step = pace.rows if spec.votes else len(block)
+                step = block_rows if spec.votes else len(block)
                 for start in range(0, len(block), step):
                     yield self._converted(block[start : start + step] if spec.votes else block, row + start)
                 row += len(block)
@@ -83,34 +104,38 @@ class Stream:
     def _converted(self, block: Rows, row: int) -> Rows:
         spec, scores = self.spec, self._supports(block, row) if self.is_member else block.scores[:, :0]
         rows = Rows(scores, {j: block.columns[j] for j in spec.keys})
-        if spec.id is not None:
-            rows.columns[ID] = self._ids(block.columns[spec.id], self.table.flag(spec.id), row)
+        if spec.ids:
+            parts = [self._ids(block, j, kind, row) for j, kind in zip(spec.ids, self._plan.id_types, strict=True)]
+            rows.columns[ID] = parts[0] if len(parts) == 1 else pa.StructArray.from_arrays(parts, self._plan.id_names)
         if spec.truth is not None:
             rows.columns[TRUTH] = self._numbered(as_labels(block.columns[spec.truth]), self._classes.truth, row, TRUTH)
         elif not self.is_member:
             rows.columns[TRUTH] = self._marks(block.scores, row)
-        if spec.groups is not None:
-            groups = as_labels(block.columns[spec.groups])
-            known = {x: self._groups.setdefault(key(x), next(_NUMBERS)) for x in groups[1] if key(x) not in NO_LABEL}
-            rows.columns[GROUP] = self._numbered(groups, known, row, GROUP)
+        for kind, j in spec.sample_columns.items():
+            wanted = self.flags.sample_columns[kind]
+            rows.columns[kind] = values = wanted.read(block.columns[j])
+            if np.isnan(values).any():
+                place = self.table.where(row + int(np.isnan(values).argmax()))
+                raise ValueError(f"{place} has no {kind}. {wanted.flag} takes {wanted.expected}.")
         return rows
 
-    def _ids(self, column: Column, flag: str, row: int) -> Column:
-        ids = as_text(column) if self._id_type == "string" else pc.cast(column, self._id_type)
-        if ids.null_count or (self._id_type == "string" and pc.min(pc.binary_length(ids)).as_py() == 0):
-            place = self.table.where(row + pc.index(as_text(ids).fill_null(""), "").as_py())
+    def _ids(self, block: Rows, j: int, kind: pa.DataType, row: int) -> Column:
+        is_text = kind == pa.string()
+        ids = as_text(block.columns[j], self.table.is_padded) if is_text else pc.cast(block.columns[j], kind)
+        if ids.null_count or (is_text and pc.min(pc.binary_length(ids)).as_py() == 0):
+            place, flag = self.table.where(row + pc.index(as_text(ids).fill_null(""), "").as_py()), self.table.flag(j)
             raise ValueError(f"{place} has no id in column {flag}. Fill it in, or pass --ignore {flag}.")
         return ids
 
     def _numbered(self, column: Labels, numbers: Mapping[str, int], row: int, kind: str) -> np.ndarray:
-        """Each row's class or group. A member's missing label is -1, if members may be absent."""
+        """Each row's class. A member's missing label is -1, if members may be absent."""
         codes, labels = column
         found = np.array([numbers.get(label, numbers.get(key(label), -1)) for label in labels], np.intp)[codes]
         if found.min() >= 0 or (kind == "label" and self.flags.omit):
             return found
         label, place = labels[codes[found.argmin()]], self.table.where(row + int(found.argmin()))
         if key(label) in NO_LABEL:
-            raise ValueError(f"{place} has no {kind}. {_WITHOUT_A.get(kind, 'Fill it in.')}")
+            raise ValueError(f"{place} has no {kind}. {_WITHOUT_A[kind]}")
         raise ValueError(f"{place}: {label!r} is none of the classes {listed(self._classes.names)}. {NAME_THE_COLUMNS}")
 
     def _marks(self, marks: np.ndarray, row: int) -> np.ndarray:
@@ -134,16 +159,16 @@ class Stream:
             scores = np.where(votes < 0, np.nan, supports).reshape(-1, *self.shape)
         scores = self._ranks[row : row + len(block)] if spec.scale == "ranks" else scores
         scores, places = scores[..., None] if flags.wide and not spec.votes else scores, list(spec.places or ())
-        keeps_logits = flags.as_logits and spec.scale == "logits"
+        keeps_logits = self._plan.gives_logits and spec.scale == "logits"
         if spec.scale == "logits" and not keeps_logits:
-            scores = self._from_logits(scores)
+            scores = from_logits(scores, flags.multilabel)
         if places != list(range(count)) and not spec.votes:
             supports = np.full((*scores.shape[:-1], count), -np.inf if keeps_logits else 0, scores.dtype)
             supports[..., places] = scores
             if len(places) == 1 and count == 2:
                 supports[..., 1 - places[0]] = 0 if keeps_logits else 1 - scores[..., 0]
             scores = supports
-        if not flags.as_logits or keeps_logits:
+        if not self._plan.gives_logits or keeps_logits:
             return scores
         with np.errstate(divide="ignore"):
             return np.log(scores.clip(0)) - (np.log1p(-scores.clip(0, 1)) if flags.multilabel else 0)
@@ -177,10 +202,24 @@ class Stream:
         mend = f"See --logits, --percent, --clip and --ranks, or pass --ignore {flag} if that column holds no scores."
         raise ValueError(f"{place}, column {flag}: {value * top:.8g} is not between 0 and {top}. {mend}")
 
-    def _from_logits(self, logits: np.ndarray) -> np.ndarray:
-        flat = logits.reshape(-1, 1 if self.flags.multilabel else logits.shape[-1])
-        absent = np.isnan(flat).any(axis=1) if self.flags.omit else np.zeros(len(flat), bool)
-        flat = np.where(absent[:, None], 0, flat) if absent.any() else flat
-        supports = convert.softmax(flat) if flat.shape[1] > 1 else convert.sigmoid(flat[:, 0])[:, 1:]
-        supports[absent] = np.nan
-        return supports.reshape(logits.shape)
+
+def merge_labels(streams: Sequence[Stream], run: Sequence[Rows], numbers: Sequence[range | np.ndarray]) -> None:
+    """Give the first rows the true labels, and the like, on which all files agree. `numbers` are each file's rows."""
+    for kind in (TRUTH, *streams[0].flags.sample_columns):
+        merged = None
+        for k in (k for k, rows in enumerate(run) if kind in rows.columns):
+            values = run[k].columns[kind]
+            if merged is not None and len(clashes := np.nonzero(np.abs(merged - values) > 0)[0]):
+                place = streams[k].table.where(numbers[k][clashes[0]])
+                raise ValueError(f"{place} has another {kind} than an earlier file. Match the rows with --id.")
+            run[0].columns[kind] = merged = values if merged is None else np.fmax(merged, values)
+        if merged is not None and np.isnan(merged).any():
+            raise ValueError(f"Some ids are only in files that give no {kind}. Give every member that column.")
+
+
+def from_logits(logits: np.ndarray, multilabel: bool) -> np.ndarray:
+    """The mean of one member is its softmax or sigmoid. Unlike the converters, it lets absent members through."""
+    flat = logits.reshape(-1, 1, logits.shape[-1])
+    kind: Input = "multilabel_logits" if multilabel or logits.shape[-1] == 1 else "logits"
+    supports = RULES["mean"].function(flat, input=kind, nan_policy="omit", sanity_check=False, threads=1)
+    return supports.reshape(logits.shape)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import gzip
 import io
 import os
@@ -10,39 +9,39 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeAlias
+from pathlib import Path
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
 from fastfusion.destination import Destination
-from fastfusion.errors import printable
-from fastfusion.io.cells import listed
-from fastfusion.io.columns import Column, pa, pq, require_arrow
-from fastfusion.io.pipeline import worker_count
+from fastfusion.errors import listed, printable, warn
+from fastfusion.io.columns import Column, are_formulas, as_text, pa, pc, pl, pq, require_arrow
+from fastfusion.io.spec import worker_count
 
 Values: TypeAlias = "Sequence | Column | None"
 
 _ROW_GROUP_BYTES = 1 << 23
-_FORMATS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t", ".tab": "\t"}
+_FORMATS = {"": "csv", ".csv": "csv", ".txt": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl"}
 _FORMATS |= {".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
 
 
 def format_of(path: str | None) -> tuple[str, bool]:
-    """What a path's extension asks for: "npy", "parquet" or a separator, and whether it is gzipped."""
+    """The format that a path's extension asks for, and whether it is gzipped."""
     name = os.path.basename(path or "").lower()
     zipped = name.endswith(".gz")
     kind = _FORMATS.get(os.path.splitext(name.removesuffix(".gz"))[1])
-    if kind is None or (zipped and len(kind) > 1):
-        raise ValueError(f"The name {printable(path)} must end in .csv, .tsv, .csv.gz, .tsv.gz, .parquet or .npy.")
+    if kind is None or (zipped and kind in ("npy", "parquet")):
+        raise ValueError(f"{printable(path)} must end in .csv, .tsv, .jsonl (or those and .gz), .parquet or .npy.")
     if kind != "npy":
         require_arrow(f"Writing {printable(path or 'CSV to standard output')}")
     return kind, zipped
 
 
 class Writer:
-    """Write scores with full precision to CSV, TSV, Parquet or .npy.
+    """Write scores with full precision to CSV, TSV, JSON lines, Parquet or .npy.
 
     The file appears, or replaces an earlier one, only when the writer closes. If the ``with`` block ends in
     an error, or the process is killed, nothing under that name changes.
@@ -50,15 +49,20 @@ class Writer:
     Parameters
     ----------
     path : path or None
-        A .csv or .tsv, either with .gz, a .parquet or, with no ``cli`` extra, a .npy. None is CSV on standard output.
+        A .csv, .tsv or .jsonl, each also with .gz, a .parquet or a .npy. None is the standard output.
     columns : sequence of str
         The names of the score columns. A .npy file holds only the scores.
-    id_column : str, optional
-        The name of a first column of ids.
+    id_column : str or list of str, optional
+        The name of a first column of ids, or the names of a key whose `ids` are a PyArrow struct.
     predicted : bool
         Whether to end with a column named ``predicted``.
     threads : int, optional
         Threads that format and compress. By default, one for each core, up to 8.
+    verbatim : bool
+        By default, text in CSV or TSV that a spreadsheet would run as a formula gets a leading apostrophe, which
+        `Reader` takes off again. True writes it as it came.
+    format : "csv", "tsv" or "jsonl", optional
+        For the standard output, or a path whose extension says nothing.
 
     Examples
     --------
@@ -77,16 +81,22 @@ class Writer:
         path: str | os.PathLike[str] | None,
         columns: Sequence[object],
         *,
-        id_column: str | None = None,
+        id_column: str | Sequence[str] | None = None,
         predicted: bool = False,
         threads: int | None = None,
+        verbatim: bool = False,
+        format: Literal["csv", "tsv", "jsonl"] | None = None,
     ) -> None:
         self._path = None if path is None else os.fspath(path)
-        self._kind, self._zipped = format_of(self._path)
+        kind, self._zipped = format_of(self._path)
+        self._kind, self._guards, self._guarded = format or kind, not verbatim and (format or kind) != "jsonl", 0
+        if format not in (None, "csv", "tsv", "jsonl") or (self._kind != kind and Path(self._path or "").suffix):
+            raise ValueError(f"--format is csv, tsv or jsonl, and must suit the output's name, unlike {format!r}.")
         if predicted and self._kind == "npy":
             raise ValueError("A .npy file holds only scores. For --predict, write CSV or Parquet.")
         self._width, self._has_ids, self._has_predicted = len(columns), id_column is not None, predicted
-        self._names = [*([id_column] if id_column is not None else []), *map(str, columns), *["predicted"] * predicted]
+        self._id_names = [id_column] if isinstance(id_column, str) else list(id_column or ())
+        self._names = [*self._id_names, *map(str, columns), *["predicted"] * predicted]
         if not self._width or len(set(self._names)) < len(self._names):
             raise ValueError(f"The output needs score columns, and distinct names for all: {listed(self._names)}.")
         self._workers, self._rows, self._closed = worker_count(threads), 0, False
@@ -114,10 +124,17 @@ class Writer:
                 return
             ids = _column(ids, self._has_ids, len(scores), "ids", "id_column")
             predicted = _column(predicted, self._has_predicted, len(scores), "predicted", "predicted=True")
-            batch = _record_batch(self._names, scores, ids, predicted)
+            keys = ids.flatten() if len(self._id_names) > 1 and len(ids) else [ids] * len(self._id_names)
+            names, texts = self._names, [*keys, *[predicted] * self._has_predicted]
+            if self._kind != "parquet":
+                names = self._spelt(pa.array(names)).to_pylist() if is_first else names
+                texts = list(map(self._spelt, texts))
+            columns = np.array(scores.T, order="C")  # a copy, so that the caller may use its array again
+            batch = pa.record_batch([*texts[: len(keys)], *columns, *texts[len(keys) :]], names)
             encode = self._add_to_parquet if self._kind == "parquet" else self._as_text
             self._pending.append(self._pool.submit(encode, batch, is_first))
-            self._drain(self._workers + 1 if self._workers > 1 else 0)
+            # Someone may be waiting at the other end of a pipe.
+            self._drain(self._workers + 1 if self._workers > 1 and self._destination.is_file else 0)
 
     def _checked(self, scores: np.ndarray) -> np.ndarray:
         scores = scores[:, None] if scores.ndim == 1 and self._width == 1 else scores
@@ -135,27 +152,35 @@ class Writer:
         self._destination.file.seek(0)
         npy.write_array_header_1_0(self._destination.file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
 
-    def _as_text(self, batch: pa.RecordBatch, is_first: bool) -> bytes:
-        from pyarrow.csv import WriteOptions, write_csv
+    def _spelt(self, column: pa.Array) -> pa.Array:
+        """Ids, names or labels as they stand in text."""
+        if pa.types.is_integer(column.type):
+            return column
+        texts = as_text(column, trim=False)
+        if self._guards and (count := pc.sum(formulas := are_formulas(texts)).as_py()):
+            self._guarded += count
+            return pc.if_else(formulas, pc.binary_join_element_wise("'", texts, ""), texts)
+        return texts
 
-        options = WriteOptions(include_header=False, batch_size=8192, delimiter=self._kind, quoting_style="none")
-        try:
-            write_csv(batch, sink := pa.BufferOutputStream(), options)
-        except pa.ArrowInvalid:  # Some text holds a separator, a quote or a line break.
-            options.quoting_style = "needed"
-            write_csv(batch, sink := pa.BufferOutputStream(), options)
-        text = sink.getvalue()
-        if is_first:  # PyArrow would quote every name.
-            csv.writer(header := io.StringIO(), delimiter=self._kind).writerow(self._names)
-            text = header.getvalue().removesuffix("\r\n").encode() + b"\n" + text
+    def _as_text(self, batch: pa.RecordBatch, is_first: bool) -> bytes:
+        frame, text = pl.DataFrame(batch), io.BytesIO()
+        if self._kind == "jsonl":
+            frame.write_ndjson(text)
+        else:
+            for j in range(len(self._id_names), len(self._id_names) + self._width):
+                values = batch.column(j).to_numpy()
+                if not np.all(values > np.floor(values)):  # A vote is written as 1, which also reads as a label.
+                    spelt = pl.Series(values).cast(pl.String).str.strip_suffix(".0").replace("NaN", "nan")
+                    frame.replace_column(j, spelt.alias(frame.columns[j]))
+            frame.write_csv(text, include_header=is_first, separator="," if self._kind == "csv" else "\t")
         # Unlike xopen, this packs the batches in parallel. Higher levels take far longer, and gain little on digits.
-        return gzip.compress(memoryview(text), 1, mtime=0) if self._zipped else text
+        return gzip.compress(text.getvalue(), 1, mtime=0) if self._zipped else text.getvalue()
 
     def _add_to_parquet(self, batch: pa.RecordBatch, is_first: bool) -> bytes:
         if is_first:  # Scores seldom repeat, so a dictionary of them, Snappy or their range is wasted work.
-            others = self._names[: self._has_ids] + ["predicted"] * self._has_predicted
+            others = self._id_names + ["predicted"] * self._has_predicted
             packing = dict.fromkeys(self._names, "none") | dict.fromkeys(others, "snappy")
-            options = {"use_dictionary": others[self._has_ids :], "compression": packing, "write_statistics": others}
+            options = {"use_dictionary": ["predicted"], "compression": packing, "write_statistics": others}
             self._parquet = pq.ParquetWriter(self._destination.file, batch.schema, write_page_checksum=True, **options)
         self._row_group.append(batch)
         if sum(map(len, self._row_group)) * self._width * 4 >= _ROW_GROUP_BYTES:
@@ -171,6 +196,7 @@ class Writer:
             rest = memoryview(self._pending.popleft().result())
             while rest:  # Unbuffered standard output may take only a part at a time.
                 rest = rest[self._destination.file.write(rest) or len(rest) :]
+            self._destination.file.flush()
 
     def close(self) -> None:
         """Complete the file and give it its name."""
@@ -187,15 +213,17 @@ class Writer:
                 self._write_npy_header(np.dtype(self._dtype))
             self._destination.publish()
         self._discard()
+        if self._guarded:
+            mend = "Pass --verbatim to write them as they came."
+            warn(f"{self._guarded:,} cell(s) got a leading ', so that a spreadsheet does not run them. {mend}")
 
     @contextmanager
     def _discarding_on_failure(self) -> Iterator[None]:
         try:
-            yield
-        except BaseException as error:
+            with self._destination.naming_errors():
+                yield
+        except BaseException:
             self._discard()
-            if isinstance(error, OSError) and error.errno:
-                raise OSError(error.errno, error.strerror, self._path or "standard output") from None
             raise
 
     def _discard(self) -> None:
@@ -210,10 +238,13 @@ class Writer:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        (self.close if failure is None else self._discard)()
+        if failure is None:
+            self.close()
+        else:
+            self._discard()
 
 
-def _column(values: Values, expected: bool, length: int, argument: str, option: str) -> Column | None:
+def _column(values: Values, expected: bool, length: int, argument: str, option: str) -> pa.Array:
     if (values is not None) != expected:
         raise ValueError(f"Pass {argument} to write() if, and only if, the writer was given {option}.")
     if values is not None and len(values) != length:
@@ -222,12 +253,3 @@ def _column(values: Values, expected: bool, length: int, argument: str, option: 
         return values
     is_chunked = isinstance(values, pa.ChunkedArray)
     return pa.ChunkedArray.combine_chunks(values) if is_chunked else pa.array(values, None if length else "string")
-
-
-def _record_batch(names: list[str], scores: np.ndarray, ids: Column, predicted: Column) -> pa.RecordBatch:
-    """The columns of the output, copied, so that the caller may use its array again."""
-    columns = np.empty(scores.shape[::-1], scores.dtype)
-    step = max(512, (1 << 17) // (scores.shape[1] * scores.itemsize))  # strips that stay in the cache
-    for start in range(0, len(scores), step):
-        columns[:, start : start + step] = scores[start : start + step].T
-    return pa.record_batch([array for array in (ids, *map(pa.array, columns), predicted) if array is not None], names)

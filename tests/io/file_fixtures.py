@@ -1,9 +1,14 @@
 """Fixtures for the tests of files and of the commands."""
 
+import csv
+import io
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pytest
 
+from fastfusion.cli import main
 from fastfusion.io import Reader, reader
 
 
@@ -42,3 +47,27 @@ def small_blocks(monkeypatch):
     """Make a file of a thousand rows span many blocks and batches."""
     monkeypatch.setattr(reader, "_LARGEST_BLOCK", 2048)
     monkeypatch.setattr(reader, "_SMALLEST_BLOCK", 2048)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return list(csv.reader(io.StringIO(self.out, newline="")))
+
+    def numbers(self, columns=slice(None)):
+        return np.array([row[columns] for row in self.rows[1:]], float)
+
+
+@pytest.fixture
+def command(capsys):
+    """Run a command line in this process."""
+
+    def run(*words):
+        status = main([str(word) for word in words])
+        return Outcome(status, *capsys.readouterr())
+
+    return run

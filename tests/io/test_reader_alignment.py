@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fastfusion.errors import ImplausibleInput
 from fastfusion.io import Reader
 
 NAN = np.nan
@@ -28,13 +29,17 @@ def test_class_10_does_not_land_in_the_column_of_class_2(save, read):
 
 
 def test_a_class_that_a_member_lacks_is_0_with_a_warning(save, read):
-    with pytest.warns(UserWarning, match="has no column for") as caught:
-        reader, batch = read(save("a,b\n0.7,0.3\n", "b,c\n0.6,0.4\n"))
-    assert [str(warning.message)[:27] for warning in caught] == [
-        "a.csv has no column for 'c'",
-        "b.csv has no column for 'a'",
-    ]
-    assert (reader.classes, batch.profiles.tolist()) == (["a", "b", "c"], [[[0.7, 0.3, 0], [0, 0.6, 0.4]]])
+    with pytest.warns(UserWarning, match="a.csv has no column for 'c'"):
+        reader, batch = read(save("a,b\n0.7,0.3\n", "b,c,a\n0.5,0.4,0.1\n"))
+    assert (reader.classes, batch.profiles.tolist()) == (["a", "b", "c"], [[[0.7, 0.3, 0], [0.1, 0.5, 0.4]]])
+
+
+def test_classes_that_no_file_has_all_of_are_probably_misspelt(save, read):
+    files = save("cat,grey fox\n0.7,0.3\n", "cat,gray fox\n0.6,0.4\n")
+    with pytest.raises(ImplausibleInput, match="'grey fox', 'gray fox' may be spelt in two ways"):
+        read(files)
+    with pytest.warns(UserWarning, match="has no column for"):
+        assert read(files, sanity_check=False)[1].profiles.tolist() == [[[0.7, 0.3, 0], [0.6, 0, 0.4]]]
 
 
 @pytest.mark.parametrize(("first", "second"), [("a,b,c", "x,y,z"), ("0,1,2", "1,2,3"), ("0,1,2", "V1,V2,V3")])
@@ -50,8 +55,10 @@ def test_single_scores_match_under_any_name_and_beside_two_columns(save, read):
     assert (reader.score_columns, batch.profiles[0, :, 1].tolist()) == (["prob"], [0.75, 0.25])
     assert read(save("p\n0.75\n", "1,0\n0.6,0.4\n"))[1].profiles.tolist() == [[[0.75, 0.25], [0.6, 0.4]]]
     assert read(save("p_cat\n0.75\n", "cat,dog\n0.6,0.4\n"))[1].profiles.tolist() == [[[0.75, 0.25], [0.6, 0.4]]]
-    with pytest.warns(UserWarning, match="taken as that of 'dog'"):
-        read(save("p\n0.75\n", "cat,dog\n0.6,0.4\n"))
+    files = save("p\n0.75\n", "cat,dog\n0.6,0.4\n")
+    with pytest.raises(ImplausibleInput, match=r"either of 'cat', 'dog'.*--positive"):
+        read(files)
+    assert read(files, positive="cat")[1].profiles[0, :, 1].tolist() == [0.75, 0.6]
 
 
 def test_unnamed_columns_need_one_clear_order(save, read):
@@ -102,7 +109,8 @@ THREE = "id,p\nx,0.1\ny,0.2\nz,0.3\n"
     [
         ((THREE, "id,p\nx,0.1\nz,0.3\n"), r"'y' of a\.csv, row 2 \(line 3\) is missing from b\.csv.*--nan-policy omit"),
         ((THREE, THREE + "w,0.4\n"), r"'w' of b\.csv, row 4 \(line 5\) is missing from a\.csv"),
-        ((THREE, "id,p\n"), r"'x' of a\.csv, row 1 .* missing from b\.csv"),
+        ((THREE, "id,p\n"), r"b\.csv has no rows"),
+        (("p\n", "p\n0.1\n"), r"a\.csv has no rows"),
         ((THREE, THREE + "y,0.4\n"), r"b\.csv, row 4 \(line 5\): the id 'y' is repeated from row 2"),
         ((THREE + "y,0.4\n",) * 2, r"a\.csv, row 4 \(line 5\): the id 'y' is repeated from row 2"),
         ((THREE + "y,0.4\n", THREE), r"a\.csv, row 4 \(line 5\): the id 'y' is repeated"),
@@ -113,7 +121,7 @@ THREE = "id,p\nx,0.1\ny,0.2\nz,0.3\n"
             ("a,b\n0.5,0.5\n,\n0.5,0.5\n0.5,0.5\n", "a,b\n0.5,0.5\n0.5,0.5\n,\n0.5,0.5\n"),
             "empty cells above b.csv, row 3",
         ),
-        (("user_id,item_id,p\n1,1,0.5\n1,2,0.5\n2,1,0.5\n",), "tells the rows apart"),
+        (("user_id,item_id,p\n1,1,0.5\n1,1,0.5\n2,2,0.5\n",), "'1' is repeated.*--id for each column"),
     ],
 )
 def test_rows_that_do_not_match_are_named(texts, message, save, read):
@@ -124,12 +132,13 @@ def test_rows_that_do_not_match_are_named(texts, message, save, read):
 @pytest.mark.parametrize("pattern", ["{}", "some/long/folder/{}/frame.jpg"])
 @pytest.mark.parametrize("hashes_collide", [False, True])
 def test_a_repeat_is_found_however_far_apart(pattern, hashes_collide, save, read, small_blocks, monkeypatch):
-    from fastfusion.io import ledger
+    from fastfusion.io import join
 
-    monkeypatch.setattr(ledger, "_HASHES_AT_ONCE", 300)
-    monkeypatch.setattr(ledger, "_KEPT_IN_MEMORY", 100)
+    monkeypatch.setattr(join, "_HASHES_AT_ONCE", 300)
+    monkeypatch.setattr(join, "_KEPT_IN_MEMORY", 100)
     if hashes_collide:
-        monkeypatch.setattr(ledger, "_mix", lambda values: values << np.uint64(61))
+        hashes = join._hashes
+        monkeypatch.setattr(join, "_hashes", lambda ids: hashes(ids) << np.uint64(61))
     ids = [pattern.format(k) for k in np.random.default_rng(2).permutation(2000)]
     scores = np.full((2000, 2), 0.5)
     assert len(read(save(with_ids(ids, scores)))[1]) == 2000
@@ -166,10 +175,10 @@ def test_under_omit_a_row_of_empty_cells_keeps_its_place(header, row, empty, bat
 
 def test_a_file_without_ids_follows_the_others_only_if_they_agree(save, read):
     ordered, shuffled, bare = save(THREE, "id,p\nz,0.3\ny,0.2\nx,0.1\n", "0.1\n0.2\n0.3\n")
-    with pytest.warns(UserWarning, match="no id column in 'c.csv'"):
-        assert read([bare, ordered])[1].ids.to_pylist() == list("xyz")
-        with pytest.raises(ValueError, match="not in one order"):
-            read([ordered, shuffled, bare])
+    reader, batch = read([bare, ordered])
+    assert batch.ids.to_pylist() == list("xyz") and "no id column in 'c.csv'" in reader.notes[-1]
+    with pytest.raises(ValueError, match="not in one order"):
+        read([ordered, shuffled, bare])
 
 
 PETS = "id,p_cat,p_dog,p_bird\nx,0.5,0.25,0.25\ny,0.25,0.5,0.25\nz,0.25,0.25,0.5\nw,0.5,0.25,0.25\n"
@@ -219,7 +228,7 @@ def test_labels_sorted_by_class_are_all_found(save, read, small_blocks):
             "y",
             r"b\.csv, row 1 .* another true label",
         ),
-        (["id,y,p\nu,0,0.5\nv,1,0.5\n", "id,y,p\nv,0,0.5\nu,0,0.5\n"], "y", "the id 'v' another true label"),
+        (["id,y,p\nu,0,0.5\nv,1,0.5\n", "id,y,p\nv,0,0.5\nu,0,0.5\n"], "y", r"b\.csv, row 1 .* another true label"),
         (["y,a,b\na,0.5,0.5\nc,0.5,0.5\n"], "y", "row 2 .*'c' is none of the classes"),
         (["y,1,10,2\n0,0.5,0.25,0.25\n1,0.5,0.25,0.25\n"], "y", "'0' is none of the classes"),
         (["y,a,b\na,0.5,0.5\n,0.5,0.5\n"], "y", "row 2 .*no true label"),
@@ -302,26 +311,21 @@ def test_a_name_in_which_r_has_put_dots_is_the_same_class(save, read):
     assert reader.classes == ["red fox", "sea-lion", "cat"]
     assert batch.profiles.tolist() == [[[0.5, 0.3, 0.2], [0.7, 0.2, 0.1]]]
     for ours, theirs in (("A+", "A-"), ("-a", ".a")):
-        with pytest.warns(UserWarning, match="has no column"):
-            assert read(save(f"x,{ours}\n0.5,0.5\n", f"x,{theirs}\n0.5,0.5\n"))[0].classes == ["x", ours, theirs]
+        with pytest.raises(ImplausibleInput, match="No file has all the classes"):
+            read(save(f"x,{ours}\n0.5,0.5\n", f"x,{theirs}\n0.5,0.5\n"))
 
 
-@pytest.mark.parametrize("header", ["True,False", "yes,no", ".pred_Yes,.pred_No"])
+@pytest.mark.parametrize("header", ["True,False", "yes,no", ".pred_Yes,.pred_No", "pos,neg"])
 def test_the_label_1_means_yes_wherever_that_column_stands(header, save, read):
     files = save(f"{header},y\n0.75,0.25,1\n0.25,0.75,0\n0.5,0.5,0\n")
     assert read(files, truth="y")[1].labels.tolist() == [0, 1, 1]
 
 
-def test_labels_as_positions_warn_if_0_would_be_the_positive_class(save, read):
-    with pytest.warns(UserWarning, match="If 1 means 'pos'"):
-        assert read(save("pos,neg,y\n0.75,0.25,0\n0.25,0.75,1\n"), truth="y")[1].labels.tolist() == [0, 1]
-
-
 @pytest.mark.filterwarnings("error")
-def test_a_single_score_named_after_class_0_draws_a_warning(save, read):
+def test_a_single_score_named_after_class_0_is_refused(save, read):
     lone, both, exact, model = save("prob_0\n0.75\n", "p0,p1\n0.75,0.25\n", "p0\n0.75\n", "model_0\n0.75\n")
     for files in ([lone], [both, lone]):
-        with pytest.warns(UserWarning, match="'prob_0' is taken as that of class 1"):
+        with pytest.raises(ImplausibleInput, match=r"'prob_0' may be that of class 0.*--positive 1"):
             read(files)
     assert read([both, exact])[1].profiles.tolist() == [[[0.75, 0.25]] * 2]
     assert read(model)[1].profiles.tolist() == read(lone, scores="prob_0")[1].profiles.tolist() == [[[0.25, 0.75]]]
@@ -336,7 +340,7 @@ def by_row(header, rows, order):
     ("header", "rows"),
     [
         ("timestamp,p", ["10:00,0.9", "10:05,0.2", "10:10,0.7", "10:15,0.4"]),
-        ("user,item,p", ["7,5,0.9", "8,6,0.2", "7,6,0.7", "8,5,0.8"]),
+        ("user,p", ["7,0.9", "8,0.2", "7,0.7", "8,0.8"]),
         ("label,p", ["1,0.9", "0,0.2", "0,0.7", "1,0.4"]),
         ("a,b,c,species", ["0.8,0.1,0.1,a", "0.1,0.8,0.1,b", "0.1,0.8,0.1,c", "0.1,0.1,0.8,c"]),
     ],
@@ -344,8 +348,9 @@ def by_row(header, rows, order):
 def test_a_column_that_is_not_fused_shows_rows_out_of_step(header, rows, save, read):
     first, same, other = save(*(by_row(header, rows, order) for order in ([0, 1, 2, 3], [0, 1, 2, 3], [1, 0, 3, 2])))
     read([first, same])
-    with pytest.warns(UserWarning, match=r"c\.csv, row 1 differs from a\.csv.*--id"):
+    with pytest.raises(ImplausibleInput, match=r"c\.csv, row 1 .*differs from a\.csv.*--id"):
         read([first, same, other])
+    assert len(read([first, other], sanity_check=False)[1]) == 4
 
 
 @pytest.mark.filterwarnings("error")

@@ -279,7 +279,7 @@ def test_a_missing_cell_is_nan_under_omit(mark, save, read):
     np.testing.assert_array_equal(batch.profiles[:, 0], [[np.nan, 0.5], [0.25, 0.75], [0.5, np.nan], [0.5, 0.5]])
 
 
-def test_a_zip_of_one_table_is_read_and_a_workbook_is_named(save, read):
+def test_a_zip_of_one_table_is_read_and_a_damaged_workbook_is_named(save, read):
     (clean,) = save(CLEAN)
     with zipfile.ZipFile("one.zip", "w") as archive:
         archive.write(clean)
@@ -362,12 +362,6 @@ def test_first_and_last_rows_that_only_look_like_a_header_or_a_total(save, read)
     assert read(save("id_0,0,1\nid_1,0.25,0.75\nid_2,1,0\n"), header=False)[1].ids[0].as_py() == "id_0"
     assert read(save("id,0.25,0.75\nx,0.5,0.5\n"))[0].classes == ["0.25", "0.75"]
     assert len(read(save("label,a,b\n" + "very good,0.5,0.5\n" * 4 + "average,0.5,0.5\n"))[1]) == 5
-
-
-def test_an_array_with_its_members_first_draws_a_warning(read):
-    np.save("all.npy", np.full((3, 100, 2), 0.5))
-    with pytest.warns(UserWarning, match="3 samples from 100 members"):
-        read("all.npy")
 
 
 def test_a_short_column_of_ids_or_labels_is_refused_only_where_it_matters(save, read):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from file_makers import json_lines, npz, pa, parquet, pq, saved, text, write_all
 
+from fastfusion.errors import ImplausibleInput
 from fastfusion.io import Writer
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -55,8 +56,8 @@ def test_quiet_does_not_hide_what_is_left_out(content, column, command):
     assert outcome.status == 0 and f"'{column}' hold fractions" in outcome.err
 
 
-def test_a_field_that_only_later_records_have_warns(read, small_blocks):
-    with pytest.warns(UserWarning, match="'bird' holds fractions"):
+def test_a_field_that_only_later_records_have_is_refused(read, small_blocks):
+    with pytest.raises(ImplausibleInput, match="'bird' holds fractions"):
         read(write_all('{"cat": 0.5, "dog": 0.5}\n' * N + '{"cat": 0.25, "dog": 0.25, "bird": 0.5}\n'))
 
 
@@ -69,15 +70,19 @@ def test_a_field_that_only_later_records_have_warns(read, small_blocks):
         (text("label,score", [["abc"[max(k - N, 0) % 3], 0.4] for k in range(N + 9)]), "--confidence"),
         ("id,0,1\nx,0.9,0.1\nid,0,1\ny,0.4,0.6\n", r"row 2 \(line 3\) repeats the header"),
         ('id,text,p\nu1,"so good,0.9\nu2,plain,0.2\nu3,the end",0.4\n', "row 1 .* swallows the rows below"),
-        ("id,note,p\nzoé,ok,0.9\nléa,".encode() + b"\xff,0.2\n", "--encoding"),
         (("id,p\nzoé,0.9\n" + "".join(f"{k},0.5\n" for k in range(N))).encode() + b"l\xe9a,0.2\n", "--encoding"),
-        (b"id,p\nl\xe9a,0.9\n" + ("".join(f"{k},0.5\n" for k in range(N)) + "zoé,0.2\n").encode(), "--encoding"),
     ],
-    ids=range(9),
+    ids=range(7),
 )
 def test_a_guess_that_stops_holding_stops_the_run(content, message, read, small_blocks):
     with pytest.raises(ValueError, match=message):
         read(write_all(content))
+
+
+@pytest.mark.parametrize("content", ["id,note,p\nzoé,ok,0.9\nléa,".encode() + b"\xff,0.2\n", b"id,p\nl\xe9a,0.9\n"])
+def test_an_encoding_other_than_unicode_is_named_even_under_quiet(content, command):
+    outcome = command("fuse", *write_all(content, content), "--rule", "mean", "--quiet")
+    assert outcome.status == 0 and "read as Windows-1252" in outcome.err and "--encoding" in outcome.err
 
 
 def test_a_score_sorted_from_high_to_low_is_no_confidence(read):
@@ -93,9 +98,9 @@ def test_wekas_report_names_confidence(command):
     assert "--confidence" in command("fuse", *write_all(report, report), "--rule", "mean", "-q").err
 
 
-def test_a_row_written_like_a_numeric_header_warns_unless_such_rows_are_usual(read):
+def test_a_row_written_like_a_numeric_header_is_refused_unless_such_rows_are_usual(read):
     joined, votes = write_all("0,1\n0.9,0.1\n0.2,0.8\n0,1\n0.4,0.6\n", "0,1\n0.9,0.1\n1,0\n0,1\n")
-    with pytest.warns(UserWarning, match=r"row 3 \(line 4\) is written like the header"):
+    with pytest.raises(ImplausibleInput, match=r"row 3 \(line 4\) is written like the header"):
         read(joined, header=True)
     assert len(read(votes, header=True)[1]) == 3
 
@@ -276,14 +281,14 @@ def test_a_mixture_of_tabs_and_spaces_separates(read):
     [
         "__label__a 0.9 __label__b 0.1\n__label__b 0.8 __label__a 0.2\n__label__a 0.7 __label__b 0.3\n",
         "filename,index_0,index_1,prob_0,prob_1\nx.jpg,3,7,0.9,0.1\ny.jpg,7,5,0.8,0.2\nz.jpg,3,7,0.7,0.3\n",
-        json_lines(labels=[["a", "b"], ["b", "a"]], scores=[[0.9, 0.1], [0.8, 0.2]]),
+        "index_0,index_1,prob_0,prob_1\n3,7,0.9,0.1\n7,5,0.8,0.2\n3,5,0.7,0.3\n",
         json_lines(id=[1, 2], result=[{"classes": ["b", "a"], "scores": [0.1, 0.9]}] * 2),
         npz(values=[[0.9, 0.1], [0.8, 0.2]], indices=[[0, 1], [1, 0]]),
     ],
-    ids=["fastText", "top two", "zero-shot", "listed classes", "topk"],
+    ids=["fastText", "top two", "top two without ids", "listed classes", "topk"],
 )
-def test_scores_whose_classes_stand_beside_them_warn(content, read):
-    with pytest.warns(UserWarning, match="name the class of each score"):
+def test_scores_whose_classes_stand_beside_them_are_refused(content, read):
+    with pytest.raises(ImplausibleInput, match="name the class of each score"):
         read(write_all(content))
 
 
@@ -302,7 +307,7 @@ def test_a_scores_spread_is_no_class(extras, read):
 def test_votes_that_differ_only_in_spelling(read):
     assert read(write_all("label\ncafé\ncafe\u0301\ntea\n"), votes=True)[0].classes == ["café", "tea"]
     assert read(write_all("label\na\nA\n"), votes=True)[0].classes == ["A", "a"]
-    with pytest.warns(UserWarning, match="'(cat', 'CAT|CAT', 'cat)' count as different classes"):
+    with pytest.raises(ImplausibleInput, match=r"'(cat', 'CAT|CAT', 'cat)' would count as different classes"):
         read(write_all("label\ncat\nCAT\ndog\n"), votes=True)
 
 

@@ -64,8 +64,9 @@ def test_an_archive_is_never_unpickled(read, monkeypatch):
     files = write_all(npz(p=SCORES, names=np.array(["x", None])))
     monkeypatch.delattr(pickle, "load")
     monkeypatch.delattr(pickle, "loads")
-    with pytest.warns(UserWarning, match="'names' is left out"):
-        assert read(files)[1].profiles[:, 0].tolist() == SCORES
+    with pytest.raises(ValueError, match=r"'names' holds objects.*--ignore 'names'"):
+        read(files)
+    assert read(files, ignore="names")[1].profiles[:, 0].tolist() == SCORES
 
 
 def test_a_null_list_is_an_absent_member(read):
@@ -192,8 +193,9 @@ def test_the_positive_class_comes_last_whatever_the_layout(read):
         reader, batch = read(files, positive="bad", truth="y")
         assert (reader.classes, len(reader.score_columns), batch.labels.tolist()) == (["good", "bad"], 1, [1, 0])
         assert batch.profiles[0].tolist() == [[0.25, 0.75]] * len(files)
-    with pytest.warns(UserWarning, match="turned round"):  # Nothing else shows that "good" is a class.
-        assert read(other, positive="bad")[1].profiles[0, 0, 1] == 0.75
+    with pytest.raises(ValueError, match="named after a model, or after the other class"):  # Nothing shows which.
+        read(other, positive="bad")
+    assert read(other, positive="bad", scores="prob_good")[1].profiles[0, 0, 1] == 0.25
 
 
 def test_ranks_are_over_the_whole_file(read, small_blocks):

@@ -36,9 +36,9 @@ def test_every_bit_comes_back(extension, dtype, threads, read):
 
 
 @pytest.mark.parametrize(("name", "delimiter"), [("out.csv", ","), ("out.tsv", "\t"), ("out.csv.gz", ",")])
-def test_text_is_quoted_properly_and_never_changed(name, delimiter):
+def test_text_is_quoted_properly_and_verbatim_never_changed(name, delimiter):
     ids = ["007", "a,b", 'say "hi"', "two\nlines", "tab\there", "=1+1", "猫"]
-    with Writer(name, ["a,b", 'c"d'], id_column="my\tid", predicted=True) as writer:
+    with Writer(name, ["a,b", 'c"d'], id_column="my\tid", predicted=True, verbatim=True) as writer:
         for one in ids:
             writer.write([[0.5, 0.25]], [one], ["a,b"])
     with (gzip.open if name.endswith("gz") else open)(name, "rt", encoding="utf-8", newline="") as file:

@@ -1,16 +1,15 @@
 """Match the score columns of several files by name."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fastfusion.errors import warn
+from fastfusion.errors import listed, warn
 from fastfusion.inputs.names import NameIndex
-from fastfusion.io.cells import bare_keys, key, listed, name_suggests
+from fastfusion.io.cells import bare_keys, key, name_suggests
 from fastfusion.io.spec import FileSpec, Flags, Table
 
 _BY_POSITION = "Rename the columns, or pass --by-position if they are in the same order in every file."
-_ANSWERS = ({"false": "0", "true": "1"}, {"no": "0", "yes": "1"})
 _POSITIVE, _NEGATIVE = ("1", "true", "yes", "pos", "positive"), ("0", "false", "no", "neg", "negative")
 _OF_A_CLASS = re.compile(r"\W?(?:p|pr|pred|probs?|proba|probability|class|.*_class)(?:[\W_]+|(?=\d))(\w+)\W?")
 _NO_CLASS = re.compile(r"oof|test|train|val(id)?|mean|avg|raw|cal(ibrated)?|final|value")
@@ -33,19 +32,20 @@ def match_classes(specs: Sequence[FileSpec], labels: list[str], flags: Flags) ->
     """The classes of all the files, in the order of the first. `labels` are the true ones, where they matter."""
     tables, counts = [spec.table for spec in specs], [1 if flags.wide else spec.shape[-1] for spec in specs]
     columns = [None if flags.wide else _column_names(spec) for spec in specs]
+    singles = [header[0] if header else "" for header in columns]
     if max(counts) == 1 and flags.positive is not None:
-        return _single_scores(tables, [own[0] if own else "" for own in columns], labels, flags.positive, flags)
+        return _single_scores(tables, singles, labels, flags.positive, flags)
     if max(counts) == 1:
-        for table, own in zip(tables, columns, strict=True):
-            _warn_if_of_class_0(table, own, flags)
-        return Classes(["0", "1"], False, [[1]] * len(specs), next((own[0] for own in columns if own), "score"))
-    named = [(table, own) for table, own in zip(tables, columns, strict=True) if own and len(own) > 1]
+        for table, name in zip(tables, singles, strict=True):
+            _refuse_if_of_class_0(table, name, flags)
+        return Classes(["0", "1"], False, [[1]] * len(specs), next(filter(None, singles), "score"))
+    named = [(table, header) for table, header in zip(tables, columns, strict=True) if header and len(header) > 1]
     named = named[:1] if flags.by_position else named
-    names, matched = _union(named) if named else (list(map(str, range(max(counts)))), {})
+    names, matched = _union(named, flags) if named else (list(map(str, range(max(counts)))), {})
     places = []
-    for table, count, own in zip(tables, counts, columns, strict=True):
+    for table, count, single in zip(tables, counts, singles, strict=True):
         if table in matched or count == 1:
-            places.append(matched.get(table) or [_class_of_single(table, own, names, bool(named), flags)])
+            places.append(matched.get(table) or [_class_of_single(table, single, names, bool(named), flags)])
         elif count != len(names):
             other = named[0][0] if named else tables[counts.index(len(names))]
             fault = f"{table.path} has {count} score columns but there are {len(names)} classes in {other.path}"
@@ -77,44 +77,40 @@ def _column_names(spec: FileSpec) -> list[str] | None:
     return names if any(names) else None
 
 
-def _union(named: list[tuple[Table, list[str]]]) -> tuple[list[str], dict[Table, list[int]]]:
+def _union(named: list[tuple[Table, list[str]]], flags: Flags) -> tuple[list[str], dict[Table, list[int]]]:
+    """All the classes that the files name, and for each file the class of each of its columns."""
     # Classes that differ only by case, as the letters a and A do, are matched exactly.
-    exact = any(len(set(map(key, names))) < len(names) for _, names in named)
-    first, first_names = named[0]
-    classes = list(first_names)
-    index, bare_index = NameIndex(classes if exact else list(map(key, classes))), positions(bare_keys(classes))
-    matched = {}
+    exact = any(len(set(keys(names))) < len(names) for _, names in named)
+    (first, first_names), classes, matched = named[0], list(named[0][1]), {}
     for table, names in named:
-        known = list(map(str, index.names))
         both = f"{table.path} has the classes {listed(names)}, and {first.path} has {listed(first_names)}"
-        keys = _respelt(names if exact else list(map(key, names)), known)
-        if set(known).isdisjoint(keys):
-            # prob_cat and p_cat are one class. V1 and 1 need not be: V1 is R's name for a first column.
-            bare = bare_keys(names)
-            if exact or set(bare) != bare_index.keys():
-                raise ValueError(f"{both}: they share none. {_BY_POSITION}")
-            matched[table] = [bare_index[name] for name in bare]
-            continue
-        from_0_and_from_1 = [[str(j + start) for j in range(len(keys))] for start in (0, 1)]
-        if len(keys) > 2 and sorted([bare_keys(keys), bare_keys(known)]) == from_0_and_from_1:
+        ways = [list(map(NameIndex(spell(classes)).find, spell(names))) for spell in ([list] if exact else _SPELLINGS)]
+        found = min(ways, key=lambda way: way.count(None))
+        # prob_cat and p_cat are one class. V1 and 1 need not be: V1 is R's name for a first column.
+        from_0_and_from_1 = [[str(j + start) for j in range(len(names))] for start in (0, 1)]
+        if len(names) > 2 and sorted([bare_keys(names), bare_keys(classes)]) == from_0_and_from_1:
             raise ValueError(f"{both}: they are numbered one apart. {_BY_POSITION}")
-        for name, name_key in zip(names, keys, strict=True):
-            if index.find(name_key) is None:
-                index.add(name_key)
-                classes.append(name)
-        matched[table] = [place for place in map(index.find, keys) if place is not None]
+        if None in found and set(ways[0]) == {None}:
+            raise ValueError(f"{both}: they share none. {_BY_POSITION}")
+        classes += [name for name, place in zip(names, found, strict=True) if place is None]
+        matched[table] = [classes.index(name) if j is None else j for name, j in zip(names, found, strict=True)]
+    if max(map(len, matched.values())) < len(classes):
+        odd = [name for j, name in enumerate(classes) if any(j not in places for places in matched.values())]
+        flags.refuse(f"No file has all the classes: {listed(odd)} may be spelt in two ways. Name them alike.")
     return classes, matched
 
 
-def _respelt(keys: list[str], known: Collection[str]) -> list[str]:
-    """The keys, spelt as the known ones where R has put dots for spaces and signs in either, as in `red.fox`."""
-    alike: dict[str, tuple[list[str], list[str]]] = {}
-    for side, names in enumerate((set(keys).difference(known), set(known).difference(keys))):
-        for name in names:
-            alike.setdefault(re.sub(r"[\W_]", ".", name), ([], []))[side].append(name)
-    pairs = [(*ours, *theirs) for x, (ours, theirs) in alike.items() if len(ours) == len(theirs) == 1 and x[0] != "."]
-    spelling = {ours: theirs for ours, theirs in pairs if ours.count(".") != theirs.count(".") and ours[0].isalpha()}
-    return [spelling.get(name, name) for name in keys]
+def keys(names: Sequence[str]) -> list[str]:
+    return list(map(key, names))
+
+
+def _dotted(names: Sequence[str]) -> list[str]:
+    """As R spells them, with a dot for each space or sign between two words."""
+    dotted = [re.sub(r"(?<=[^\W\d_])[\W_](?=\w)", ".", name) for name in keys(names)]
+    return dotted if len(set(dotted)) == len(names) else keys(names)
+
+
+_SPELLINGS = (keys, _dotted, bare_keys)
 
 
 def class_called(name: str, classes: Sequence[str]) -> int | None:
@@ -133,10 +129,10 @@ def is_positive(classes: Sequence[str], position: int) -> bool:
 
 
 def digit_keys(classes: Sequence[str]) -> list[str]:
-    """`bare_keys`, with True and False, or yes and no, as 1 and 0."""
+    """`bare_keys`, with a pair such as yes and no as 1 and 0."""
     bare = bare_keys(classes)
-    digits = next((digits for digits in _ANSWERS if digits.keys() == set(bare)), {})
-    return [digits.get(name, name) for name in bare]
+    is_yes_or_no = any(set(pair) == set(bare) for pair in zip(_POSITIVE, _NEGATIVE, strict=True))
+    return [str(int(name in _POSITIVE)) for name in bare] if is_yes_or_no else bare
 
 
 def sorted_labels(labels: Sequence[str]) -> list[str]:
@@ -147,8 +143,8 @@ def sorted_labels(labels: Sequence[str]) -> list[str]:
         return sorted(labels)
 
 
-def _class_of_single(table: Table, own: list[str] | None, names: list[str], named: bool, flags: Flags) -> int:
-    called = class_called(own[0], names) if own and named else None
+def _class_of_single(table: Table, single: str, names: list[str], named: bool, flags: Flags) -> int:
+    called = class_called(single, names) if single and named else None
     if called is not None:
         return called
     if len(names) > 2:
@@ -159,40 +155,45 @@ def _class_of_single(table: Table, own: list[str] | None, names: list[str], name
     if flags.positive is not None and named:
         return _place_of_positive(names, flags.positive)
     if is_positive(names, positive):
-        _warn_if_of_class_0(table, own, flags)
+        _refuse_if_of_class_0(table, single, flags)
     else:
-        mend = f"If it is that of {names[1 - positive]!r}, give it that name."
-        warn(f"{table.path} has a single score column, which is taken as that of {names[positive]!r}. {mend}")
+        mend = "Name the column after its class, or pass --positive CLASS."
+        flags.refuse(f"{table.path} has a single score, which could be that of either of {listed(names)}. {mend}")
     return positive
 
 
-def _class_in(name: str) -> str:
+def class_in(name: str) -> str:
     """The `cat` of `prob_cat`, or nothing."""
     word = match[1] if (match := _OF_A_CLASS.fullmatch(key(name))) else ""
     return "" if name_suggests(word) or _NO_CLASS.fullmatch(word) else word
 
 
-def _warn_if_of_class_0(table: Table, own: list[str] | None, flags: Flags) -> None:
+def _refuse_if_of_class_0(table: Table, name: str, flags: Flags) -> None:
     """The 0 in a lone `prob_0` may number the class or the model, and only the caller knows which."""
-    if own and not flags.scores and _class_in(own[0]) == "0":
-        mend = f"If it is that of class 0, pass --positive 1. If not, --scores {own[0]!r} ends this warning."
-        warn(f"{table.path}: the single score {own[0]!r} is taken as that of class 1. {mend}")
+    if not flags.scores and class_in(name) == "0":
+        mend = f"If it is, pass --positive 1. If it is that of class 1, pass --scores {name!r}."
+        flags.refuse(f"{table.path}: the single score {name!r} may be that of class 0. {mend}")
 
 
 def _single_scores(tables: list[Table], names: list[str], labels: list[str], positive: str, flags: Flags) -> Classes:
     """Each score is the positive class's, unless it is named for the other."""
-    wanted, words = key(positive), [_class_in(name) or key(name) for name in names]
+    wanted, words = key(positive), [class_in(name) or key(name) for name in names]
     others = [label for label in labels if key(label) != wanted] if wanted in map(key, labels) else []
-    opposites = [pair[pair[0] == wanted] for pair in zip(_POSITIVE, _NEGATIVE, strict=True) if wanted in pair]
-    unknown = {_class_in(name) for name in names} - {"", wanted} or (set(words) - {wanted} if wanted in words else ())
-    guessed = [word for word in unknown if not name_suggests(word)] if len(unknown) == 1 else []
-    other = [*others, *opposites, *guessed, f"not {positive}"][0]
+    others += [pair[pair[0] == wanted] for pair in zip(_POSITIVE, _NEGATIVE, strict=True) if wanted in pair]
+    unknown = set(map(class_in, names)) - {"", wanted} or (set(words) - {wanted} if wanted in words else set())
+    if not others and len(unknown) == 1 and not name_suggests(word := unknown.pop()):
+        name = names[words.index(word)]
+        if class_in(name) and wanted in map(class_in, names):  # as prob.good is beside prob.bad
+            others = [word]
+        elif name not in flags.scores:
+            mend = f"If it is the score of {positive!r}, pass --scores {name!r}. If not, pass --positive {word!r}."
+            flags.refuse(f"The column {name!r} may be named after a model, or after the other class. {mend}")
+    other = others[0] if others else f"not {positive}"
     places = [int(words[k] != key(other) and class_called(x, [other, positive]) != 0) for k, x in enumerate(names)]
     for table, name, place in zip(tables, names, places, strict=True):
         if place == 0:
-            say = flags.note if others or opposites or (wanted in words and _class_in(name)) else warn
-            say(f"{table.path}: {name!r} is taken as the score of the class {other!r}, and so is turned round.")
-    return Classes([other, positive], True, [[own] for own in places], (places[0] and names[0]) or positive)
+            flags.note(f"{table.path}: {name!r} is taken as the score of the class {other!r}, and so is turned round.")
+    return Classes([other, positive], True, [[place] for place in places], (places[0] and names[0]) or positive)
 
 
 def _place_of_positive(names: Sequence[str], positive: str) -> int:
@@ -207,5 +208,5 @@ def _place_of_positive(names: Sequence[str], positive: str) -> int:
 def with_positive_last(classes: Classes, positive: str) -> Classes:
     if _place_of_positive(classes.names, positive) == 1:
         return replace(classes, single=classes.single or classes.names[1])
-    places, truth = [[1 - j for j in own] for own in classes.places], {x: 1 - j for x, j in classes.truth.items()}
+    places, truth = [[1 - j for j in row] for row in classes.places], {x: 1 - j for x, j in classes.truth.items()}
     return Classes(classes.names[::-1], classes.named, places, classes.names[0], truth)

@@ -6,9 +6,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from fastfusion.errors import warn
-from fastfusion.io.cells import bare_keys, key
-from fastfusion.io.spec import FileSpec, Flags
+from fastfusion.io.cells import TIME_NAME, bare_keys, key
+from fastfusion.io.spec import FileSpec, Flags, Table
 
 
 class _Claim(IntEnum):
@@ -23,21 +22,23 @@ class _Claim(IntEnum):
     OR_LABELS = 6  # in a file with no more rows than classes
 
 
-def find_ids(specs: Sequence[FileSpec], flags: Flags) -> list[FileSpec]:
-    """Fill in each member's id column, where the caller named none."""
-    claims = [_claims(spec) if spec.id is None else {spec.id: _Claim.NAMED} for spec in specs]
+def find_ids(specs: Sequence[FileSpec], labels: Table | None, flags: Flags) -> list[FileSpec]:
+    """Fill in each member's id columns, where the caller named none. `labels` is the file of true labels."""
+    claims = [dict.fromkeys(spec.ids, _Claim.NAMED) or _claims(spec) for spec in specs]
     _settle_ids_or_labels(specs, claims)
-    shared = set.intersection(*({spec.table.key(j) for j in own} for spec, own in zip(specs, claims, strict=True)))
-    chosen = [_strongest(spec, own, shared) for spec, own in zip(specs, claims, strict=True)]
-    counters = [(spec, j) for spec, own, j in zip(specs, claims, chosen, strict=True) if own.get(j) == _Claim.COUNTER]
-    others = {own[j] for own, j in zip(claims, chosen, strict=True) if j in own} - {_Claim.COUNTER}
+    shared = set.intersection(*(set(map(spec.table.key, columns)) for spec, columns in zip(specs, claims, strict=True)))
+    chosen = [_strongest(spec, columns, shared) for spec, columns in zip(specs, claims, strict=True)]
+    kinds = [columns.get(j) for columns, j in zip(claims, chosen, strict=True)]
+    if not flags.id and (names := _key_of_several(specs, labels, chosen[0], claims[0])):
+        return [replace(spec, ids=tuple(map(_by_key(spec).__getitem__, names))) for spec in specs]
+    starts = [specs[k].table.head.numbers[0, j] for k, j in enumerate(chosen) if kinds[k] == _Claim.COUNTER]
+    others = set(kinds) - {_Claim.COUNTER, None}
     # R counts from 1 and pandas from 0, and neither has anything to do with a named id.
-    unrelated = len({spec.table.head.numbers[0, j] for spec, j in counters}) > 1 or others - {_Claim.INDEX}
-    drops_counters = unrelated or flags.id is not None or (len(counters) == 1 and not others)
+    drops_counters = len(set(starts)) > 1 or others - {_Claim.INDEX} or flags.id or (len(starts) == 1 and not others)
     found = list(specs)
-    for k, (own, j) in enumerate(zip(claims, chosen, strict=True)):
-        if j in own and not (own[j] == _Claim.COUNTER and drops_counters):
-            found[k] = replace(specs[k], id=j, id_is_counter=own[j] == _Claim.COUNTER and not others)
+    for k, (spec, kind) in enumerate(zip(specs, kinds, strict=True)):
+        if not spec.ids and kind is not None and not (kind == _Claim.COUNTER and drops_counters):
+            found[k] = replace(spec, ids=(chosen[k],), id_is_counter=kind == _Claim.COUNTER and not others)
     return found
 
 
@@ -47,27 +48,55 @@ def _strongest(spec: FileSpec, claims: dict[int, _Claim], shared: set[str]) -> i
     # A column of distinct values that only one file has, after its scores, is more likely a remark.
     columns = [j for j in claims if claims[j] != _Claim.GUESSED or table.key(j) in shared or j < first]
     ranks = {j: (max(claims[j], _Claim.NAMED), table.key(j) not in shared, claims[j], j) for j in columns}
-    best = min(columns, key=ranks.__getitem__, default=-1)
-    repeating = [j for j in columns if claims[j] == _Claim.NAMED_BUT_REPEATS]
-    if best in repeating and len(repeating) > 1:
-        mend = "Join them into one id column, or pass --ignore for each to match the rows by position."
-        raise ValueError(f"{table.path}: none of {', '.join(map(table.flag, repeating))} tells the rows apart. {mend}")
-    return best
+    return min(columns, key=ranks.__getitem__, default=-1)
 
 
-def find_truth_id(truth: FileSpec, member: FileSpec) -> FileSpec:
-    """Fill in the id column of a file of labels, given a member that has ids."""
-    assert member.id is not None
+def _by_key(spec: FileSpec) -> dict[str, int]:
+    return {spec.table.key(j): j for j in spec.free}
+
+
+def _key_of_several(specs: Sequence[FileSpec], labels: Table | None, best: int, claims: dict[int, _Claim]) -> list[str]:
+    """Columns of all the files that tell the rows apart only together, or of which any could be the id."""
+    table, head = specs[0].table, specs[0].table.head
+    shared = set.intersection(*(set(_by_key(spec)) for spec in specs))
+    if labels is not None and labels.names:
+        shared = shared.intersection(map(key, labels.names)) or shared
+    cells = {j: head.cells(j) for j in specs[0].free if table.key(j) in shared and _could_be_part(specs[0], j)}
+    if best in claims and len(set(head.cells(best))) == len(head.numbers):
+        rivals = [j for j in cells if claims.get(j) == claims[best] == _Claim.GUESSED]
+        # Where files in one order differ in a column, it holds each model's own remarks.
+        in_step = [j for j in rivals if all(x.table.head.cells(_by_key(x)[table.key(j)]) == cells[j] for x in specs)]
+        return [table.key(j) for j in in_step or rivals] if len(in_step or rivals) > 1 else []
+    first_score = min((*specs[0].scores, *specs[0].votes))
+    parts = [j for j in cells if len(set(cells[j])) > 1 and (j < first_score or table.hint(j) == "id")]
+    for columns in (parts[:2], parts[:3]):
+        is_distinct = len(set(zip(*map(cells.__getitem__, columns), strict=True))) == len(head.numbers)
+        if len(columns) > 1 and is_distinct and claims.get(best) not in (_Claim.CALLED_ID, _Claim.COUNTER):
+            return [table.key(j) for j in columns]
+    return []
+
+
+def _could_be_part(spec: FileSpec, column: int) -> bool:
+    table = spec.table
+    is_named_so = table.hint(column) in (None, "id", "name") or TIME_NAME.fullmatch(table.key(column))
+    is_plain = not table.head.fractional[column] and column not in table.head.vectors
+    return bool(table.name(column) and is_named_so and is_plain and all(table.head.cells(column)))
+
+
+def find_truth_id(truth: FileSpec, member: FileSpec, flags: Flags) -> FileSpec:
+    """Fill in the id columns of a file of labels, given a member that has ids."""
     claims = _claims(truth)
-    same = truth.table.find(member.table.name(member.id) or None)
+    same = tuple(j for i in member.ids if (j := truth.table.find(member.table.name(i) or None)) in truth.free)
     best = min(claims, key=lambda j: (claims[j], j), default=-1)
     if member.id_is_counter:
         if claims.get(best) == _Claim.INDEX:
-            warn(f"{truth.table.path} has its own index, but the members only number their rows: it is not used.")
-    elif same in truth.free:
-        return replace(truth, id=same)
-    elif claims and (claims[best] != _Claim.COUNTER or member.table.hint(member.id) == "index"):
-        return replace(truth, id=best)
+            flag = truth.table.flag(best)
+            mend = f"Pass --id {flag} to match the rows by it, or --ignore {flag} to match them by position."
+            flags.refuse(f"{truth.table.path} has its own index, but the members only number their rows. {mend}")
+    elif same:
+        return replace(truth, ids=same)
+    elif claims and (claims[best] != _Claim.COUNTER or member.table.hint(member.ids[0]) == "index"):
+        return replace(truth, ids=(best,))
     return truth
 
 
@@ -108,21 +137,14 @@ def _claim(spec: FileSpec, column: int) -> _Claim | None:
 
 
 def _settle_ids_or_labels(specs: Sequence[FileSpec], claims: list[dict[int, _Claim]]) -> None:
-    """In a file with no more rows than classes, a column such as 2, 0, 1 could be either."""
-    doubts = [(specs[k], own, j) for k, own in enumerate(claims) for j in own if own[j] == _Claim.OR_LABELS]
-    for _, own, j in doubts:
-        del own[j]
-    doubts = [doubt for doubt in doubts if min(doubt[1].values(), default=_Claim.INDEX) > _Claim.GUESSED]
-    for spec, own, j in doubts:
-        alike = [(other, i) for other, _, i in doubts if other.table.key(i) == spec.table.key(j)]
-        orders, flag = {tuple(other.table.head.numbers[:, i]) for other, i in alike}, spec.table.flag(j)
-        if any(_counts_and_is_no_prediction(other, i) for other, i in alike):
-            own[j] = _Claim.GUESSED
-        elif len({tuple(sorted(order)) for order in orders}) == 1 < len(orders):  # Only then does it matter.
-            raise ValueError(f"{spec.table.path}: {flag} could be ids or labels. Pass --id {flag} or --ignore {flag}.")
-
-
-def _counts_and_is_no_prediction(spec: FileSpec, column: int) -> bool:
-    values, scores = spec.table.head.numbers[:, column], spec.head_scores
-    top = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > 0.5
-    return len(values) > 1 and counts_rows(values) and column < spec.scores[0] and not np.array_equal(values, top)
+    """In a file with no more rows than classes, a column such as 2, 0, 1 could be either. Only its order matters."""
+    orders: dict[str, set[tuple[float, ...]]] = {}
+    for spec, columns in zip(specs, claims, strict=True):
+        has_other_id = min(columns.values(), default=_Claim.INDEX) <= _Claim.GUESSED
+        for j in [j for j in columns if columns[j] == _Claim.OR_LABELS]:
+            del columns[j]
+            seen, flag = orders.setdefault(spec.table.key(j), set()), spec.table.flag(j)
+            seen.add(tuple(spec.table.head.numbers[:, j]))
+            if not has_other_id and len({tuple(sorted(order)) for order in seen}) == 1 < len(seen):
+                mend = f"Pass --id {flag} or --ignore {flag}."
+                raise ValueError(f"{spec.table.path}: {flag} could be ids or labels. {mend}")

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastfusion.errors import warn
-from fastfusion.io.cells import NO_LABEL, bare_keys, key, listed
+from fastfusion.errors import listed
+from fastfusion.io.cells import NO_LABEL, bare_keys, key
 from fastfusion.io.columns import as_labels
-from fastfusion.io.inference.classes import Classes, class_called, digit_keys, is_positive, positions, sorted_labels
-from fastfusion.io.spec import FileSpec, Flags, Pace
+from fastfusion.io.inference.classes import Classes, class_called, digit_keys, positions, sorted_labels
+from fastfusion.io.spec import FileSpec, Flags
 
 NAME_THE_COLUMNS = "Name the score columns after their labels, or give the labels as column positions from 0."
 _MOST_VOTED_CLASSES = 100_000
@@ -52,7 +52,7 @@ def find_truth(spec: FileSpec, column: str | None, flags: Flags) -> FileSpec:
     if one_hot and free == marks:
         return replace(spec, scores=tuple(marks))
     if free and free == marks:
-        mend = f"Only `fit --combiner multi_label` takes that. For one column, pass --truth {table.path}:COLUMN."
+        mend = f"If a sample may have several, pass --multilabel. For one column, pass --truth {table.path}:COLUMN."
         raise ValueError(f"{table.path} marks several classes, or none, for some samples. {mend}")
     raise ValueError(f"Which column holds the labels? Pass --truth {table.path}:COLUMN. {table.describe_columns()}.")
 
@@ -65,7 +65,7 @@ def find_votes(spec: FileSpec, flags: Flags) -> FileSpec:
     hinted = {hint: [j for j in free if table.hint(j) == hint] for hint in ("predicted", "truth", "score")}
     plain = [j for j in free if j not in hinted["truth"] and not (flags.confidence and j in hinted["score"])]
     if flags.wide:
-        found = given or (plain if spec.id is not None or len(plain) < 3 or plain[0] else _without_an_id(spec, plain))
+        found = given or (plain if spec.ids or len(plain) < 3 or plain[0] else _without_an_id(spec, plain))
     else:
         found = given or hinted["predicted"] or _without_an_id(spec, sorted(plain + hinted["truth"]))
         # Beside a confidence, `label` is the member's own, unless another column holds the same classes.
@@ -80,7 +80,7 @@ def labels_in(spec: FileSpec, columns: Sequence[int], enough: int) -> list[str]:
     """The labels in some columns. It reads on until there are enough, since a sorted file starts with only one."""
     seen = _distinct(cell for j in columns for cell in spec.table.head.cells(j))
     if len(set(map(key, seen))) < enough and spec.table.regular:
-        with closing(spec.table.blocks(replace(spec, votes=tuple(columns)), Pace())) as blocks:
+        with closing(spec.table.blocks(replace(spec, votes=tuple(columns)))) as blocks:
             for block in blocks:
                 seen |= _distinct(label for j in columns for label in as_labels(block.columns[j])[1])
                 if len(seen) >= enough:
@@ -98,18 +98,19 @@ def classes_of_votes(specs: Sequence[FileSpec], truths: Sequence[str], flags: Fl
     """All the labels that any member gives, with the true ones if they are of the same kind."""
     voted = [labels_in(spec, spec.votes, _MOST_VOTED_CLASSES + 1) for spec in specs]
     # Labels that one file tells apart only by case, as the letters a and A, are matched exactly.
-    spell = str if any(len(set(map(key, own))) < len(own) for own in voted) else key
-    names = {spell(label): label for own in voted[::-1] for label in own}
+    spell = str if any(len(set(map(key, labels))) < len(labels) for labels in voted) else key
+    names = {spell(label): label for labels in voted[::-1] for label in labels}
     counts = Counter(map(key, names))
     if alike := sorted((label for label in names if len(label) > 1 and counts[key(label)] > 1), key=key):
-        warn(f"The labels {listed(alike)} count as different classes. If they are not, spell them alike.")
-    for spec, own in zip(specs, voted, strict=True):
-        if len(own) > _MOST_VOTED_CLASSES:
+        flags.refuse(f"The labels {listed(alike)} would count as different classes. If they are not, spell them alike.")
+    for spec, labels in zip(specs, voted, strict=True):
+        if len(labels) > _MOST_VOTED_CLASSES:
             raise ValueError(f"{spec.table.path} has over {_MOST_VOTED_CLASSES:,} different labels, the limit.")
         if spec.table.header_verdict == "unsure" and spell(spec.table.name(spec.votes[0])) in names:
             raise ValueError(f"{spec.table.path} starts with a label, and not a header. Pass --no-header.")
-        if len(own) > 1 and len(voted[0]) > 1 and set(map(spell, own)).isdisjoint(map(spell, voted[0])):
-            warn(f"{spec.table.path} shares no label with {specs[0].table.path}: {listed(own)} and {listed(voted[0])}.")
+        if len(labels) > 1 and len(voted[0]) > 1 and set(map(spell, labels)).isdisjoint(map(spell, voted[0])):
+            both = f"{listed(labels)} and {listed(voted[0])}. Write the labels alike in every file."
+            flags.refuse(f"{spec.table.path} shares no label with {specs[0].table.path}: {both}")
     if not names.keys().isdisjoint(map(spell, truths)):
         names = {spell(label): label for label in truths} | names
     if flags.positive is not None and len(names) < 2:
@@ -140,7 +141,8 @@ def match_truth(spec: FileSpec, classes: Classes, flags: Flags) -> Classes:
     if numbers.keys() >= set(labels):
         return replace(classes, truth=numbers)
     # With no names to go by, the columns are the labels in sorted order, as in scikit-learn.
-    ordered = labels if flags.multilabel else sorted_labels(list({key(label): label for label in labels}.values()))
+    distinct = list({key(label): label for label in labels}.values())
+    ordered = labels if flags.multilabel and spec.truth is None else sorted_labels(distinct)
     if len(ordered) != count:
         fault = f"There are {count} classes but {len(ordered)} different labels in {spec.table.path}"
         raise ValueError(f"{fault} ({listed(ordered)}). {NAME_THE_COLUMNS}")
@@ -162,11 +164,7 @@ def _match_names(labels: list[str], path: str, classes: Classes, flags: Flags) -
         if any(places != sorted(places) for places in classes.places):
             mend = f"Give the labels in {path} as names, such as {names[0]!r}."
             raise ValueError(f"The labels are column positions, but the files order their columns differently. {mend}")
-        reading = f"The labels are taken as column positions: 0 is {names[0]!r}, 1 is {names[1]!r}."
-        if is_positive(names, 0):
-            warn(f"{reading} If 1 means {names[0]!r}, give the labels as names.")
-        else:
-            flags.note(reading)
+        flags.note(f"The labels are taken as column positions: 0 is {names[0]!r}, 1 is {names[1]!r}.")
         return replace(classes, truth=numbers)
     if not seen & best.keys() and ways[1].keys() == numbers.keys() and len(seen) == len(names):
         # Columns called 0, 1 and 2 say no more than no header does.

@@ -1,20 +1,21 @@
 """Open the files, and decide from their first rows how all the rest will be read."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from fastfusion.errors import printable, warn
-from fastfusion.inputs.forms import MANY_MEMBERS
-from fastfusion.io.cells import listed
+from fastfusion.errors import listed, printable
 from fastfusion.io.checks import check_single_scores, with_keys, with_left_out
+from fastfusion.io.columns import pa
 from fastfusion.io.inference.classes import Classes, match_classes, with_positive_last
 from fastfusion.io.inference.ids import find_ids, find_truth_id
 from fastfusion.io.inference.labels import classes_of_votes, find_truth, find_votes, labels_in, match_truth
 from fastfusion.io.inference.scores import find_scores
 from fastfusion.io.spec import FileSpec, Flags, Table
-from fastfusion.io.tables.opening import open_table, settle_headers
+from fastfusion.io.tables.opening import check_folders, open_table, settle_headers
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,9 @@ class Plan:
     classes: Classes
     members: list[str]
     names_members: bool  # False for an (n, L, c) array
-    id_column: str | None
-    id_type: str
+    id_names: list[str]  # none if the ids are not written out
+    id_types: list[pa.DataType]
+    gives_logits: bool
 
 
 def make_plan(paths: Sequence[str], flags: Flags, files: ExitStack) -> Plan:
@@ -36,27 +38,28 @@ def make_plan(paths: Sequence[str], flags: Flags, files: ExitStack) -> Plan:
     tables = [open_table(path, flags, files) for path in paths]
     settle_headers(tables, flags)
     labels, truth_column = _open_truth(tables, flags, files)
+    volumes = {tuple(n for n in x.volume[:-1] if n > 1): x for x in (*tables, labels) if x is not None and x.volume}
+    if len(volumes) > 1:
+        shapes = " and ".join(f"{shape} in {table.path}" for shape, table in volumes.items())
+        raise ValueError(f"Without their class axis, the shapes differ: {shapes}. Masks of labels must be integers.")
     specs = _from_flags(tables, labels, truth_column, flags)
     if flags.votes or flags.confidence:
         specs = [find_votes(spec, flags) for spec in specs]
-    specs = find_ids(specs if flags.votes else find_scores(specs, flags), flags)
+    specs = find_ids(specs if flags.votes else find_scores(specs, flags), labels, flags)
     for spec in specs:
         _check_layout(spec, len(specs), flags)
     check_single_scores(specs, flags)
-    first = next((spec for spec in specs if spec.id is not None), None)
-    id_column = None
-    if first is not None and first.id is not None and not first.id_is_counter:
-        id_column = name if (name := first.table.name(first.id)) and not name.startswith("__index") else "id"
-        if without := [spec.table.path for spec in specs if spec.id is None]:
-            warn(f"There is no id column in {listed(without)}: rows are matched by position.")
+    check_folders(specs, flags)
+    first = next((spec for spec in specs if spec.ids), None)
     truth = next((spec for spec in specs if spec.truth is not None), None)
     if labels is not None:
-        truth = find_truth(_from_names(labels, flags, flags.id or id_column, None), truth_column, flags)
-        truth = replace(truth, id=None) if first is None else find_truth_id(replace(truth, id=None), first)
+        names = [] if first is None else [name for j in first.ids if (name := first.table.name(j))]
+        truth = replace(find_truth(_from_names(labels, flags, names or flags.id, None), truth_column, flags), ids=())
+        truth = truth if first is None else find_truth_id(truth, first, flags)
         if first is None and "id" in map(labels.hint, range(labels.width)):
             flags.note(f"{labels.path} has ids but the members have none: the labels are matched by position.")
     classes = _find_classes(specs, truth, flags)
-    specs = [replace(spec, places=tuple(own)) for spec, own in zip(specs, classes.places, strict=True)]
+    specs = [replace(spec, places=tuple(places)) for spec, places in zip(specs, classes.places, strict=True)]
     specs = with_keys([with_left_out(spec, flags) for spec in specs] + ([truth] if truth and labels else []))
     shape = specs[0].shape
     if flags.wide:
@@ -64,9 +67,25 @@ def make_plan(paths: Sequence[str], flags: Flags, files: ExitStack) -> Plan:
     else:
         members = _member_names(paths) if len(shape) == 1 else []
     names_members = bool(members) and not (flags.wide and tables[0].names is None)
-    types = {spec.table.whole_types.get(spec.id, "string") for spec in specs if spec.id is not None}
-    members, id_type = members or list(map(str, range(shape[0]))), types.pop() if len(types) == 1 else "string"
-    return Plan(flags, specs, classes, members, names_members, id_column, id_type)
+    gives_logits = any(spec.scale == "logits" for spec in specs) if flags.as_logits is None else flags.as_logits
+    members = members or list(map(str, range(shape[0])))
+    return Plan(flags, specs, classes, members, names_members, *_describe_ids(specs, flags), gives_logits)
+
+
+def _describe_ids(specs: Sequence[FileSpec], flags: Flags) -> tuple[list[str], list[pa.DataType]]:
+    """The name of each id column, and its type: the one in all the files, or else text."""
+    keyed = [spec for spec in specs if spec.ids]
+    if not keyed:
+        return [], []
+    first = keyed[0]
+    if other := next((spec for spec in keyed if len(spec.ids) != len(first.ids)), None):
+        both = " and ".join(f"{x.table.path} by {', '.join(map(x.table.flag, x.ids))}" for x in (first, other))
+        raise ValueError(f"The rows cannot be matched, {both}. Pass --id for each column of a key that all have.")
+    if first.has_ids and (without := [spec.table.path for spec in specs if not spec.ids]):
+        flags.note(f"There is no id column in {listed(without)}: rows are matched by position.")
+    names = [name if name and not name.startswith("__index") else "id" for name in map(first.table.name, first.ids)]
+    types = [{spec.table.id_types.get(spec.ids[k], pa.string()) for spec in keyed} for k in range(len(names))]
+    return names if first.has_ids else [], [kinds.pop() if len(kinds) == 1 else pa.string() for kinds in types]
 
 
 def _open_truth(tables: list[Table], flags: Flags, files: ExitStack) -> tuple[Table | None, str | None]:
@@ -77,30 +96,31 @@ def _open_truth(tables: list[Table], flags: Flags, files: ExitStack) -> tuple[Ta
     path, _, column = (truth, "", "") if os.path.exists(truth) or truth == "-" else truth.rpartition(":")
     if path != "-" and not os.path.exists(path):
         raise ValueError(f"--truth {truth!r} is neither a file nor a column. {tables[0].describe_columns()}.")
-    own = replace(flags, skip_lines=0, delimiter=None, scores=[column] if column else ())
-    labels = open_table(path, own, files)
+    labels = open_table(path, replace(flags, skip_lines=0, delimiter=None, scores=[column] if column else ()), files)
     settle_headers([labels], flags, known=tables)
     return labels, column or None
 
 
-def _from_names(table: Table, flags: Flags, id: str | None, truth: str | None) -> FileSpec:
-    ignored, find = frozenset(j for j in map(table.find, flags.ignore) if j is not None), table.find
-    return FileSpec(table, table.dialect, ignored, id=find(id), truth=find(truth), groups=find(flags.groups))
+def _from_names(table: Table, flags: Flags, ids: Sequence[str], truth: str | None) -> FileSpec:
+    ignored, found = ([j for j in map(table.find, names) if j is not None] for names in (flags.ignore, ids))
+    columns = {kind: j for kind, wanted in flags.sample_columns.items() if (j := table.find(wanted.name)) is not None}
+    return FileSpec(table, frozenset(ignored), ids=tuple(found), truth=table.find(truth), sample_columns=columns)
 
 
 def _from_flags(tables: list[Table], labels: Table | None, truth: str | None, flags: Flags) -> list[FileSpec]:
     """The columns that the caller named. A name that no file has is a mistake."""
-    given = {"--id": [flags.id], "--groups": [flags.groups], "--ignore": flags.ignore, "--scores": flags.scores}
+    given = {"--id": flags.id, "--scores": flags.scores, "--ignore": flags.ignore}
+    given |= {wanted.flag: [wanted.name] for wanted in flags.sample_columns.values()}
     for flag, names in given.items():
-        searched = [*tables, labels] if labels is not None and flag in ("--ignore", "--groups") else tables
-        for name in filter(None, names):
+        searched = tables if labels is None or flag in ("--id", "--scores") else [*tables, labels]
+        for name in names:
             if all(table.find(name) is None for table in searched):
                 raise ValueError(f"{flag} {name!r} is not a column: {tables[0].describe_columns()}.")
     specs = [_from_names(table, flags, flags.id, None if labels else truth) for table in tables]
     for spec in specs:
         for name in (name for name in flags.scores if spec.table.find(name) not in (None, *spec.free)):
             raise ValueError(f"Column {name!r} is given to --scores and also to --id, --truth or --ignore. Choose one.")
-        if spec.truth in spec.table.head.vectors or (spec.truth is not None and flags.multilabel):
+        if spec.truth in spec.table.head.vectors:
             raise ValueError("For several labels a sample, --truth takes a file with a column of 0 and 1 for each.")
     return specs
 
@@ -108,12 +128,10 @@ def _from_flags(tables: list[Table], labels: Table | None, truth: str | None, fl
 def _check_layout(spec: FileSpec, count: int, flags: Flags) -> None:
     path, shape = spec.table.path, spec.shape
     if count > 1 and (flags.wide or len(shape) > 1):
-        raise ValueError(f"{path} holds every member, by --wide or by its three axes. Pass it by itself.")
+        mend = "Pass it by itself or, if it is one member's image, pass --class-axis."
+        raise ValueError(f"{path} holds every member, by --wide or by its three axes. {mend}")
     if len(shape) > 1 and (flags.wide or spec.votes):
         raise ValueError(f"{path} has three axes, so it has scores for each class of each member. Drop the flag.")
-    if len(shape) > 1 and shape[0] > max(MANY_MEMBERS, rows := spec.table.length or len(spec.table.head.numbers)):
-        mend = "If the members are on its first axis, save array.swapaxes(0, 1) in its place."
-        warn(f"{path} reads as {rows} samples from {shape[0]} members. {mend}")
     if flags.confidence and shape != (1,):
         raise ValueError(f"Which column holds the confidence? Name it with --scores. {spec.table.describe_columns()}.")
     if flags.ranks and not flags.wide and shape[-1] > (1 if flags.positive is None else 2):

@@ -6,7 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from fastfusion.io.cells import LABELS, listed, number
+from fastfusion.errors import listed
+from fastfusion.io.cells import LABELS, number
 from fastfusion.io.spec import FileSpec, Flags, Scale, misses_one
 
 
@@ -50,12 +51,14 @@ class _File:
                 break
         if not columns:
             mend = "See --logits, --percent and, for hard labels, --votes; --scores names the columns"
+            if empty := [j for j in self.spec.free if self.table.name(j) and not any(self.head.cells(j))]:
+                mend = f"Its column {self.table.flag(empty[0])} is empty"
             raise ValueError(f"{self.table.path} has no column of scores. {mend}. {self.table.describe_columns()}.")
         if len(columns) > 1 and self.head.vectors.keys() & set(columns):
             raise ValueError(f"{self.table.path}: a column of lists holds all the scores. Name only one with --scores.")
         spec = replace(self.spec, scores=tuple(columns))
-        is_guess = len(columns) > 1 and not (self.flags.scores or self.flags.wide or self.table.members)
-        unproven = [j for j in self.edges(columns) if self.zero[j] and j not in self.proven] if is_guess else []
+        is_stated = self.flags.scores or self.flags.wide or self.table.members or self.table.volume or len(columns) < 2
+        unproven = [] if is_stated else [j for j in self.edges(columns) if self.zero[j] and j not in self.proven]
         return replace(spec, scale=self._scale(spec), unproven=tuple(unproven))
 
     def _scale(self, spec: FileSpec) -> Scale:
@@ -74,7 +77,7 @@ class _File:
         values = self.values[:, list(columns)]
         values = values[~np.isnan(values).any(axis=1)]
         scaled = [values, values / 100][: 1 + self.flags.percent]
-        return min(int(misses_one(own).sum()) for own in scaled) if len(values) else len(self.values)
+        return min(int(misses_one(shares).sum()) for shares in scaled) if len(values) else len(self.values)
 
     def edges(self, columns: Sequence[int]) -> list[int]:
         """The columns of whole numbers at either end of the scores, where labels are put."""
@@ -90,16 +93,13 @@ class _File:
 
 def _given_by_flag(file: _File, columns: list[int]) -> list[int]:
     named = sorted({j for j in map(file.table.find, file.flags.scores) if j in columns})
-    return _Settled(named or columns) if named or file.table.members else columns
+    is_volume = file.table.volume and file.table.names is None
+    return _Settled(named or columns) if named or file.table.members or is_volume else columns
 
 
-def _not_words(file: _File, columns: list[int]) -> list[int]:
-    return [j for j in columns if j in file.head.vectors or not file.head.is_text[j]]
-
-
-def _in_a_column_of_lists(file: _File, columns: list[int]) -> list[int]:
+def _numbers_or_lists_of_them(file: _File, columns: list[int]) -> list[int]:
     vectors = [j for j in columns if j in file.head.vectors]
-    scalars = [j for j in columns if j not in vectors]
+    scalars = [j for j in columns if j not in vectors and not file.head.is_text[j]]
     fractions = [j for j in scalars if file.fractional[j] and j not in file.named]
     if not vectors or (len(fractions) > 1 and file.misses(fractions) == 0):
         return scalars
@@ -156,7 +156,9 @@ def _summing_to_one(file: _File, columns: list[int]) -> list[int]:
             found = [way for way in found if set(way) <= {full[0], full[-1]}] or found
             if len(found) > 1:
                 raise file.in_doubt(found[0][0], f"values like those of column {file.table.flag(found[1][0])}")
-            if found and file.misses(rest := ways[found[0]]):  # The few other rows may show one more label.
+            rest = ways[found[0]] if found else []
+            # The few rows that miss may show one more label. Among percentages, one may hide in the rounding.
+            if found and (file.misses(rest) or (file.flags.percent and found[0])):
                 return _Settled(_summing_to_one(file, rest))
             if found:
                 return _Settled(j for j in rest if not (j in named and file.zero[j] and j in file.edges(rest)))
@@ -226,8 +228,7 @@ def _not_a_constant(file: _File, columns: list[int]) -> list[int]:
 # The scores are the columns that are... Each rule narrows them down, settles them, or asks for a flag.
 _RULES: tuple[Callable[[_File, list[int]], list[int]], ...] = (
     _given_by_flag,
-    _not_words,
-    _in_a_column_of_lists,
+    _numbers_or_lists_of_them,
     _not_an_index,
     _not_empty,
     _not_shown_to_be_labels,

@@ -1,134 +1,111 @@
 """NumPy's .npy and .npz files, which need no extra and are never unpickled."""
 
 import math
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Generator, Mapping
 from tokenize import TokenError
 
 import numpy as np
-from numpy.lib import format as npy
 
-from fastfusion.errors import warn
-from fastfusion.io.cells import key, listed
+from fastfusion.errors import listed
+from fastfusion.io.cells import key, name_suggests
 from fastfusion.io.columns import cells_of, numbers_in
-from fastfusion.io.spec import Dialect, FileSpec, Flags, Head, Pace, Rows, Table, head_rows
-from fastfusion.io.tables.streams import ByteStream, Origin
+from fastfusion.io.spec import FileSpec, Flags, Head, Rows, Table, head_rows
 
 _LARGEST_ROW = 1 << 27
 _CLASS_LISTS = ("classes", "classes_", "class_names")
 
 
 class _Array:
-    """One stored array, read some rows at a time."""
+    """One stored array. It is mapped anew for each run of rows, so that those before take no memory."""
 
-    def __init__(self, stream: ByteStream) -> None:
-        self._stream, self._used = stream, False
-        self.shape, self._fortran, self.dtype = self._read_header()
-        self.is_plain = self.dtype.kind in "fiubUS"
-        self.is_table = 1 <= len(self.shape) <= 3 and min(self.shape[1:], default=1) >= 1 and self.shape[0] >= 0
-        self.score_bytes = 4 if self.dtype.kind == "f" and self.dtype.itemsize <= 4 else 8
-        self.shape = self.shape[:1] if self.shape[1:] == (1,) else self.shape
-        self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-
-    def _read_header(self) -> tuple[tuple[int, ...], bool, np.dtype]:
+    def __init__(self, location: str, name: str, class_axis: int | None) -> None:
+        self._location, self._class_axis = location, class_axis
         try:
-            major, _ = npy.read_magic(self._stream)
-            return (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(self._stream)
-        except (ValueError, SyntaxError, TokenError) as error:
-            raise ValueError(f"{self._stream.path} is a damaged .npy file: {error}") from None
+            whole = self._mapped()
+        except (ValueError, SyntaxError, TokenError, EOFError) as error:
+            if "Python objects" in str(error):
+                raise ValueError(f"{name} holds objects, not plain numbers or text. See .astype(str).") from None
+            kind = "has no such --class-axis" if isinstance(error, IndexError) else "is a damaged .npy, or cut short"
+            raise ValueError(f"{name} {kind}: {error}") from None
+        self.volume = whole.shape if class_axis is not None and whole.ndim > 1 else None
+        shape = (math.prod(whole.shape[:-1]), whole.shape[-1]) if self.volume else whole.shape
+        self.shape, self.dtype = shape[:1] if shape[1:] == (1,) else shape, whole.dtype
+        self.score_bytes = 4 if self.dtype.kind == "f" and self.dtype.itemsize <= 4 else 8
+        if self.dtype.kind not in "fiubUS":
+            raise ValueError(f"{name} holds {self.dtype}, not plain numbers or text. See .astype(float).")
+        if len(shape) > 3 or 0 in shape[1:]:
+            mend = "For an image or a volume, say where its classes are with --class-axis."
+            raise ValueError(f"{name} has the shape {shape}, and not (n,), (n, c) or (n, L, c). {mend}")
+        if math.prod(shape[1:]) * self.dtype.itemsize > _LARGEST_ROW:
+            raise ValueError(f"{name} has the shape {shape}. The limit for one sample is 128 MB.")
 
-    def _read(self, rows: int) -> bytes:
-        size, stream = rows * self._row_bytes, self._stream
-        if self._row_bytes > _LARGEST_ROW:
-            raise ValueError(f"{stream.path} has shape {self.shape}. The limit for one sample is 128 MB.")
-        is_too_small = stream.plain and self.shape[0] * self._row_bytes > (stream.size or 0)
-        if is_too_small or len(data := stream.read(size)) < size:
-            raise ValueError(f"{stream.path} is cut short: it does not hold the {self.shape} array that it declares.")
-        return data
+    def _mapped(self) -> np.ndarray:
+        """With any class axis last. A volume of integers is a mask of labels, and has none."""
+        whole = np.asarray(np.load(self._location, mmap_mode="r"))
+        if self._class_axis is None or whole.ndim < 2:
+            return whole
+        return np.moveaxis(whole, self._class_axis, -1) if whole.dtype.kind == "f" else whole[..., None]
 
-    def head(self, rows: int) -> np.ndarray:
-        rows = min(rows, self.shape[0])
-        if self._fortran and self._stream.plain and self._read(rows):
-            self._whole = np.load(self._stream.origin.location, mmap_mode="r").reshape(self.shape)
-        elif self._fortran:  # Its rows are not stored one after another.
-            self._whole = np.frombuffer(self._read(self.shape[0]), self.dtype).reshape(self.shape, order="F")
-        else:
-            self._stream.put_back(data := self._read(rows))
-            return np.frombuffer(data, self.dtype).reshape(rows, *self.shape[1:])
-        return self._whole[:rows]
-
-    def chunks(self, step: int) -> Iterator[np.ndarray]:
-        if self._used and not self._fortran:
-            self._stream.rewind()
-            self._read_header()
-        self._used = True
-        for start in range(0, self.shape[0], step):
-            rows = min(step, self.shape[0] - start)
-            if self._fortran:
-                yield self._whole[start : start + rows]
-            else:
-                yield np.frombuffer(self._read(rows), self.dtype).reshape(rows, *self.shape[1:])
+    def rows(self, start: int, count: int) -> np.ndarray:
+        stop = min(start + count, self.shape[0])
+        rows = np.unravel_index(np.arange(start, stop), self.volume[:-1]) if self.volume else slice(start, stop)
+        return self._mapped()[rows].reshape(stop - start, *self.shape[1:])
 
 
 class NpyTable(Table):
-    dialect = Dialect(".npy", header=False)
-
-    def __init__(self, stream: ByteStream) -> None:
-        self.path, self.regular = stream.path, stream.regular
-        self._array = array = _Array(stream)
-        if not array.is_plain:
-            raise ValueError(f"{self.path} holds {array.dtype}, not plain numbers or text. See .astype(float).")
-        if not array.is_table:
-            raise ValueError(f"{self.path} has shape {array.shape}. Expected (n,), (n, c) or (n, L, c).")
+    def __init__(self, path: str, location: str, flags: Flags) -> None:
+        self.path = path
+        self._array = array = _Array(location, path, flags.class_axis)
+        if not array.shape:
+            raise ValueError(f"{path} holds one value, and not one for each sample.")
         self.score_bytes, self.members, self.length = array.score_bytes, array.shape[1:-1], array.shape[0]
-        head = array.head(head_rows(math.prod(array.shape[1:])))
+        head, self.volume = array.rows(0, head_rows(math.prod(array.shape[1:]))), array.volume
         table = head[:, None] if head.ndim == 1 else head[:, 0] if self.members else head
         is_text = np.full(table.shape[1], array.dtype.kind in "US")
         values = np.full(table.shape, np.nan) if is_text.any() else table.astype(float)
         self.head = Head(values, is_text, lambda column: cells_of(table[:, column]))
 
-    def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
-        for chunk in self._array.chunks(pace.rows):
+    def blocks(self, spec: FileSpec, block_rows: int = 1 << 14) -> Generator[Rows, None, None]:
+        for start in range(0, self._array.shape[0], block_rows):
+            chunk = self._array.rows(start, block_rows)
             table = chunk[:, None] if chunk.ndim == 1 else chunk
             scores = table if len(spec.scores) == self.width else table[..., list(spec.scores)]
-            yield Rows(np.ascontiguousarray(scores, f"f{self.score_bytes}"), {j: table[:, j] for j in spec.others})
+            yield Rows(np.array(scores, f"f{self.score_bytes}", order="C"), {j: table[:, j] for j in spec.others})
 
 
 class NpzTable(Table):
     """Each array with a row for each sample is a column. One called `classes` names the scores."""
 
-    dialect = Dialect(".npz")
-
-    def __init__(self, origin: Origin, entries: Sequence[str], flags: Flags, files: ExitStack) -> None:
-        self.path, arrays = origin.path, {}
-        for entry in entries:
-            name, array = entry[:-4], _Array(files.enter_context(ByteStream(replace(origin, entry=entry))))
-            if array.is_plain and array.is_table:
-                arrays[name] = array
-            elif array.shape and not flags.scores:
-                warn(f"{self.path}: {name!r} is left out, since it is not an array of plain numbers or text.")
+    def __init__(self, path: str, locations: Mapping[str, str], flags: Flags) -> None:
+        self.path, arrays = path, {}
+        ignored = [name for name in locations if key(name) in map(key, flags.ignore)]
+        for name in (name for name in locations if name not in ignored):
+            try:
+                if (array := _Array(locations[name], f"{path}: {name!r}", flags.class_axis)).shape:
+                    arrays[name] = array
+            except ValueError as error:
+                if not flags.scores or name_suggests(name) or key(name) in (*_CLASS_LISTS, *map(key, flags.scores)):
+                    flags.refuse(f"{error} To do without it, pass --ignore {name!r}.")
         if classes := next((name for name in arrays if key(name) in _CLASS_LISTS and len(arrays[name].shape) == 1), ""):
-            self.vector_names = cells_of(arrays[classes].head(arrays.pop(classes).shape[0]))
-        wanted = [name for name in arrays if key(name) in map(key, flags.scores)]
-        kept = [name for name in arrays if key(name) not in map(key, flags.ignore)]
-        candidates = wanted or [name for name in kept if arrays[name].dtype.kind == "f"] or kept
-        if len({arrays[name].shape[0] for name in candidates}) != 1:
-            raise ValueError(f"Which array of {self.path} holds the scores? Pass --scores. It has {listed([*arrays])}.")
-        self.length = length = arrays[candidates[0]].shape[0]
-        self.names = [name for name in arrays if arrays[name].shape[0] == length or name not in kept]
-        self._arrays = [arrays[name] for name in self.names]
-        self.score_bytes = arrays[candidates[0]].score_bytes
-        rows = min(length, head_rows(max(math.prod(array.shape[1:]) for array in self._arrays)))
-        heads = [own.head(rows) if own.shape[0] == length else np.full(rows, "") for own in self._arrays]
+            self.vector_names = cells_of(arrays[classes].rows(0, arrays.pop(classes).shape[0]))
+        wanted = [array for name, array in arrays.items() if key(name) in map(key, flags.scores)]
+        likely = wanted or [array for array in arrays.values() if array.dtype.kind == "f"] or list(arrays.values())
+        if len({array.shape[0] for array in likely}) != 1:
+            raise ValueError(f"Which array of {path} holds the scores? Pass --scores. It has {listed([*locations])}.")
+        self.length, self.score_bytes, self.volume = likely[0].shape[0], likely[0].score_bytes, likely[0].volume
+        self.names = [name for name in arrays if arrays[name].shape[0] == self.length]
+        self._arrays, self.names = [arrays[name] for name in self.names], self.names + ignored
+        rows = min(self.length, head_rows(max(math.prod(array.shape[1:]) for array in self._arrays)))
+        heads = [array.rows(0, rows) for array in self._arrays] + [np.full(rows, "")] * len(ignored)
         firsts = [head.reshape(rows, math.prod(head.shape[1:]))[:, 0] for head in heads]
         is_text = np.array([head.dtype.kind in "US" for head in heads])
         vectors = {j: head.astype(float) for j, head in enumerate(heads) if head.ndim > 1 and not is_text[j]}
         self.head = Head(np.column_stack([*map(numbers_in, firsts)]), is_text, lambda j: cells_of(firsts[j]), vectors)
 
-    def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
-        used, size = [*spec.scores, *spec.others], max((self._arrays[j].score_bytes for j in spec.scores), default=8)
-        for chunks in zip(*(self._arrays[j].chunks(pace.rows) for j in used), strict=True):
-            found = dict(zip(used, chunks, strict=True))
-            scores = np.column_stack([found[j] for j in spec.scores]) if spec.scores else np.empty((len(chunks[0]), 0))
-            yield Rows(np.ascontiguousarray(scores, f"f{size}"), {j: found[j] for j in spec.others})
+    def blocks(self, spec: FileSpec, block_rows: int = 1 << 14) -> Generator[Rows, None, None]:
+        size = max((self._arrays[j].score_bytes for j in spec.scores), default=8)
+        for start in range(0, self._arrays[0].shape[0], block_rows):
+            scores = [self._arrays[j].rows(start, block_rows) for j in spec.scores]
+            others = {j: self._arrays[j].rows(start, block_rows) for j in spec.others}
+            stacked = np.column_stack(scores) if scores else np.empty((len(others[spec.others[0]]), 0))
+            yield Rows(np.ascontiguousarray(stacked, f"f{size}"), others)

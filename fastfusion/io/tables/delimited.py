@@ -3,20 +3,18 @@
 import re
 from bisect import bisect_right
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
-from fastfusion.errors import warn
-from fastfusion.io.cells import is_number, listed, number
-from fastfusion.io.columns import as_vectors, cells_of
-from fastfusion.io.pipeline import ordered_map
-from fastfusion.io.spec import Dialect, FileSpec, Flags, Head, Pace, Rows, Table, head_rows
+from fastfusion.errors import listed, warn
+from fastfusion.io.cells import is_number, number
+from fastfusion.io.columns import BadCell, as_vectors, unguarded
+from fastfusion.io.spec import FileSpec, Flags, Head, Rows, Table, head_rows
 from fastfusion.io.tables.layout import find_layout, header_names
-from fastfusion.io.tables.parsing import BadLine, BlockParser, Parsed
-from fastfusion.io.tables.streams import FORMATS, ByteStream, TextBlocks
+from fastfusion.io.tables.parsing import BlockParser, Parsed
+from fastfusion.io.tables.streams import FORMATS, ByteStream, text_blocks
 
 _HEAD_LINES = 560
 _HEAD_BYTES, _FEWEST_HEAD_LINES = 1 << 20, 20  # where the lines are long
@@ -24,7 +22,9 @@ _MOST_COLUMNS = 100_000
 _MOST_EMPTY_LINES = 2_000_000  # about twice the rows of a spreadsheet
 _MOST_REMEMBERED = 10_000
 _FOOTER = re.compile(rb"```|\x1a|\(\d+ rows?( affected)?\)|\[\d+ rows x \d+ columns\]")
-_TOTAL = re.compile(r'(?i)"?(?:(?:grand )?totals?|sum|(mean|average)):?"?(?![^,;|\s])')
+# The last line of what a live pipe has brought holds a sample if it has a fraction, or numbers below another line.
+_ENDS_IN_A_SAMPLE = re.compile(rb"(\d\.\d|[\]}]|\S\s*\n.*[,;\t| ]\d).*\s*\Z")
+_TOTAL = re.compile(r'(?i)"?((?:grand )?totals?|sum|mean|average):?"?(?![^,;|\s])')
 _VECTOR = re.compile(r"\[[-+\d\s.,eE]+\]|")
 # A number with something stuck to it, or a spreadsheet's error: a broken score, not a label.
 _SPOILT_NUMBER = re.compile(
@@ -37,34 +37,38 @@ class LineTable(Table):
 
     def __init__(self, stream: ByteStream, flags: Flags) -> None:
         self.path, self.regular, self._stream, self._flags = stream.path, stream.regular, stream, flags
-        text = TextBlocks(stream, flags.encoding, flags)
-        blocks, first, lines, skip = iter(text), [], list[bytes](), flags.skip_lines
+        blocks, first, lines, skip = self._read_blocks(), [], list[bytes](), flags.skip_lines
         for block in blocks:
             first.append(block)
             lines += block.splitlines(keepends=True)
             if len(lines) - skip > (_HEAD_LINES if sum(map(len, first)) < _HEAD_BYTES else _FEWEST_HEAD_LINES):
                 break
+            if self.is_live and _ENDS_IN_A_SAMPLE.search(b"".join(line[:1000] for line in lines[skip:][-2:])):
+                break
         self._unread: Iterable[bytes] | None = chain(first, blocks)
-        kept = b"".join(_without_footer(b"".join(lines[skip : skip + _HEAD_LINES]))).splitlines(keepends=True)
+        head = b"".join(lines[skip : skip + _HEAD_LINES])
+        kept = head[: _last_row(head)[1]].splitlines(keepends=True)
         self.first_lines = ["\n"] * len(lines[:skip]) + [line.decode(errors="replace") for line in kept]
-        self.dialect = Dialect("text", text.encoding)
 
-    def _text(self, dialect: Dialect) -> Iterable[bytes]:
+    @property
+    def is_live(self) -> bool:  # type: ignore[override]
+        return self._stream.is_live
+
+    def _read_blocks(self) -> Iterator[bytes]:
+        return text_blocks(self._stream, self._flags, has_quoted_lines=True)
+
+    def _text(self) -> Iterable[bytes]:
         blocks, self._unread = self._unread, None
         if blocks is None:
             self._stream.rewind()
-        return blocks or TextBlocks(self._stream, dialect.encoding, self._flags)
-
-
-class _LastLine(bytes):
-    """One that starts with a word such as "Total", which may be a summary or a sample's id."""
+        return blocks or self._read_blocks()
 
 
 class TextTable(LineTable):
     def __init__(self, stream: ByteStream, flags: Flags) -> None:
         super().__init__(stream, flags)
         lines, skipped = self.first_lines, " after the lines that --skip-lines skips" * bool(flags.skip_lines)
-        if re.match(r'\s*(\{\s*"|\[\s*[\[{]|<[?!a-zA-Z]+[ >])', start := "".join(lines[:9])) or "\1" in start:
+        if re.match(r"\s*<[?!a-zA-Z]+[ >]", start := "".join(lines[:9])) or "\1" in start:
             raise ValueError(f"{self.path} is not a table. {FORMATS}")
         if any(line.count(mark) >= _MOST_COLUMNS for line in lines for mark in ",;\t|"):
             raise ValueError(f"{self.path} has over {_MOST_COLUMNS:,} columns, the limit for text. Save it as .npy.")
@@ -78,8 +82,10 @@ class TextTable(LineTable):
         # Among ids or labels that are words, one such as "Total" would not stand out.
         words = [row.cells[0] for row in above[1:] if row.cells[0].replace(" ", "").isalpha()]
         self._may_have_total = 2 * len(words) < max(len(above) - 1, 1) and not any(map(_TOTAL.match, words))
-        if self._may_have_total and len(above) > 1 and _TOTAL.match(last.cells[0]):
+        if len(above) > 1 and _TOTAL.match(last.cells[0]):
             layout.rows.remove(last)
+        top = "".join(lines[row.line] for row in [*above, last][:2])
+        self.is_padded = layout.delimiter == " " or f"{layout.delimiter} " in top
         if layout.titles:
             title = lines[layout.titles[0].line].strip()[:40]
             flags.note(f"{self.path}: skipped {len(layout.titles)} line(s) above the table, from {title!r}.")
@@ -90,57 +96,44 @@ class TextTable(LineTable):
     def set_header(self, present: bool) -> None:
         first, width = self.layout.rows[0], self.layout.width
         body = [x for x in self.layout.rows[present:] if not x.blank and len(x.cells) == width][: head_rows(width)]
-        self.names = (header_names(first, width, body) or [""] * width) if present else None
-        above = first.end if present else first.line
-        self.dialect = replace(self.dialect, delimiter=self.layout.delimiter, header=present, lines_above=above)
-        columns = [[row.cells[j] for row in body] for j in range(width)]
+        self.names = _unguarded(header_names(first, width, body) or [""] * width) if present else None
+        self._lines_above = first.end if present else first.line
+        columns = [_unguarded([row.cells[j] for row in body]) for j in range(width)]
         values = np.array([list(map(number, row.cells)) for row in body], float).reshape(len(body), width)
         lists = [j for j, cells in enumerate(columns) if any(cells) and all(map(_VECTOR.fullmatch, cells))]
         is_text = np.array([_is_text(cells, values[:, j]) for j, cells in enumerate(columns)])
         self.head = Head(values, is_text, columns.__getitem__, {j: as_vectors(pa.array(columns[j])) for j in lists})
-
-    def count_rows(self) -> int | None:
-        if not self.regular:
-            return None
-        lines = blank = 0
-        with ByteStream(self._stream.origin) as stream:
-            for block in self._body(TextBlocks(stream, self.dialect.encoding, self._flags), self.dialect):
-                if filled := block.rstrip():
-                    lines, blank = lines + blank + _count_lines(filled) + 1, -1
-                blank += _count_lines(block[len(filled) :])
-        return lines or None
 
     def where(self, row: int) -> str:
         found = bisect_right(self._line_shifts, row, key=lambda entry: entry[0])
         shift = self._line_shifts[found - 1][1] if found else None
         return super().where(row) + (f" (line {row + shift + 1})" if shift else "")
 
-    def _body(self, blocks: Iterable[bytes], dialect: Dialect) -> Iterator[bytes]:
-        """The blocks without the lines above the first row and a footer below the last."""
-        to_skip, held = dialect.lines_above, b""
-        for block in blocks:
+    def _body(self) -> Iterator[bytes]:
+        """The blocks without the lines above the first row and a footer. A last line such as "Total" comes alone."""
+        to_skip = self._lines_above
+        for block in self._text():
             if to_skip:
                 lines = block.splitlines(keepends=True)
                 block, to_skip = b"".join(lines[to_skip:]), max(to_skip - len(lines), 0)
-            if held:
-                yield held
-            held = block
-        above, last = _without_footer(held)
-        is_total = self._may_have_total and _TOTAL.match(last.decode())
-        yield from filter(None, [above, _LastLine(last)] if is_total else [above + last])
+            start, end = _last_row(block)
+            start = start if _total_word(block[start:end]) else end
+            yield from filter(None, [block[:start], block[start:end]])
 
-    def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
+    def blocks(self, spec: FileSpec, block_rows: int = 1 << 14) -> Generator[Rows, None, None]:
         self._line_shifts, self.gaps, self.trailing_gaps = [], [], 0
         # A row of empty cells is an absent member only where nothing else marks its place.
-        keeps_gaps = self._flags.omit and spec.id is None and spec.truth is None
-        rows, line, sums, parser = 0, spec.dialect.lines_above, np.zeros(spec.shape), BlockParser(spec)
-        texts = self._body(self._text(spec.dialect), spec.dialect)
-        for text, block in ordered_map(lambda text: (text, parser(text)), texts, pace.pool, pace.depth):
-            if isinstance(text, _LastLine) and rows and self._is_summary(text, block, sums, rows):
-                return
-            if isinstance(block, BadLine):
-                raise ValueError(self._describe(block, rows, line))
-            if line - 4 * rows - spec.dialect.lines_above > _MOST_EMPTY_LINES and not text.isspace():
+        keeps_gaps = self._flags.omit and not spec.ids and spec.truth is None
+        rows, line, sums, parser = 0, self._lines_above, np.zeros(spec.shape), BlockParser(spec, self.layout.delimiter)
+        for text in self._body():
+            try:
+                block = parser(text)
+            except BadCell as bad:
+                raise ValueError(self._describe(bad, rows, line)) from None
+            if len(block.rows) == 1 and _total_word(text) and self._is_summary(text, block.rows.scores[0], sums, rows):
+                line += block.line_count + block.blank_lines
+                continue
+            if line - 4 * rows - self._lines_above > _MOST_EMPTY_LINES and not text.isspace():
                 raise ValueError(f"{self.path} has over {_MOST_EMPTY_LINES:,} empty lines, the limit. Delete them.")
             # Those that end a block are held back, since they may end the file.
             held, final = self.trailing_gaps, np.logical_and.accumulate(block.is_gap[::-1])[::-1]
@@ -155,27 +148,23 @@ class TextTable(LineTable):
                 rows += held
             self._remember_lines(rows, line + block.lines)
             self._check_header_is_alone(spec, text, block, rows)
-            own = block.rows.scores.sum(axis=0)
-            sums += np.nansum(block.rows.scores, axis=0) if np.isnan(own).any() else own
+            sums += block.rows.scores.sum(axis=0, where=~np.isnan(block.rows.scores) if self._flags.omit else True)
             rows, line = rows + len(block.rows), line + block.line_count + block.blank_lines
             self.length = self._stream.estimate_length(rows)
             yield block.rows
 
-    def _is_summary(self, text: bytes, block: Parsed | BadLine, sums: np.ndarray, rows: int) -> bool:
-        """Whether a last row such as "Total" sums up the rows above, or else could be no sample."""
-        agrees = could_be_sample = False
-        if isinstance(block, Parsed) and len(sums):
-            values, match = block.rows.scores[0], _TOTAL.match(text.decode())
-            digits = max(map(len, re.findall(rb"(?<=\d[.,])\d+(?![.\d])", text)), default=0)
-            expected = sums / rows if match and match[1] else sums
-            agrees = rows > 1 and np.allclose(values, expected, rtol=1e-7, atol=0.51 / 10 ** min(max(digits, 2), 9))
-            unbounded = self._flags.logits or self._flags.ranks or self._flags.clip
-            could_be_sample = bool(np.all(values <= (np.inf if unbounded else 100 if self._flags.percent else 1)))
-        elif isinstance(block, Parsed):  # labels
-            could_be_sample = any(cells_of(x)[0] in self.head.cells(int(j)) for j, x in block.rows.columns.items())
-        if is_summary := agrees or not could_be_sample:
-            say = self._flags.note if agrees and not could_be_sample else warn
-            say(f"{self.path}: the last row, {text.decode().strip()[:40]!r}, is skipped as a summary of the others.")
+    def _is_summary(self, text: bytes, values: np.ndarray, sums: np.ndarray, rows: int) -> bool:
+        """Whether a row such as "Total" sums up the rows above. One that does not must be fit to be a sample."""
+        flags, shown = self._flags, f"{self.path}: the row {text.decode().strip()[:40]!r}"
+        digits = max(map(len, re.findall(rb"(?<=\d[.,])\d+(?![.\d])", text)), default=0)
+        expected = sums / max(rows, 1) if _total_word(text) in ("mean", "average") else sums
+        agrees = rows > 1 and np.allclose(values, expected, rtol=1e-7, atol=0.51 / 10 ** min(max(digits, 2), 9))
+        top = np.inf if flags.logits or flags.ranks or flags.clip else 100 if flags.percent else 1
+        is_too_large = bool(np.any(values > top))
+        if is_too_large and not agrees:
+            raise ValueError(f"{shown} is no sample, and not the total of those above. Delete it.")
+        if is_summary := agrees and (is_too_large or self._may_have_total):
+            (flags.note if is_too_large else warn)(f"{shown} is skipped as a summary of the others.")
         return is_summary
 
     def _check_header_is_alone(self, spec: FileSpec, text: bytes, block: Parsed, first_row: int) -> None:
@@ -189,7 +178,7 @@ class TextTable(LineTable):
         if not set(self.names) <= {"0", "1"}:
             raise ValueError(f"{place} repeats the header, as where files were joined. Delete it.")
         if header[::-1] not in text.split() or (self.layout.header == "likely" and self._flags.header is None):
-            warn(f"{place} is written like the header, but is read as a sample. Delete it, or see --no-header.")
+            self._flags.refuse(f"{place} is written like the header. Delete it, or see --no-header.")
 
     def _remember_gaps(self, rows: list[int]) -> None:
         if rows and not self.gaps:
@@ -206,9 +195,9 @@ class TextTable(LineTable):
         if len(known) > _MOST_REMEMBERED:
             known.append((first_row + len(lines), None))
 
-    def _describe(self, bad: BadLine, rows: int, line: int) -> str:
+    def _describe(self, bad: BadCell, rows: int, line: int) -> str:
         place = f"{self.path}, row {rows + bad.row + 1} (line {line + bad.line + 1})"
-        if bad.column is None:
+        if bad.column < 0:
             return f"{place}: {bad.problem}"
         name = self.flag(bad.column)
         mend = f"Correct it, or pass --ignore {name} if that column holds no scores."
@@ -220,15 +209,23 @@ class TextTable(LineTable):
         return f"{place}, column {name}: {bad.problem} {mend}"
 
 
+def _unguarded(cells: list[str]) -> list[str]:
+    return unguarded(pa.array(cells)).to_pylist() if "'" in "".join(cells) else cells
+
+
 def _count_lines(text: bytes) -> int:
     return text.count(b"\n") or text.count(b"\r")
 
 
-def _without_footer(text: bytes) -> tuple[bytes, bytes]:
-    """The text above its last row, and that row."""
-    end = len(text.rstrip())
+def _last_row(text: bytes) -> tuple[int, int]:
+    """Where the last row starts, and where the text ends without a footer such as "(3 rows)"."""
+    end = len(text.rstrip()) if text[-3:].isspace() else max(len(text) - 2, 0)
     start = max(text.rfind(b"\n", 0, end), text.rfind(b"\r", max(end - 4096, 0), end)) + 1
-    return (text[:start], b"" if _FOOTER.fullmatch(text[start:].strip()) else text[start:])
+    return start, start if _FOOTER.fullmatch(text[start:].strip()) else len(text)
+
+
+def _total_word(text: bytes) -> str | None:
+    return match[1].lower() if (match := _TOTAL.match(text[:20].decode(errors="replace"))) else None
 
 
 def _is_text(cells: list[str], values: np.ndarray) -> bool:

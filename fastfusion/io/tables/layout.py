@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
+import clevercsv
+
 from fastfusion.io.cells import is_fraction, is_number, key, name_suggests, number
 from fastfusion.io.tables.streams import LONGEST_ROW
 
-_MOST_TITLE_ROWS, _ROWS_TO_SNIFF, _COLUMNS_TO_SNIFF = 40, 60, 500
+_MOST_TITLE_ROWS, _ROWS_TO_SNIFF, _COLUMNS_TO_SNIFF, _LETTERS_TO_SNIFF = 40, 60, 500, 500
 _DECIMAL_COMMA = re.compile(r"\s*([-+]?\d+)(?:,(\d+(?:[eE][-+]?\d+)?))?\s*%?\s*")
 _INTEGER = re.compile(r"[-+]?\d+")
 
@@ -25,6 +27,7 @@ class Row:
     cells: list[str]
     line: int  # lines above it
     end: int  # lines up to its end
+    untrimmed: list[str]
 
     @property
     def blank(self) -> bool:
@@ -49,7 +52,12 @@ def split_rows(lines: Sequence[str], delimiter: str, width: int | None = None) -
         # Tab-separated text is often written without quoting. Then a quote opens nothing, and each line is a row.
         tabs = width - 1 if width else max((line.count("\t") for line in lines), default=0)
         whole = [0 < tabs == line.count("\t") or line.isspace() for line in lines] + [True]
-        lines = [_quoted(x) if x.count('"') % 2 and whole[k] and whole[k + 1] else x for k, x in enumerate(lines)]
+        lines, is_in_quotes = list(lines), False
+        for k in [k for k, line in enumerate(lines) if line.count('"') % 2]:
+            if whole[k] and whole[k + 1] and not is_in_quotes:
+                lines[k] = _quoted(lines[k])
+            else:
+                is_in_quotes = not is_in_quotes
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     # Python 3.10's csv module refuses NUL, which fixed-width exports use as padding.
     reader = csv.reader((line.replace("\0", "") for line in lines), delimiter=delimiter, skipinitialspace=True)
@@ -58,7 +66,7 @@ def split_rows(lines: Sequence[str], delimiter: str, width: int | None = None) -
         for cells in reader:
             if width and reader.line_num - above > 1 and "".join(lines[above : reader.line_num]).count('"') % 2:
                 raise csv.Error
-            yield Row([cell.strip() for cell in cells], above, reader.line_num)
+            yield Row([cell.strip() for cell in cells], above, reader.line_num, cells)
             above = reader.line_num
     except csv.Error:
         if width:
@@ -77,7 +85,7 @@ def find_layout(lines: list[str], delimiter: str | None) -> Layout | None:
     rows = list(split_rows(lines, delimiter))
     if not (filled := [row for row in rows if not row.blank]):
         return None
-    width = _usual_width(filled[:_ROWS_TO_SNIFF])[0]
+    width = _usual_width(filled[:_ROWS_TO_SNIFF])
     first, verdict = _find_first_row(filled, width, lines)
     start, titles = rows.index(first), filled[: filled.index(first)]
     # Above a table without a header, rows of empty cells are members that gave no answer.
@@ -88,38 +96,23 @@ def find_layout(lines: list[str], delimiter: str | None) -> Layout | None:
     return Layout(delimiter, width, titles, rows[start:], verdict, titles[-1] if is_misfit else None)
 
 
-def _usual_width(rows: list[Row]) -> tuple[int, int]:
-    """The width of the rows that hold the numbers, and how many characters those numbers take."""
-    weights, counts = Counter[int](), Counter[int]()
+def _usual_width(rows: list[Row]) -> int:
+    """The width of most rows. One that holds a number outweighs any titles."""
+    counts = Counter[int]()
     for row in rows:
-        weights[len(row.cells)] += (digits := sum(len(cell) for cell in row.cells[:50] if is_number(cell)))
-        counts[len(row.cells)] += 1000 if digits else 1
-    width = max(counts, key=lambda width: (counts[width], width == len(rows[0].cells), weights[width]), default=1)
-    return width, weights[width]
+        counts[len(row.cells)] += 1000 if any(map(is_number, row.cells[:50])) else 1
+    return max(counts, key=lambda width: (counts[width], width == len(rows[0].cells), width))
 
 
 def _find_delimiter(lines: list[str]) -> str:
-    """The separator that leaves the most numbers. csv.Sniffer gives up at titles, comments and aligned columns."""
     lines = [line for line in lines[: 2 * _ROWS_TO_SNIFF] if line.strip()][:_ROWS_TO_SNIFF]
     if _is_one_column_of_decimal_commas(lines):
         return ";"
-    best, best_score = ",", (-1, 0.0)
-    for delimiter in (mark for mark in "\t;,|" if any(mark in line for line in lines)):
-        width, digits = _usual_width(rows := list(split_rows(lines, delimiter)))
-        share = sum(len(row.cells) == width for row in rows) / max(len(rows), 1)
-        if width > 1 and (digits or share > 0.5) and (digits, share) > best_score:
-            best, best_score = delimiter, (digits, share)
-    width, digits = _usual_width(rows := [row for row in split_rows(lines, " ") if any(map(is_number, row.cells[:50]))])
-    rows = [row for row in rows if len(row.cells) == width]
-    if width == 1 or digits <= best_score[0] or 2 * len(rows) < len(lines) - _MOST_TITLE_ROWS // 4:
-        return best
-    # Spaces also occur inside ids and labels, so they separate only where nothing else explains the rows.
-    spaced = [word for cell in lines[rows[-1].line].split("\t") if " " in cell.strip() for word in cell.split()]
-    if best == "\t" and (not any(map(is_fraction, spaced)) or (best in lines[0] and len(lines[0].split()) != width)):
-        return best
-    last, repeats = rows[-1].cells, 2 * len({row.cells[0] for row in rows}) <= len(rows)
-    is_one_label = width == 2 and repeats and not is_number(last[0]) and not is_fraction(last[1])  # such as "class 1"
-    return best if is_one_label or any(best in x and (x[-1] == best or not is_number(x)) for x in last) else " "
+    sample = "".join(line[:_LETTERS_TO_SNIFF].rstrip("\r\n") + "\n" for line in lines[-_MOST_TITLE_ROWS // 2 :])
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t| "))
+    found = (dialect and dialect.delimiter) or ","
+    is_mixed = found == "\t" and all(map(is_fraction, lines[-1].split()))  # Tabs and spaces may take turns.
+    return " " if is_mixed and " " in lines[-1].strip() else found
 
 
 def _is_one_column_of_decimal_commas(lines: list[str]) -> bool:

@@ -1,29 +1,32 @@
 """Open files by what they hold, and folders as the parts of one file."""
 
+import csv
+import io
 import os
 import re
 import shutil
 import tempfile
 import zipfile
+import zlib
 from bisect import bisect_right
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
-import numpy as np
-
-from fastfusion.errors import printable
-from fastfusion.io.cells import is_number, key
+from fastfusion.errors import listed, printable
+from fastfusion.io.cells import is_fraction, is_number, key
 from fastfusion.io.columns import require_arrow
-from fastfusion.io.spec import FileSpec, Flags, Head, Pace, Rows, Table, head_rows
+from fastfusion.io.spec import FileSpec, Flags, Rows, Table
 from fastfusion.io.tables.arrays import NpyTable, NpzTable
-from fastfusion.io.tables.streams import FORMATS, ByteStream, Origin
+from fastfusion.io.tables.streams import FORMATS, ByteStream
 
-_FOREIGN = {b"\xd0\xcf\x11\xe0": "an Excel workbook", b"\x89HDF": "an HDF5 file", b"ARROW1": "a Feather file"}
+_FOREIGN = {b"\x89HDF": "an HDF5 file", b"ARROW1": "a Feather file"}
 _FOREIGN |= {b"SQLite format": "an SQLite database"} | {bytes([0x80, protocol]): "a pickle" for protocol in range(2, 6)}
 # With the zero bytes and the byte-order mark that any of the encodings may put among them.
-_JSON_OBJECT = re.compile(rb'[\s\0\xef\xbb\xbf\xfe\xff]*\{[\s\0]*"')
+_JSON = re.compile(rb'[\s\0\xef\xbb\xbf\xfe\xff]*(\{[\s\0]*"|\[[\s\0]*[\[{])')
+_PART_NAME = re.compile(r"(?i)[\W\d_]*(\..*)?|(.*[\W_])?(part|data|chunk|shard|batch|block|export)([\W\d_].*)?")
 _SERIAL = re.compile(r"[\da-f]{8}-[\da-f-]{27}|[\da-f]{32}|\d+")
 
 
@@ -31,46 +34,72 @@ def open_table(path: str, flags: Flags, files: ExitStack) -> Table:
     """The file, as the format that its first bytes show. Its extension may be anything."""
     if path != "-" and os.path.isdir(path):
         return Folder(path, flags, files)
-    return _open(Origin("standard input" if path == "-" else printable(path), path), flags, files)
+    return _open("standard input" if path == "-" else printable(path), path, flags, files)
 
 
-def _open(origin: Origin, flags: Flags, files: ExitStack, is_part: bool = False) -> Table:
-    stream = files.enter_context(ByteStream(origin))
-    head, path = stream.head, origin.path
+def _open(path: str, location: str, flags: Flags, files: ExitStack, is_part: bool = False) -> Table:
+    stream = files.enter_context(ByteStream(path, location, flags.live))
+    head = stream.head
     if kind := next((kind for magic, kind in _FOREIGN.items() if head.startswith(magic)), None):
         raise ValueError(f"{path} is {kind}. {FORMATS}")
-    is_parquet, is_zip = head.startswith(b"PAR1") and b"\0" in head, head.startswith(b"PK\3\4") and not origin.entry
+    is_parquet, is_zip = head.startswith(b"PAR1") and b"\0" in head, head.startswith(b"PK\3\4")
+    is_npy, is_old_workbook = head.startswith(b"\x93NUMPY"), head.startswith(b"\xd0\xcf\x11\xe0")
     is_read_twice = flags.votes or flags.confidence or flags.ranks
-    if ((is_parquet or is_zip) and not stream.plain) or (is_read_twice and not stream.regular):
-        copy = os.path.join(files.enter_context(tempfile.TemporaryDirectory()), "copy")
-        with open(copy, "wb") as file:
-            shutil.copyfileobj(stream, file)
-        return _open(Origin(path, copy), flags, files, is_part)
-    if is_zip:
-        return _open_zip(origin, flags, files)
-    if head.startswith(b"\x93NUMPY"):
-        return NpyTable(stream)
+    needs_seeking = is_parquet or is_zip or is_npy or is_old_workbook
+    if (needs_seeking and not stream.plain) or (is_read_twice and not stream.regular):
+        return _open(path, _copied(stream, files), flags, files, is_part)
+    if is_npy:
+        return NpyTable(path, location, flags)
+    if is_zip or is_old_workbook:
+        return (_open_zip if is_zip else _open_workbook)(path, location, flags, files)
     require_arrow(f"Reading {path}")
     from fastfusion.io.tables import delimited, typed
 
     if is_parquet:
-        return typed.ParquetTable(origin, files, keeps_row_numbers=not is_part)
-    return typed.JsonTable(stream, flags) if _JSON_OBJECT.match(head) else delimited.TextTable(stream, flags)
+        return typed.ParquetTable(path, location, files, keeps_row_numbers=not is_part)
+    return typed.JsonTable(stream, flags) if _JSON.match(head) else delimited.TextTable(stream, flags)
 
 
-def _open_zip(origin: Origin, flags: Flags, files: ExitStack) -> Table:
+def _copied(stream: ByteStream | IO[bytes], files: ExitStack) -> str:
+    """The path of a temporary file with these bytes."""
+    copy = os.path.join(files.enter_context(tempfile.TemporaryDirectory()), "copy")
+    with open(copy, "wb") as file:
+        shutil.copyfileobj(stream, file)
+    return copy
+
+
+def _open_zip(path: str, location: str, flags: Flags, files: ExitStack) -> Table:
     try:
-        with zipfile.ZipFile(origin.location) as archive:
-            names = [name for name in archive.namelist() if name[-1] != "/" and "__MACOSX" not in name]
+        archive = files.enter_context(zipfile.ZipFile(location))
+        names = [name for name in archive.namelist() if name[-1] != "/" and "__MACOSX" not in name]
         if "[Content_Types].xml" in names or "mimetype" in names:
-            raise ValueError(f"{origin.path} is a spreadsheet workbook. {FORMATS}")
-        if len(names) == 1:
-            return _open(replace(origin, entry=names[0]), flags, files)
-        if names and all(name.endswith(".npy") for name in names):
-            return NpzTable(origin, names, flags, files)
-    except (zipfile.BadZipFile, RuntimeError) as error:
-        raise ValueError(f"{origin.path} cannot be unpacked: {error}.") from None
-    raise ValueError(f"{origin.path} is an archive of {len(names)} files. Unpack it first.")
+            return _open_workbook(path, location, flags, files)
+        if len(names) != 1 and not all(name.endswith(".npy") for name in names):
+            raise ValueError(f"{path} is an archive of {len(names)} files. Unpack it first.")
+        copies = {name[:-4]: _copied(files.enter_context(archive.open(name)), files) for name in names}
+        return _open(path, copies.popitem()[1], flags, files) if len(names) == 1 else NpzTable(path, copies, flags)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise ValueError(f"{path} cannot be unpacked: {error}.") from None
+
+
+def _open_workbook(path: str, location: str, flags: Flags, files: ExitStack) -> Table:
+    """Its sheet is saved as CSV, and is then searched for the table as any text is."""
+    require_arrow(f"Reading {path}")
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with open(location, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            sheets = {name: rows for name in book.sheet_names if (rows := book.get_sheet_by_name(name).to_python())}
+    except CalamineError as error:
+        raise ValueError(f"{path} is not a workbook that can be read: {error}. {FORMATS}") from None
+    scored = [name for name, rows in sheets.items() if any(is_fraction(str(x)) for row in rows[:50] for x in row)]
+    if len(names := scored or list(sheets)) != 1:
+        raise ValueError(f"{path} has {len(names)} sheets that could be meant. Keep one of {listed(names)}.")
+    text = io.StringIO()
+    for row in sheets[names[0]]:  # A workbook stores the id 7 as 7.0.
+        csv.writer(text).writerow(int(x) if isinstance(x, float) and x.is_integer() else x for x in row)
+    copy = _copied(io.BytesIO(text.getvalue().encode()), files)
+    return _open(path, copy, replace(flags, delimiter=",", encoding="utf-8"), files)
 
 
 def settle_headers(tables: Sequence[Table], flags: Flags, known: Sequence[Table] = ()) -> None:
@@ -98,7 +127,7 @@ def settle_headers(tables: Sequence[Table], flags: Flags, known: Sequence[Table]
             table.set_header(spare == 1)
         elif table.header_verdict == "unsure":
             if flags.header is None and (known or any(map(is_number, first_row))):
-                row = table.dialect.delimiter.join(table.first_rows[0])
+                row = ",".join(table.first_rows[0])
                 mend = "which could be a header or the first sample. Pass --header or --no-header."
                 raise ValueError(f"{table.path} starts with {row[:60]!r}, {mend}")
             table.set_header(flags.header is not False)
@@ -106,9 +135,23 @@ def settle_headers(tables: Sequence[Table], flags: Flags, known: Sequence[Table]
 
 
 def _spare_rows(table: Table, settled: Sequence[Table]) -> int | None:
-    """How many more rows than the others a file has, if its first is counted."""
-    expected = next((rows for other in settled if (rows := other.count_rows()) is not None), None)
-    return None if expected is None or (rows := table.count_rows()) is None else rows + table.dialect.header - expected
+    """How many more rows than another a file has, if its first is counted."""
+    other = next((other for other in settled if other.regular), None)
+    if other is None or not table.regular:
+        return None
+    ours, theirs = (sum(map(len, x.blocks(FileSpec(x, votes=(0,))))) for x in (table, other))
+    return ours + (table.names is not None) - theirs
+
+
+def check_folders(specs: Sequence[FileSpec], flags: Flags) -> None:
+    """Without ids, only the names of a folder's files show that they are parts, and the same ones for each member."""
+    folders = [spec.table for spec in specs if isinstance(spec.table, Folder) and not spec.has_ids]
+    for folder in folders:
+        if len(folder.parts) > 1 and not _PART_NAME.fullmatch(_SERIAL.sub("0", os.path.basename(folder.parts[0]))):
+            mend = f"If so, pass {os.path.join(folder.path, '*')}. If they are parts, name them as in part-0.csv."
+            flags.refuse(f"The files in {folder.path} may be members, and not the parts of one table. {mend}")
+        if odd := sorted(folder.partitions ^ folders[0].partitions):
+            flags.refuse(f"Only one of {folders[0].path} and {folder.path} has {odd[0]}. Save the rows with ids.")
 
 
 class Folder(Table):
@@ -121,36 +164,31 @@ class Folder(Table):
         if len({_SERIAL.sub("0", file.name) for file in found}) != 1:
             example = os.path.join(self.path, "*.csv")
             raise ValueError(f"{self.path} is a folder, but not of one table's parts. Name its files, as in {example}.")
-        self._parts = sorted(map(str, found), key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+        self.partitions = {str(file.parent.relative_to(path)) for file in found if "=" in file.parent.name}
+        self.parts = sorted(map(str, found), key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
         flags.note(f"{self.path} is read as one table in {len(found):,} part(s).")
         self._starts: list[tuple[int, Table]] = []
-        self._first = first = self._open_part(self._parts[0], files, None)
-        self.dialect, self.names, self.members = first.dialect, first.names, first.members
-        self.vector_names, self.score_bytes, self.whole_types = first.vector_names, first.score_bytes, first.whole_types
-        heads = [first.head]
-        for part in self._parts[1:100]:
-            if sum(len(head.numbers) for head in heads) < head_rows(first.width):
-                with ExitStack() as stack:
-                    heads.append(self._open_part(part, stack, first).head)
-        heads = [head for head in heads if len(head.numbers)] or heads[:1]
-        numbers, is_text = np.concatenate([x.numbers for x in heads]), np.any([x.is_text for x in heads], axis=0)
-        vectors, decimals = heads[0].vectors, heads[0].decimals
-        self.head = Head(numbers, is_text, lambda j: [cell for x in heads for cell in x.cells(j)], vectors, decimals)
+        self._first = first = self._open_part(self.parts[0], files, None)
+        for name in self.parts[1:100]:  # Spark leaves parts without rows, which show nothing of the columns.
+            if not len(self._first.head.numbers):
+                self._first = first = self._open_part(name, files, first)
+        self.head, self.names, self.members, self.is_padded = first.head, first.names, first.members, first.is_padded
+        self.vector_names, self.score_bytes, self.id_types = first.vector_names, first.score_bytes, first.id_types
 
     def _open_part(self, path: str, files: ExitStack, first: Table | None) -> Table:
-        part = _open(Origin(printable(path), path), self._flags, files, is_part=True)
-        settle_headers([part], replace(self._flags, header=first.dialect.header) if first else self._flags)
+        part = _open(printable(path), path, self._flags, files, is_part=True)
+        settle_headers([part], replace(self._flags, header=first.names is not None) if first else self._flags)
         if first and (part.names, part.width, part.members) != (first.names, first.width, first.members):
             raise ValueError(f"Parts need the same columns, but {part.describe_columns()}, unlike {first.path}.")
         return part
 
-    def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
+    def blocks(self, spec: FileSpec, block_rows: int = 1 << 14) -> Generator[Rows, None, None]:
         rows, self._starts = 0, []
-        for path in self._parts:
+        for path in self.parts:
             with ExitStack() as stack:
                 part = self._open_part(path, stack, self._first)
                 self._starts = [*self._starts[-8:], (rows, part)]
-                for block in stack.enter_context(closing(part.blocks(replace(spec, dialect=part.dialect), pace))):
+                for block in stack.enter_context(closing(part.blocks(spec, block_rows))):
                     if block.scores.shape[1:] != spec.shape:
                         raise ValueError(f"{part.path} has another number of scores than {self._first.path}.")
                     yield block

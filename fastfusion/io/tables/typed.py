@@ -1,24 +1,23 @@
-"""Parquet and JSON lines, whose columns have types and may hold lists."""
+"""Parquet and JSON, whose columns have types and may hold lists."""
 
 import json
 import re
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
 
-from fastfusion.errors import warn
 from fastfusion.io.columns import BadCell, as_scores, as_vectors, cells_of, is_numeric, is_spark, numbers_in
-from fastfusion.io.pipeline import ordered_map
-from fastfusion.io.spec import Dialect, FileSpec, Flags, Head, Pace, Rows, Table, head_rows, holds_fractions
+from fastfusion.io.spec import FileSpec, Flags, Head, Rows, Table, head_rows, holds_fractions
 from fastfusion.io.tables.delimited import LineTable
-from fastfusion.io.tables.streams import FORMATS, ByteStream, Origin
+from fastfusion.io.tables.streams import FORMATS, ByteStream, text_blocks
 
-_STRING_OR_NAN = re.compile(rb'("(?:[^"\\\n]|\\.)*"?)|NaN')  # Python writes NaN, which JSON lacks.
+_RECORDS_IN_A_BLOCK = 10_000
+_TOO_LONG = "has ids that are too long for JSON's numbers. Put them in quotes."
 
 
 def _flat(names: Iterable[str], columns: Iterable[pa.Array | pa.ChunkedArray]) -> Iterator[tuple[str, pa.Array]]:
@@ -26,7 +25,7 @@ def _flat(names: Iterable[str], columns: Iterable[pa.Array | pa.ChunkedArray]) -
     for name, column in zip(names, columns, strict=True):
         column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         if pa.types.is_struct(column.type) and not is_spark(column):
-            yield from _flat((f"{name}.{own.name}" for own in column.type), column.flatten())
+            yield from _flat((f"{name}.{part.name}" for part in column.type), column.flatten())
         else:
             yield name, column
 
@@ -36,7 +35,7 @@ class _TypedTable(Table):
         self._stored_names, arrays = [name for name, _ in columns], [array for _, array in columns]
         self.names, self._types = [name.strip() for name in self._stored_names], [array.type for array in arrays]
         values = np.array([numbers_in(array) for array in arrays], float).T
-        self.whole_types = {j: str(kind) for j, kind in enumerate(self._types) if pa.types.is_integer(kind)}
+        self.id_types = {j: kind for j, kind in enumerate(self._types) if pa.types.is_integer(kind)}
         vectors, decimals = {}, []
         for j, kind in enumerate(self._types):
             item = kind.value_type if "list" in str(kind).partition("<")[0] else pa.null()
@@ -59,10 +58,8 @@ class _TypedTable(Table):
 
 
 class ParquetTable(_TypedTable):
-    dialect = Dialect("Parquet")
-
-    def __init__(self, origin: Origin, files: ExitStack, keeps_row_numbers: bool) -> None:
-        self.path, handle = origin.path, files.enter_context(pa.OSFile(origin.location))
+    def __init__(self, path: str, location: str, files: ExitStack, keeps_row_numbers: bool) -> None:
+        self.path, handle = path, files.enter_context(pa.OSFile(location))
         with self._naming_damage():
             # Buffered, so that a file saved as one huge row group is still read a page at a time.
             self._file = pq.ParquetFile(handle, pre_buffer=False, buffer_size=1 << 12, page_checksum_verification=True)
@@ -78,6 +75,8 @@ class ParquetTable(_TypedTable):
             if keeps_row_numbers or index["name"] is not None
         }
         self._describe(self._columns(head, 0))
+        kinds = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in self._types)
+        self.id_types = {j: kind for j, kind in enumerate(kinds) if "string" not in str(kind)}
 
     @contextmanager
     def _naming_damage(self) -> Iterator[None]:
@@ -91,60 +90,109 @@ class ParquetTable(_TypedTable):
         indices = [(name, pa.array(np.arange(ids.start, ids.stop, ids.step))) for name, ids in ranges.items()]
         return [*_flat(batch.schema.names, batch.columns), *indices]
 
-    def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
+    def blocks(self, spec: FileSpec, block_rows: int = 1 << 14) -> Generator[Rows, None, None]:
         names = [name for j in (*spec.scores, *spec.others) if (name := self._stored_names[j]) not in self._ranges]
         rows = 0
         with self._naming_damage():
-            for batch in self._file.iter_batches(pace.rows, columns=names, use_threads=False):
+            for batch in self._file.iter_batches(block_rows, columns=names, use_threads=False):
                 yield self._rows(spec, dict(self._columns(batch, rows)), len(batch), rows)
                 rows += len(batch)
 
 
+def _scores_by_label(value: object) -> dict | None:
+    """From `[{"label": "cat", "score": 0.9}, ...]`, which may stand inside one more list."""
+    entries = value[0] if isinstance(value, list) and len(value) == 1 else value
+    with suppress(TypeError, KeyError):
+        if isinstance(entries, list) and len(scores := {str(x["label"]): x["score"] for x in entries}) > 1:
+            return scores if len(scores) == len(entries) else None
+    return None
+
+
+def _as_record(value: object) -> dict:
+    """One sample, with a field for each class where the classes are listed beside their scores."""
+    value = value[0] if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) else value
+    fields = dict(value) if isinstance(value, dict) else {"scores": value}
+    labels, scores = fields.get("labels"), fields.get("scores")
+    if isinstance(labels, list) and isinstance(scores, list) and len(labels) == len(scores):
+        fields["scores"] = [{"label": x, "score": y} for x, y in zip(fields.pop("labels"), scores, strict=True)]
+    return dict(item for name, field in fields.items() for item in (_scores_by_label(field) or {name: field}).items())
+
+
 class JsonTable(LineTable, _TypedTable):
+    """A record on each line, or an array of them. Hugging Face's lists of labels and scores become records."""
+
     def __init__(self, stream: ByteStream, flags: Flags) -> None:
         super().__init__(stream, flags)
-        self.dialect, self._parsing = replace(self.dialect, format="JSON lines"), pyarrow.json.ParseOptions()
-        head = self._checked(self._parse(text := "".join(self.first_lines).encode()), text, 0)
-        if len(head) == 1 and all(pa.types.is_floating(kind) or pa.types.is_nested(kind) for kind in head.schema.types):
+        text = "".join(self.first_lines).encode()
+        values = self._values(text, 0, 0)
+        self._is_plain = all(isinstance(value, dict) and _as_record(value).keys() == value.keys() for value in values)
+        self._fields = _as_record(values[0]).keys()
+        head = self._table(values, 0)
+        has_only_scores = all(pa.types.is_floating(kind) or pa.types.is_nested(kind) for kind in head.schema.types)
+        if len(head) == 1 and has_only_scores and self._is_plain and not self.is_live:
             raise ValueError(f"{self.path} is not a table: its one JSON object may hold one sample or many. {FORMATS}")
+        self._describe(list(_flat(head.column_names, head.columns)))
         # PyArrow would turn text such as 2024-01-31 into a time, and so rewrite an id.
-        texts = pa.schema((own.name, "string") for own in head.schema if str(own.type).startswith(("time", "string")))
+        texts = pa.schema(field for field in head.schema if field.type == pa.string())
         self._parsing = pyarrow.json.ParseOptions(explicit_schema=texts)
-        table = self._checked(self._parse(text), text, 0).select(head.column_names)
-        self._describe(list(_flat(table.column_names, table.columns)))
 
-    def _parse(self, text: bytes) -> pa.Table | pa.ArrowInvalid:
-        text = _STRING_OR_NAN.sub(lambda found: found[1] or b"null", text) if b"NaN" in text else text
-        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+    def _read_blocks(self) -> Iterator[bytes]:
+        """An array is read whole, and passed on with a record on each line."""
+        blocks = text_blocks(self._stream, self._flags, has_quoted_lines=False)
+        first = next(blocks)
+        line, _, below = first.strip().partition(b"\n")
+        if line.rstrip().endswith(b"}" if line[:1] == b"{" else b"]") and (line[:1] == b"{" or below or self.is_live):
+            yield from chain([first], blocks)
+            return
         try:
-            return pyarrow.json.read_json(pa.BufferReader(text), reading, self._parsing)
-        except pa.ArrowInvalid as error:
-            return error
+            whole = json.loads(b"".join([first, *blocks]))
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{self.path} is not valid JSON: {error}.") from None
+        is_one_sample = isinstance(whole, dict) or abs(sum((_scores_by_label(whole) or {}).values()) - 1) < 0.01
+        values = [whole] if is_one_sample else whole
+        for start in range(0, len(values), _RECORDS_IN_A_BLOCK):
+            yield "".join(json.dumps(value) + "\n" for value in values[start : start + _RECORDS_IN_A_BLOCK]).encode()
 
-    def _checked(self, table: pa.Table | pa.ArrowInvalid, text: bytes, first_row: int) -> pa.Table:
-        if not isinstance(table, pa.ArrowInvalid):
-            return table
-        for row, line in enumerate(filter(bytes.strip, text.splitlines()), first_row):
+    def _values(self, text: bytes, first_row: int, first_line: int) -> list[object]:
+        values: list[object] = []
+        for number, line in enumerate(text.splitlines(), first_line + 1):
             try:
-                json.loads(line)
+                values += [json.loads(line)] if line.strip() else []
             except (ValueError, RecursionError):
-                shown = line.decode().strip()[:60]
-                raise ValueError(f"{self.where(row)} is no whole JSON object: {shown!r}.") from None
-        raise ValueError(f"{self.path}, counting from row {first_row + 1} as 0: {table}. Give each field one type.")
+                place, shown = self.where(first_row + len(values)), line.decode().strip()[:60]
+                raise ValueError(f"{place} (line {number}) is no whole JSON object: {shown!r}.") from None
+        return values
 
-    def blocks(self, spec: FileSpec, pace: Pace) -> Generator[Rows, None, None]:
-        rows, known = 0, set(self._stored_names)
-        texts = (text for text in self._text(spec.dialect) if not text.isspace())
-        for text, parsed in ordered_map(lambda text: (text, self._parse(text)), texts, pace.pool, pace.depth):
-            table = self._checked(parsed, text, rows)
+    def _table(self, values: list[object], first_row: int) -> pa.Table:
+        records = list(map(_as_record, values))
+        for row, record in enumerate(records, first_row):
+            if not self._is_plain and record.keys() != self._fields:
+                mend = "Save the scores of all the labels, as a pipeline does with top_k=None."
+                raise ValueError(f"{self.where(row)} has other labels or fields than row 1. {mend}")
+        try:
+            return pa.Table.from_struct_array(pa.array(records))
+        except OverflowError:
+            raise ValueError(f"{self.path} {_TOO_LONG}") from None
+        except pa.ArrowException as error:
+            raise ValueError(f"{self.where(first_row)} and below: {error}. Give each field one type.") from None
+
+    def blocks(self, spec: FileSpec, block_rows: int = 1 << 14) -> Generator[Rows, None, None]:
+        rows, lines = 0, 0
+        for text in (text for text in self._text() if not text.isspace()):
+            table, reading = None, pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+            with suppress(pa.ArrowInvalid):  # PyArrow is quick, but knows neither Python's NaN nor lists of labels.
+                if self._is_plain:
+                    table = pyarrow.json.read_json(pa.BufferReader(text), reading, self._parsing)
+            table = self._table(self._values(text, rows, lines), rows) if table is None else table
             found = dict(_flat(table.column_names, table.columns))
-            for name in found.keys() - known:
+            for name in found.keys() - self._stored_names:
                 if "double" in str(found[name].type) and not self._flags.scores:
-                    known.add(name)
-                    warn(f"{self.path}: {name!r} holds fractions, but only in later rows, and is not fused.")
+                    mend = "If it is a class, give it to every record. If not, name the classes with --scores."
+                    self._flags.refuse(f"{self.path}: {name!r} holds fractions, but only in later rows. {mend}")
             block = self._rows(spec, found, len(table), rows)
-            ids: pa.Array = block.columns.get(-1 if spec.id is None else spec.id)
-            if ids is not None and ids.type == pa.float64() and np.any(np.abs(numbers_in(ids)) > 2**53):
-                raise ValueError(f"{self.path} has ids that are too long for JSON's numbers. Put them in quotes.")
+            ids: list[pa.Array] = [block.columns[j] for j in spec.ids]
+            if any(column.type == pa.float64() and np.any(np.abs(numbers_in(column)) > 2**53) for column in ids):
+                raise ValueError(f"{self.path} {_TOO_LONG}")
             yield block
-            self.length = self._stream.estimate_length(rows := rows + len(table))
+            rows, lines = rows + len(table), lines + text.count(b"\n")
+            self.length = self._stream.estimate_length(rows)
