@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 
 from fastfusion.cli.arguments import build_parser
 from fastfusion.cli.console import Console
+from fastfusion.errors import ImplausibleInput
 
 __all__ = ["main"]
 
@@ -40,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return _BAD_INPUT
     console = Console(quiet=getattr(arguments, "quiet", False))
+    if getattr(arguments, "threads", None):  # Polars reads this when it is imported.
+        os.environ.setdefault("POLARS_MAX_THREADS", str(arguments.threads))
     if hasattr(sys.stdout, "reconfigure"):  # Reports hold signs that not every terminal's encoding has.
         sys.stdout.reconfigure(errors="replace")
     try:
@@ -61,6 +64,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _BAD_INPUT
     except MemoryError:
         console.error("out of memory. Files in the same order of ids need far less, as does a smaller --sample.")
+        return _BAD_INPUT
+    except ImplausibleInput as error:
+        says_how = "sanity_check" in str(error) or "it is right" in str(error)
+        console.error(str(error) if says_how else f"{str(error).rstrip('.')}. --no-sanity-check turns this check off.")
         return _BAD_INPUT
     except (ValueError, TypeError, ImportError) as error:
         console.error(str(error))

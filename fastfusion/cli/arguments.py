@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
-from typing import NoReturn, get_args
+from typing import NoReturn
 
 from fastfusion._version import __version__
 from fastfusion.errors import printable
-from fastfusion.inputs.types import Input
+from fastfusion.input_kinds import INPUT_KINDS
 
 _EXAMPLES = """\
 examples:
@@ -19,6 +19,7 @@ examples:
 """
 _LAYOUTS = {
     "--logits": "logits, which get a softmax, or in one column a sigmoid",
+    "--multilabel": "a score for each label, of which a sample may have several",
     "--percent": "scores from 0 to 100, without a percent sign",
     "--wide": "in one file, a column of positive-class scores for each member",
     "--votes": "hard labels",
@@ -26,6 +27,7 @@ _LAYOUTS = {
     "--ranks": "single scores on any scale, which are replaced by their ranks",
     "--clip": "scores that stray outside 0 to 1, and are clipped",
 }
+_METRICS = "log_loss, error, brier, ece, roc_auc, average_precision, balanced_accuracy, f1 or matthews_corrcoef"
 _VALUES = "A value is a number, a word, a list such as 1,2,3, JSON, or the path of a .npy file."
 
 
@@ -58,7 +60,7 @@ def build_parser() -> argparse.ArgumentParser:
     warmup.add_argument("rules", nargs="*", metavar="RULE", help="only these rules")
     precisions = ["float32", "float64", "float16", "bfloat16"]
     warmup.add_argument("--dtype", choices=precisions, action="append", help="only this precision")
-    warmup.add_argument("--input", choices=get_args(Input), action="append", help="only this kind of input")
+    warmup.add_argument("--input", choices=list(INPUT_KINDS), action="append", help="only this kind of input")
     _add_quiet(warmup)
 
     fuse = command("fuse", "fuse files by a rule or a fitted model")
@@ -67,18 +69,24 @@ def build_parser() -> argparse.ArgumentParser:
     how.add_argument("--model", metavar="PATH", help="a file saved by `fastfusion fit`")
     _add_parameters(fuse, "the rule")
     fuse.add_argument(
-        "-o", "--output", metavar="OUT", help=".csv, .tsv, .csv.gz, .parquet or .npy (default: CSV on standard output)"
+        "-o", "--output", metavar="OUT", help=".csv, .tsv, .jsonl, .gz, .parquet or .npy (default: the standard output)"
     )
+    fuse.add_argument("--format", choices=["csv", "tsv", "jsonl"], help="for the standard output (default: csv)")
+    fuse.add_argument("--verbatim", action="store_true", help="put no ' before text that a spreadsheet would run")
     fuse.add_argument("--predict", action="store_true", help="add a column with the predicted class")
     _add_reading(fuse, needs_truth=False)
 
     fit = command("fit", "fit a combiner to held-out outputs and save it")
-    fit.add_argument(
-        "--combiner", metavar="NAME", default="auto_fusion", help="see `fastfusion rules` (default: %(default)s)"
-    )
+    what = fit.add_mutually_exclusive_group()
+    what.add_argument("--combiner", metavar="NAME", help="see `fastfusion rules` (default: auto_fusion)")
+    what.add_argument("--resume", metavar="MODEL", help="go on learning with a saved model, such as an adaptive one")
+    fit.add_argument("--max-members", type=_at_least(1), metavar="K", help="keep only the K most useful members")
     _add_parameters(fit, "the combiner")
     fit.add_argument("-o", "--output", metavar="PATH", required=True, help="where to save the model")
     _add_learning(fit)
+    for parser_with_model in (fuse, fit):
+        meaning = "files with names that the model does not know are its members, in order"
+        parser_with_model.add_argument("--by-order", action="store_true", help=meaning)
     _add_reading(fit, needs_truth=True)
 
     compare = command("compare", "rank the rules and combiners by cross-validation")
@@ -104,8 +112,10 @@ def _add_parameters(parser: argparse.ArgumentParser, owner: str) -> None:
 
 
 def _add_learning(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--metric", metavar="NAME", help="what to judge by, such as log_loss, roc_auc or f1")
+    parser.add_argument("--metric", metavar="NAME", help=f"what to judge by: {_METRICS}")
     parser.add_argument("--groups", metavar="COLUMN", help="keep the rows of one group, such as a patient, in one fold")
+    parser.add_argument("--weights", metavar="COLUMN", help="how much each row counts")
+    parser.add_argument("--time", metavar="COLUMN", help="make folds that learn only from earlier rows")
     parser.add_argument(
         "--sample",
         type=_at_least(2),
@@ -123,7 +133,7 @@ def _add_reading(parser: argparse.ArgumentParser, needs_truth: bool) -> None:
         "files",
         nargs="+",
         metavar="FILE",
-        help="for each member CSV, TSV, JSON lines, Parquet, .npy, .npz or a folder of parts; or one (n, L, c) array",
+        help="for each member CSV, TSV, JSON, Parquet, .xlsx, .npy, .npz or a folder of parts; or one (n, L, c) array",
     )
     parser.add_argument(
         "--truth",
@@ -141,8 +151,9 @@ def _add_reading(parser: argparse.ArgumentParser, needs_truth: bool) -> None:
     for flag, meaning in _LAYOUTS.items():
         group.add_argument(flag, action="store_true", help=meaning)
     group.add_argument("--positive", metavar="CLASS", help="there are two classes, and the result is this one's score")
+    group.add_argument("--class-axis", type=int, metavar="N", help="arrays of images, with the classes on this axis")
     group = parser.add_argument_group("where a file is ambiguous", "A COLUMN is a name, or a position such as '#1'.")
-    group.add_argument("--id", metavar="COLUMN", help="match the rows by this column")
+    group.add_argument("--id", action="append", default=[], metavar="COLUMN", help="match the rows by these columns")
     group.add_argument("--ignore", action="append", default=[], metavar="COLUMN", help="leave this column out")
     group.add_argument("--scores", action="append", default=[], metavar="COLUMN", help="fuse only the columns so named")
     group.add_argument("--by-position", action="store_true", help="match the classes by order, not by name")
@@ -154,6 +165,9 @@ def _add_reading(parser: argparse.ArgumentParser, needs_truth: bool) -> None:
     )
     group.add_argument("--delimiter", type=_delimiter, metavar="CHAR", help="the separator, or the word tab or space")
     group.add_argument("--encoding", metavar="NAME", help="such as cp1251 or shift_jis")
+    group.add_argument(
+        "--no-sanity-check", dest="sanity_check", action="store_false", help="go on where the files only look wrong"
+    )
 
 
 def _at_least(least: int) -> Callable[[str], int]:

@@ -1,51 +1,33 @@
-"""The rules and combiners by name, and their parameters from `--param`."""
+"""Rules and combiners with their parameters from `--param`."""
 
 from __future__ import annotations
 
-import difflib
 import inspect
 import json
-import re
 from collections.abc import Callable, Collection, Sequence
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
 import fastfusion as ff
+from fastfusion.execution.formula import Parameters
+from fastfusion.fitting.metrics import METRICS
 from fastfusion.models.base import Combiner
+from fastfusion.models.names import as_combiner, combiner_names, known_name
 from fastfusion.rules import RULES
 
-# What a `--param` holds. Each rule and combiner checks its own.
-Parameters = dict[str, Any]
-
 # These are flags of their own, or mean nothing for files.
-_NOT_PARAMETERS = ("profiles", "nan_policy", "member_axis", "class_axis", "input", "out", "threads")
-_AS_FLAGS = {"nan_policy": "--nan-policy", "threads": "--threads", "input": "--logits"}
+_AS_FLAGS = {"nan_policy": "--nan-policy", "threads": "--threads", "input": "--logits", "class_axis": "--class-axis"}
+_AS_FLAGS["sanity_check"] = "--no-sanity-check"
+_NOT_PARAMETERS = ("profiles", "member_axis", "out", *_AS_FLAGS)
 _DEEPEST = 8
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
-def combiners() -> dict[str, type[Combiner]]:
-    """The public classes that fuse whole profiles, by their names in snake case."""
-    classes = [getattr(ff, name) for name in ff.__all__ if name[0].isupper() and name != "Cascade"]
-    return {re.sub(r"(?<=.)([A-Z])", r"_\1", c.__name__).lower(): c for c in classes if hasattr(c, "predict")}
-
-
-def known_name(name: str, names: Collection[str], kind: str) -> str:
-    """The name as it is listed, or an error with the nearest."""
-    plain = re.sub(r"(?<=[a-z])([A-Z])", r"_\1", name).lower().replace("-", "_")
-    if plain in names:
-        return plain
-    if kind == "rule" and plain in combiners():
-        raise ValueError(f"{plain} is a combiner, not a rule: use `fit --combiner {plain}`, then `fuse --model`.")
-    near = [other for other in names if other.startswith(plain)] or difflib.get_close_matches(plain, names, 1)
-    hint = f"Did you mean {near[0]}? " if near else ""
-    raise ValueError(f"There is no {kind} {name!r}. {hint}The choices are: {', '.join(sorted(names))}.")
-
-
-def rule_named(name: str) -> Callable:
-    return RULES[known_name(name, RULES, "rule")].function
+def rule_name(name: str) -> str:
+    if (name := known_name(name)) not in RULES:
+        raise ValueError(f"{name} is a combiner, not a rule: use `fit --combiner {name}`, then `fuse --model`.")
+    return name
 
 
 def parameters_of(target: Callable) -> list[inspect.Parameter]:
@@ -81,50 +63,54 @@ def check_parameters(name: str, target: Callable, given: Collection[str]) -> Non
             raise ValueError(f"{name} needs --param {parameter.name}={value}. See `fastfusion rules {name}`.")
 
 
-def rule_parameters(name: str, given: Parameters, members: int) -> Parameters:
-    """A rule's keyword arguments. A fuzzy measure is given by its densities or by its table."""
-    check_parameters(name, rule_named(name), given)
+def rule_parameters(name: str, given: Parameters) -> Parameters:
+    """A rule's keyword arguments. A fuzzy measure is given by its densities, or by its table from 0 to 1."""
+    check_parameters(name, RULES[name].function, given)
     if "measure" not in given:
         return given
     values = np.atleast_1d(given["measure"])
-    if values.dtype.kind not in "fiu" or values.shape not in ((members,), (2**members,)):
-        raise ValueError(f"--param measure takes {members} densities, one a member, or a table of 2^{members} values.")
-    build = ff.FuzzyMeasure.from_densities if len(values) == members else ff.FuzzyMeasure.from_table
-    return given | {"measure": build(values)}
+    if values.dtype.kind not in "fiu" or values.ndim > 1 or len(values) < 2:
+        raise ValueError("--param measure takes a density for each member, or a table of 2^L values.")
+    is_table = len(values) > 2 and len(values).bit_count() == 1 and (values[0], values[-1]) == (0, 1)
+    return given | {"measure": (ff.FuzzyMeasure.from_table if is_table else ff.FuzzyMeasure.from_densities)(values)}
 
 
-def build_combiner(name: str, given: Parameters, members: int, metric: str | None = None) -> Combiner:
+def build_combiner(name: str, given: Parameters, metric: str | None = None) -> Combiner:
     """A combiner, or a rule as one. A wrapper's inner models are given by name, and are built in the same way.
 
     An inner model takes the parameters that its wrapper lacks, and those written `combiner.KEY` or, for one of
     several, `combiners.0.KEY`. `metric` goes to the outermost model that is judged by one.
     """
-    known, given = combiners(), dict(given)
-    name = known_name(name, {*known, *RULES}, "combiner")
-    takes = [parameter.name for parameter in parameters_of(known[name])] if name in known else []
-    if metric is not None and "metric" in takes and name != "decision_templates":
+    name, given = known_name(name), dict(given)
+    kind = combiner_names()[name].kind
+    defaults = {parameter.name: parameter.default for parameter in parameters_of(kind)}
+    if metric is not None and defaults.get("metric", "") in (None, *METRICS):
         if given.setdefault("metric", metric) != metric:
             raise ValueError("--metric and --param metric differ. For an inner model's, write --param combiner.metric.")
         metric = None
-    if "combiner" in takes and "combiner" in given:
-        inner = {key.removeprefix("combiner."): given.pop(key) for key in list(given) if key not in takes}
-        given["combiner"], metric = build_combiner(str(given["combiner"]), inner, members, metric), None
-    if "combiners" in takes and "combiners" in given:
-        names, given["combiners"] = np.ravel(given["combiners"]), []
-        for k, own in enumerate(names):
+    if "combiner" in defaults and isinstance(inner_name := given.get("combiner", defaults["combiner"]), str):
+        inner = {key.removeprefix("combiner."): given.pop(key) for key in list(given) if key not in defaults}
+        given["combiner"], metric = build_combiner(inner_name, inner, metric), None
+    if "combiners" in defaults and "combiners" in given:
+        inner_names, given["combiners"] = np.ravel(given["combiners"]), []
+        for k, inner_name in enumerate(inner_names):
             keys = [key for key in given if key.startswith(f"combiners.{k}.")]
             inner = {key.split(".", 2)[2]: given.pop(key) for key in keys}
-            given["combiners"].append(build_combiner(str(own), inner, members))
-    if name in known and name != "fixed_rule":
-        check_parameters(name, known[name], given)
-        model = known[name](**given)
-    else:
-        rule = known_name(str(given.pop("rule", "mean")), RULES, "rule") if name in known else name
-        model = ff.FixedRule(rule, **rule_parameters(rule, given, members))
+            given["combiners"].append(build_combiner(str(inner_name), inner))
     if metric is not None:
-        distance = " A template's distance is --param metric=NAME." * (name == "decision_templates")
+        distance = " Its distance is --param metric=NAME." * ("metric" in defaults)
         raise ValueError(f"--metric is for auto_fusion, decision and multi_label; {name} is judged by none.{distance}")
-    return model
+    if "rule" in defaults:
+        name = rule_name(str(given.pop("rule", name if name in RULES else defaults["rule"])))
+    # With values that its model would otherwise fit, such as weights, a name means the rule itself.
+    is_rule = (
+        "rule" in defaults or given.keys() - defaults.keys() or isinstance(given.get("measure"), list | np.ndarray)
+    )
+    if name in RULES and is_rule:
+        common = {key: given.pop(key) for key in given.keys() & defaults.keys() & {"min_members"}}
+        return ff.FixedRule(name, **rule_parameters(name, given), **common)
+    check_parameters(name, kind, given)
+    return as_combiner(name, **given)
 
 
 def _value(text: str) -> float | str | list | dict | np.ndarray | None:

@@ -9,10 +9,10 @@ from importlib.util import find_spec
 
 import fastfusion as ff
 from fastfusion.cli.console import Console, headline
-from fastfusion.cli.reading import check_output, class_labels, open_reader
-from fastfusion.cli.sampling import draw_sample, sample_size, watch_agreement
+from fastfusion.cli.learning import read_lesson, reading_options
+from fastfusion.cli.reading import check_output, open_reader
 from fastfusion.destination import Destination
-from fastfusion.inputs.types import NanPolicy
+from fastfusion.selection.folds import InTimeOrder
 
 _PICTURES = ("png", "svg", "pdf")
 
@@ -21,22 +21,18 @@ def run(arguments: Namespace, console: Console) -> None:
     if arguments.plot is not None:
         _check_picture(arguments.plot)
         check_output(arguments.plot, arguments)
-    nan_policy: NanPolicy = arguments.nan_policy or "raise"
-    with open_reader(arguments, console, nan_policy=nan_policy) as reader:
-        batches = watch_agreement(console.follow(reader, "Reading"), reader, console, by_chance=False)
-        profiles, labels, groups = draw_sample(batches, sample_size(arguments, reader), console)
-    classes = class_labels(reader)
+    with open_reader(arguments, console, {}) as reader:
+        lesson = read_lesson(reader, arguments, console)
     result = ff.compare(
-        dict(zip(reader.members, profiles.swapaxes(0, 1), strict=True)),
-        classes[labels],
-        cv=arguments.cv,
+        lesson.profiles,
+        lesson.y,
+        cv=arguments.cv if lesson.times is None else InTimeOrder(lesson.times, arguments.cv),
         metric=arguments.metric or "log_loss",
-        classes=classes,
-        groups=groups,
-        nan_policy=nan_policy,
         threads=arguments.threads,
         max_samples=None,
         progress=False if arguments.quiet else None,
+        **lesson.keywords,
+        **reading_options(reader),
     )
     if arguments.json:
         print(json.dumps(result.to_dict(), indent=2))

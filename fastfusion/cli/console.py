@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 from fastfusion.errors import printable
-from fastfusion.io import Batch, Reader
 
 if TYPE_CHECKING:
     from tqdm import tqdm
 
-    from fastfusion.selection.table import Comparison
+    from fastfusion.io import Batch, Reader
+    from fastfusion.selection.results import Comparison
 
 # The library's messages name Python's keywords. Here they are flags.
 _AS_FLAGS = (
     (re.compile(r"""nan_policy=["']omit["']"""), "--nan-policy omit"),
     (re.compile(r"\b([Pp]ass|or|out|with) (normalize=\w+)"), r"\1 --param \2"),
+    (re.compile(r"sanity_check=False|(?<=it is right, pass )\w+_axis=-?\d"), "--no-sanity-check"),
+    (re.compile(r'(?<=give probabilities, )pass input="\w+"'), "drop --logits"),
+    (re.compile(r'input="\w*logits"'), "--logits"),
+    (re.compile(r'input="multilabel"'), "--multilabel"),
+    (re.compile(r"pass member_axis=0"), "save array.swapaxes(0, 1) in its place"),
+    (re.compile(r"class_axis=(?=-?\d)"), "--class-axis "),
 )
 
 
@@ -53,19 +60,22 @@ class Console:
         self._say_once(f"error: {printable(text)}")
 
     def _say_once(self, text: str) -> None:
-        if text in self._said:
+        if text in self._said or sys.stderr is None:
             return
         self._said.add(text)
         for pattern, flag in _AS_FLAGS:
             text = pattern.sub(flag, text)
-        if self._bar is not None:
-            self._bar.write(text, file=sys.stderr)
-        else:
-            print(text, file=sys.stderr, flush=True)
+        try:
+            if self._bar is not None:
+                self._bar.write(text, file=sys.stderr)
+            else:
+                print(text, file=sys.stderr, flush=True)
+        except OSError:  # Nobody is listening, which is no reason to fail the run, now or at its exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
     def follow(self, reader: Reader, action: str, show_bar: bool = True) -> Generator[Batch, None, None]:
         """A reader's batches, with its notes as they come and a progress bar on a terminal."""
-        if show_bar and not self.quiet and sys.stderr.isatty():
+        if show_bar and not self.quiet and sys.stderr and sys.stderr.isatty():
             from tqdm import tqdm
 
             self._bar = tqdm(desc=action, unit=" rows", unit_scale=True, leave=False, file=sys.stderr)

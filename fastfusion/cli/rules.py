@@ -9,21 +9,23 @@ import textwrap
 from argparse import Namespace
 from collections.abc import Callable, Mapping
 
-from fastfusion.cli.catalogue import combiners, known_name, parameters_of
+from fastfusion.cli.catalogue import parameters_of
 from fastfusion.cli.console import Console
+from fastfusion.models.names import combiner_names, known_name, plain_name
 from fastfusion.rules import RULES
 
 _PYTHON_ONLY_SECTIONS = re.compile(r"\n(Other Parameters|Attributes|Returns|Examples)\n-+\n.*", re.DOTALL)
 
 
 def run(arguments: Namespace, console: Console) -> None:
+    kinds = combiner_names().values()
     groups: dict[str, Mapping[str, Callable]] = {
         "Rules, for `fastfusion fuse --rule NAME`": {name: rule.function for name, rule in RULES.items()},
-        "Combiners, for `fastfusion fit --combiner NAME`": combiners(),
+        "Combiners, for `fastfusion fit --combiner NAME`": {plain_name(x.kind.__name__): x.kind for x in kinds},
     }
     if arguments.name is not None:
-        name = known_name(arguments.name, {name for group in groups.values() for name in group}, "rule or combiner")
-        found = [group[name] for group in groups.values() if name in group]
+        name = known_name(arguments.name)
+        found = [group[name] for group in groups.values() if name in group] or [combiner_names()[name].kind]
         print("\n\n".join(_description(name, target) for target in found))
         return
     width = max(min(shutil.get_terminal_size().columns, 120), 60)
@@ -47,7 +49,7 @@ def _usage(target: Callable) -> str:
     return " ".join(
         f"{p.name}=VALUE" if p.default is p.empty else f"[{p.name}={str(p.default).lower()}]"
         for p in parameters_of(target)
-        if p.name not in ("normalize", "temperature")
+        if p.name not in ("normalize", "temperature", "min_members")
     )
 
 

@@ -1,132 +1,74 @@
-"""Keep some rows of a stream: to learn from in memory, and to see whether the members agree."""
+"""Keep a bounded sample of a stream: to learn from in memory, and to check the files by."""
 
 from __future__ import annotations
 
-from argparse import Namespace
-from collections.abc import Iterable, Iterator
-
 import numpy as np
 
-from fastfusion.cli.console import Console
-from fastfusion.cli.reading import by_name
-from fastfusion.io import Batch, Reader
-from fastfusion.io.cells import listed
+from fastfusion.cli.sample_columns import TIME, WEIGHT
+from fastfusion.io import Batch
+from fastfusion.io.spec import ID, TRUTH
 
-_SAMPLE_ROWS = 100_000
-_SAMPLE_VALUES = 10_000_000
-_WATCHED_ROWS = 4096
-_WATCHED_VALUES = 1 << 20
+PROFILES = "profiles"
+_TICKET, _STRATUM = "ticket", "stratum"
+
+Columns = dict[str, np.ndarray]  # the profiles, and whatever else the files say of each sample
 
 
-def watch_agreement(
-    batches: Iterable[Batch], reader: Reader, console: Console, by_chance: bool = True
-) -> Iterator[Batch]:
-    """Pass the batches on, and warn at the end if the members are opposed, or agree only `by_chance`.
+class Sample:
+    """At most `size` rows, drawn evenly from the whole stream, except that a rare class keeps more than its share.
 
-    The rows looked at are spread over the whole input, whose start may hold a single class.
+    Every row draws a ticket, and the lowest tickets stay. A quarter of the room is shared equally by the classes.
     """
-    most = max(min(_WATCHED_ROWS, _WATCHED_VALUES // (len(reader.members) * len(reader.classes))), 64)
-    random = np.random.default_rng(0)
-    kept: list[np.ndarray] = []
-    share = 1.0
-    for batch in batches:
-        while sum(map(len, kept)) + share * len(batch) > 2 * most:
-            share /= 2
-            kept = [rows[random.random(len(rows)) < 0.5] for rows in [np.concatenate(kept)]] if kept else []
-        count = random.binomial(len(batch), share)
-        kept.append(_rows(batch, np.arange(count) if share == 1 else random.integers(len(batch), size=count)))
-        yield batch
-    if not kept:
-        console.warn("The files have no rows.")
-        return
-    profiles, flags = np.concatenate(kept), reader._plan.flags
-    profiles = _from_logits(profiles, flags.multilabel) if flags.as_logits else profiles
-    if opposed := _opposed(profiles):
-        console.warn(
-            f"The scores of {listed([reader.members[k] for k in opposed])} fall as those of {reader.members[0]!r} "
-            "rise, so they may be for opposite classes. Name each after its class, as in p_cat, and pass --positive."
-        )
-    elif len(reader.members) > 1 and by_chance:
-        from fastfusion.selection.agreement import chance_level_warning
 
-        if sentence := chance_level_warning(by_name(profiles, reader)):
-            console.warn(sentence)
+    def __init__(self, size: int, classes: int) -> None:
+        self._size, self._least = size, max(size // (4 * classes), 1)
+        self._random = np.random.default_rng(0)
+        self._parts: list[Columns] = []
+        # One more stratum than there are classes holds the rows without a label.
+        self._counts, self._highest_tickets = np.zeros(classes + 1, np.int64), np.ones(classes + 1)
+        self._rarest_first: np.ndarray | None = None
 
+    @property
+    def rows_seen(self) -> int:
+        return int(self._counts.sum())
 
-def _rows(batch: Batch, rows: np.ndarray) -> np.ndarray:
-    """`batch.profiles[rows]`, without stacking the others."""
-    parts = batch._unstacked
-    return np.stack([member[rows] for member in parts], axis=1) if isinstance(parts, list) else parts[rows]
+    def add(self, batch: Batch) -> None:
+        strata, tickets = self._strata(batch), self._random.random(len(batch))
+        self._counts += np.bincount(strata, minlength=len(self._counts))
+        rows, parts = np.flatnonzero(tickets <= self._highest_tickets[strata]), batch._unstacked
+        columns = {name: values for name, values in batch._columns.items() if name != ID}
+        columns |= {_TICKET: tickets, _STRATUM: strata} | ({} if batch.labels is None else {TRUTH: batch.labels})
+        kept = {name: values[rows] for name, values in columns.items()}
+        kept[PROFILES] = np.stack([x[rows] for x in parts], axis=1) if isinstance(parts, list) else parts[rows]
+        self._parts.append(kept)
+        if sum(len(part[_TICKET]) for part in self._parts) > 1.25 * self._size:
+            self._parts = [self._shrunk()]
 
+    def _strata(self, batch: Batch) -> np.ndarray:
+        """Each row's class. Of several labels, the one that was rarest in the first batch counts."""
+        if batch.labels is None or batch.labels.ndim == 1:
+            return np.full(len(batch), len(self._counts) - 1) if batch.labels is None else batch.labels
+        if self._rarest_first is None:
+            self._rarest_first = np.argsort(batch.labels.sum(axis=0))
+        return np.column_stack([batch.labels[:, self._rarest_first], np.ones(len(batch))]).argmax(axis=1)
 
-def _from_logits(logits: np.ndarray, multilabel: bool) -> np.ndarray:
-    """Unlike the converters, this lets absent members through."""
-    with np.errstate(invalid="ignore"):
-        if multilabel:
-            return np.exp(-np.logaddexp(0, -logits))
-        return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
-
-
-def _opposed(profiles: np.ndarray) -> list[int]:
-    """Of two classes, the members whose scores run against the first one's, far beyond chance."""
-    if profiles.shape[2] != 2:
-        return []
-    is_present = ~np.isnan(profiles[:, :, 1] + profiles[:, :1, 1])
-    counts = is_present.sum(axis=0)
-    own, first = (np.where(is_present, scores, 0) for scores in (profiles[:, :, 1], profiles[:, :1, 1]))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        own, first = (is_present * (scores - scores.sum(axis=0) / counts) for scores in (own, first))
-        correlation = (own * first).sum(axis=0) / np.sqrt((own**2).sum(axis=0) * (first**2).sum(axis=0))
-        varies = np.minimum(np.abs(own).max(axis=0, initial=0), np.abs(first).max(axis=0, initial=0)) > 1e-6
-        return np.flatnonzero(varies & (correlation < np.minimum(-0.3, -4 / np.sqrt(counts)))).tolist()
-
-
-def sample_size(arguments: Namespace, reader: Reader) -> int:
-    values = len(reader.members) * len(reader.classes)
-    return arguments.sample or max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // values), 1000)
-
-
-def draw_sample(
-    batches: Iterable[Batch], size: int, console: Console
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """The profiles, labels and any groups of `size` rows drawn evenly from all, in the files' order.
-
-    Every row draws a ticket, and the lowest tickets stay. So does each class's first row, however rare the
-    class, since a fit needs every one.
-    """
-    random = np.random.default_rng(0)
-    parts: list[tuple[np.ndarray, ...]] = []
-    seen: set[int] = set()
-    total, limit = 0, 1.0
-
-    def shrink() -> tuple[np.ndarray, ...]:
-        nonlocal limit
-        whole = tuple(map(np.concatenate, zip(*parts, strict=True)))
-        if len(whole[0]) <= size:
+    def _shrunk(self) -> Columns:
+        whole = {name: np.concatenate([part[name] for part in self._parts]) for name in self._parts[0]}
+        tickets, strata = whole[_TICKET], whole[_STRATUM]
+        if len(tickets) <= self._size:
             return whole
-        rows = np.sort(np.argpartition(whole[0], size - 1)[:size])
-        limit = whole[0][rows].max()
-        return tuple(array[rows] for array in whole)
+        order = np.lexsort((tickets, strata))
+        places = np.empty(len(order), np.intp)
+        places[order] = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
+        is_kept = np.zeros(len(tickets), bool)
+        is_kept[np.argsort(tickets - (places < self._least))[: self._size]] = True
+        np.minimum.at(self._highest_tickets, strata[~is_kept], tickets[~is_kept])
+        return {name: values[is_kept] for name, values in whole.items()}
 
-    for batch in batches:
-        assert batch.labels is not None
-        tickets = random.random(len(batch))
-        is_multi_label = batch.labels.ndim == 2
-        present = np.flatnonzero(batch.labels.any(axis=0) if is_multi_label else np.bincount(batch.labels))
-        for label in set(present.tolist()) - seen:
-            tickets[np.argmax(batch.labels[:, label] if is_multi_label else batch.labels == label)] = -1
-            seen.add(label)
-        rows = np.flatnonzero(tickets <= limit)
-        groups = [] if batch._groups is None else [batch._groups[rows]]
-        parts.append((tickets[rows], _rows(batch, rows), batch.labels[rows], *groups))
-        total += len(batch)
-        if sum(len(part[0]) for part in parts) > 1.25 * size:
-            parts = [shrink()]
-    if total == 0:
-        raise ValueError("There are no rows to learn from.")
-    if total > size:
-        console.warn(
-            f"This works in memory, so it takes a random sample of {size:,} of the {total:,} rows. See --sample."
-        )
-    _, profiles, labels, *groups = shrink()
-    return profiles, labels, groups[0] if groups else None
+    def draw(self) -> Columns:
+        """The rows, in the order of their times or else of the files. Their weights make up for those left out."""
+        rows = self._shrunk()
+        if len(strata := rows[_STRATUM]) < self.rows_seen:
+            rows[WEIGHT] = rows.get(WEIGHT, 1) * self._counts[strata] / np.bincount(strata)[strata]
+        order = np.argsort(rows[TIME], kind="stable") if TIME in rows else slice(None)
+        return {name: values[order] for name, values in rows.items()}

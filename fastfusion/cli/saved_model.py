@@ -3,90 +3,117 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 import fastfusion as ff
 from fastfusion.cli.console import Console
-from fastfusion.cli.reading import Unstacked, class_labels
+from fastfusion.cli.reading import Settled, Unstacked, class_labels, expand_files, members_of
+from fastfusion.errors import listed
+from fastfusion.input_kinds import INPUT_KINDS
 from fastfusion.inputs.names import NameIndex
 from fastfusion.io import Reader
-from fastfusion.io.cells import bare_keys, key, listed
-from fastfusion.io.inference.classes import class_called, digit_keys, is_positive
+from fastfusion.io.cells import bare_keys
+from fastfusion.io.inference.classes import class_called, digit_keys, is_positive, keys
 from fastfusion.models.base import Combiner
-
-# From a batch's profiles to supports in the reader's order of classes, and to what is predicted: each sample's
-# column or, with several labels, a 0 or 1 for each. That is None if it is not needed or is just the top column.
-Fuser = Callable[[Unstacked], tuple[np.ndarray, np.ndarray | None]]
+from fastfusion.models.ranked import Ranked
 
 
 def load_model(path: str) -> Combiner:
     model = ff.load(path)
-    if not isinstance(model, Combiner) or type(model).__name__ == "Cascade":
+    if not isinstance(model, Combiner) or model._output_kind() == "early_exit":
         raise ValueError(f"{path} holds a {type(model).__name__}, which only Python can run.")
     return model
 
 
-def prepare_model(model: Combiner, arguments: Namespace) -> dict[str, str | bool | Sequence[str]]:
-    """Ready a model for the reader's batches, and return the reader's flags that follow from it.
+class SavedModel:
+    """A model from a file, which says how the files are to be read, and is then matched to their reader."""
 
-    The reader gives each class a column, which is a logit if the model asks for those: the files' own, or else
-    one that gives their probability back.
-    """
-    as_logits, nan_policy = model.input.endswith("logits"), arguments.nan_policy or model.nan_policy
-    multilabel = model.input == "multilabel_logits" or type(model).__name__ == "MultiLabel"
-    known = list(map(str, getattr(model, "classes_", ())))
-    # The command fuses several batches at once, each on one thread.
-    model.set_params(member_axis=0, class_axis=None, threads=1, nan_policy=nan_policy)
-    return {"nan_policy": nan_policy, "as_logits": as_logits, "multilabel": multilabel, "known_classes": known}
+    def __init__(self, path: str, arguments: Namespace) -> None:
+        model = load_model(path)
+        self._takes_ranks = isinstance(model, Ranked)
+        # The reader ranks whole files, where the model would rank each batch.
+        self.model = model = model.combiner_ if isinstance(model, Ranked) else model
+        self._kind, self._by_order = INPUT_KINDS[model.input], arguments.by_order
+        is_one_file = len(expand_files(arguments)) == 1 and getattr(model, "n_members_", 1) > 1
+        is_stated = arguments.percent or arguments.votes or arguments.confidence or arguments.clip or arguments.ranks
+        self.reader_flags: Settled = {
+            "nan_policy": arguments.nan_policy or model.nan_policy,
+            "as_logits": self._kind.is_logits,
+            "logits": arguments.logits or (self._kind.is_logits and not is_stated),
+            "multilabel": arguments.multilabel or not self._kind.is_exclusive or model._output_kind() == "multilabel",
+            "ranks": arguments.ranks or self._takes_ranks,
+            "wide": arguments.wide or (is_one_file and (self._kind.is_binary or arguments.votes)),
+            "known_classes": list(map(str, getattr(model, "classes_", ()))),
+        }
+        # The commands fuse several batches at once, each on one thread.
+        for_this_run = {
+            "member_axis": 0,
+            "class_axis": None,
+            "threads": 1,
+            "nan_policy": self.reader_flags["nan_policy"],
+        }
+        for_this_run["sanity_check"] = model.sanity_check and arguments.sanity_check
+        self._as_saved = {name: getattr(model, name) for name in for_this_run}
+        model.set_params(**for_this_run)
 
+    def match(self, reader: Reader, console: Console) -> np.ndarray:
+        """Find the model's members and classes among the reader's. Returns the label of each of its columns."""
+        self._members: Sequence[int | None] = range(len(reader.members))
+        self._columns = np.arange(len(reader.classes))
+        if self._kind.is_binary and len(reader.classes) != 2:
+            raise ValueError(f"The model takes single scores, but the files have the classes {listed(reader.classes)}.")
+        if not hasattr(self.model, "classes_"):
+            return class_labels(reader)
+        self._members = _match_members(self.model, reader, self._by_order, console)
+        self._columns = _match_classes(self.model, reader, console)
+        return self.model.classes_[np.argsort(self._columns)]
 
-def apply_model(model: Combiner, reader: Reader, predicts: bool, console: Console) -> tuple[Fuser, np.ndarray]:
-    """The model for these files, and each column's label."""
-    fitted = hasattr(model, "classes_")
-    members = _match_members(model, reader, console) if fitted else list(range(len(reader.members)))
-    columns = _match_classes(model, reader, console) if fitted else np.arange(len(reader.classes))
-    in_order = np.array_equal(columns, np.arange(len(columns)))
-    forth, back = (slice(None), slice(None)) if in_order else (columns, np.argsort(columns))
+    def arranged(self, profiles: Unstacked) -> list[np.ndarray | None]:
+        """A batch as the model takes it."""
+        members = profiles if isinstance(profiles, list) else list(profiles.swapaxes(0, 1))
+        if (np.diff(self._columns) < 0).any():
+            members = [scores[:, self._columns] for scores in members]
+        members = members_of(members, self._kind)
+        return [None if k is None else members[k] for k in self._members]
 
-    def fuse(profiles: Unstacked) -> tuple[np.ndarray, np.ndarray | None]:
-        parts = profiles if isinstance(profiles, list) else profiles.swapaxes(0, 1)
-        own = [None if i is None else parts[i][:, forth] for i in members]
-        # Costs and thresholds may choose another class than the likeliest.
-        said = model._call("labels")(own) if predicts else None
+    def fuse(self, profiles: Unstacked, predicts: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        """The probabilities and, since costs may choose another class than the likeliest, what is predicted."""
+        members, back = self.arranged(profiles), np.argsort(self._columns)
+        said = self.model._call("labels")(members) if predicts else None
         if said is not None:
-            said = columns[said] if said.ndim == 1 else said[:, back]
-        return model.predict_proba(own)[:, back], said
+            said = self._columns[said] if said.ndim == 1 else said[:, back]
+        return self.model.predict_proba(members)[:, back], said
 
-    return fuse, model.classes_[back] if fitted else class_labels(reader)
+    def save(self, path: str) -> None:
+        self.model.set_params(**self._as_saved)
+        (Ranked.around(self.model) if self._takes_ranks else self.model).save(path)
 
 
-def _match_members(model: Combiner, reader: Reader, console: Console) -> list[int | None]:
+def _match_members(model: Combiner, reader: Reader, by_order: bool, console: Console) -> list[int | None]:
     """For each of the model's members, its file."""
-    given = reader.members
-    known = [str(name) for name in model.member_names_ or ()]
-    if known and reader._plan.names_members:
-        # oof_svm and oof_knn are the same members as test_svm and test_knn.
-        for theirs, ours in ((known, given), (bare_keys(known), bare_keys(given))):
-            if set(ours) == set(theirs) or (model.nan_policy == "omit" and set(ours) < set(theirs)):
-                if absent := [name for name, bare in zip(known, theirs, strict=True) if bare not in ours]:
-                    console.warn(f"There is no file for {listed(absent)}: absent from every sample.")
-                return [ours.index(name) if name in ours else None for name in theirs]
+    given, known = reader.members, [str(name) for name in model.member_names_ or ()]
+    are_named = bool(known) and reader._plan.names_members and not by_order
+    # oof_svm and oof_knn are the same members as test_svm and test_knn.
+    for theirs, ours in ((known, given), (bare_keys(known), bare_keys(given))) if are_named else ():
+        if set(ours) >= set(theirs) or (model.nan_policy == "omit" and set(ours) < set(theirs)):
+            if absent := [name for name, bare in zip(known, theirs, strict=True) if bare not in ours]:
+                console.warn(f"There is no file for {listed(absent)}: absent from every sample.")
+            if unused := [name for name, bare in zip(given, ours, strict=True) if bare not in theirs]:
+                console.warn(f"The model does not use {listed(unused)}.")
+            return [ours.index(name) if name in ours else None for name in theirs]
     if len(given) != model.n_members_:
         names = f" ({listed(known)})" if known else ""
         raise ValueError(
             f"The model was fitted on {model.n_members_} members{names}, but there are {len(given)} here. Give "
             "a file for each; with --nan-policy omit, files named after some of them will do."
         )
-    if known and reader._plan.names_members:
-        for theirs, ours in ((known, given), (bare_keys(known), bare_keys(given))):
-            if any(name in theirs and name != other for name, other in zip(ours, theirs, strict=True)):
-                raise ValueError(
-                    f"The files are named {listed(given)}, and the model's members {listed(known)}. Name the "
-                    "files after the members, or give them in that order."
-                )
-        console.warn(f"The files' names are new to the model, so they are taken in order as {listed(known)}.")
+    if are_named and model._depends_on_order():
+        raise ValueError(
+            f"The files are named {listed(given)}, and the model's members {listed(known)}. Name the files after the "
+            "members, or give them in that order and pass --by-order."
+        )
     return list(range(len(given)))
 
 
@@ -104,10 +131,10 @@ def _match_classes(model: Combiner, reader: Reader, console: Console) -> np.ndar
     if len(reader.score_columns) == 1 and not (plan.classes.named and plan.flags.positive):
         called = class_called(reader.score_columns[0], known)
         # A binary model was fitted on single scores, so it knows which class they are for.
-        seems_first = called is None and not model.input.startswith("binary") and is_positive(known, 0)
+        seems_first = called is None and not INPUT_KINDS[model.input].is_binary and is_positive(known, 0)
         return np.array([1, 0] if called == 0 or seems_first else [0, 1])
     if plan.classes.named and not plan.flags.by_position:
-        spellings = [(classes, given), *((own(known), own(given)) for own in (_keys, digit_keys))]
+        spellings = [(classes, given), *((spell(known), spell(given)) for spell in (keys, digit_keys))]
         for theirs, ours in spellings:
             if len(set(found := list(map(NameIndex(ours).find, theirs))) - {None}) == len(given):
                 return np.array(found)
@@ -119,7 +146,3 @@ def _match_classes(model: Combiner, reader: Reader, console: Console) -> np.ndar
             )
         console.note(f"The columns {listed(given)} are taken in order as the model's classes {listed(known)}.")
     return np.arange(len(known))
-
-
-def _keys(names: Sequence[str]) -> list[str]:
-    return list(map(key, names))

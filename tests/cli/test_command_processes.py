@@ -1,6 +1,7 @@
 """What only a real process shows: signals, pipes, a full disk and a missing extra."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -91,8 +92,8 @@ def test_output_is_utf_8_under_any_locale(save):
 def test_ctrl_c_is_heard_when_it_comes_with_the_last_bytes_of_an_open_pipe():
     script = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "from fastfusion.io.tables.streams import ByteStream, Origin\n"
-        "stream = ByteStream(Origin('-', '-')); print(flush=True); stream.read()"
+        "from fastfusion.io.tables.streams import ByteStream\n"
+        "stream = ByteStream('-', '-'); print(flush=True); stream.read()"
     )
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-c", script], bufsize=0, **pipes) as child:
@@ -106,3 +107,23 @@ def test_ctrl_c_is_heard_when_it_comes_with_the_last_bytes_of_an_open_pipe():
         child.send_signal(signal.SIGINT)
         child.send_signal(signal.SIGCONT)
         assert child.wait(timeout=15) == -signal.SIGINT
+
+
+def test_a_live_pipe_is_answered_row_by_row():
+    pytest.importorskip("pyarrow")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*FUSE, "-", "--wide", "--id", "id"], bufsize=0, **pipes) as child:
+        for sent, answers in ((b"id,a,b\nu1,0.25,0.75\n", b"id,score\nu1,0.5\n"), (b"u2,0.125,0.375\n", b"u2,0.25\n")):
+            child.stdin.write(sent)
+            assert select.select([child.stdout], [], [], 120)[0] and child.stdout.read(100) == answers
+        child.stdin.close()
+        assert child.wait(timeout=15) == 0
+
+
+def test_a_closed_standard_error_does_not_fail_a_run():
+    np.save("all.npy", np.full((5, 2, 2), 0.5))
+    closed, error = os.pipe()
+    os.close(closed)
+    assert subprocess.run([*FUSE[:-1], "all.npy", "-o", "out.npy"], stderr=error, check=False).returncode == 0
+    os.close(error)
+    assert np.load("out.npy").shape == (5, 2)

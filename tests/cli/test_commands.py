@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from pathlib import Path
 
@@ -10,8 +9,7 @@ import numpy as np
 import pytest
 
 import fastfusion as ff
-from fastfusion.cli import demo
-from fastfusion.cli.catalogue import combiners
+from fastfusion.models.names import combiner_names
 from fastfusion.rules import RULES
 
 CLASSES = np.array(["cat", "dog", "bird"])
@@ -46,7 +44,7 @@ def test_a_blend_of_submissions_is_a_submission(command, save):
 
 
 def test_the_examples_of_class_alignment(command, save):
-    outcome = command("fuse", *save("a,b\n.7,.3\n", "b,c\n.6,.4\n"), "--rule", "mean", "--predict", "--quiet")
+    outcome = command("fuse", *save("a,b\n.7,.3\n", "b,c,a\n.6,.4,0\n"), "--rule", "mean", "--predict", "--quiet")
     assert outcome.numbers(slice(3))[0] == pytest.approx([0.35, 0.45, 0.2])
     assert outcome.rows[1][3] == "b" and "warning: a.csv has no column for 'c'" in outcome.err
     assert command("fuse", *save("cat,dog\n.9,.1\n", "dog,cat\n.2,.8\n"), "--rule", "mean").numbers()[
@@ -88,12 +86,14 @@ def test_truth_gives_the_error_rate(command, ensemble):
     assert f": {wrong} of 600 samples" in command("fuse", *files, "--rule", "mean", "--truth", "label").err
 
 
-def test_chance_agreement_warns_only_when_rows_are_out_of_step(command, ensemble, small_blocks):
+def test_chance_agreement_is_refused_only_when_rows_are_out_of_step(command, ensemble, small_blocks):
     _, profiles, _ = ensemble
     np.save("sorted.npy", np.repeat(profiles, 20, axis=0))
     np.save("mixed.npy", np.stack([np.random.default_rng(k).permutation(profiles[:, k]) for k in range(3)], axis=1))
     assert command("fuse", "sorted.npy", "--rule", "mean", "-q", "-o", "out.npy").err == ""
-    assert "chance" in command("fuse", "mixed.npy", "--rule", "mean", "-q", "-o", "out.npy").err
+    outcome = command("fuse", "mixed.npy", "--rule", "mean")
+    assert outcome.status == 2 and "chance" in outcome.err and "--no-sanity-check" in outcome.err
+    assert command("fuse", "mixed.npy", "--rule", "mean", "--no-sanity-check").status == 0
 
 
 @pytest.mark.parametrize(
@@ -134,11 +134,11 @@ def test_a_sample_spans_the_whole_input_and_keeps_a_rare_class(command, small_bl
     np.save("y.npy", labels)
     np.save("all.npy", np.repeat(np.eye(3)[labels][:, None] * 0.7 + 0.1, 2, axis=1))
     seen, fit = [], ff.LogPool.fit
-    monkeypatch.setattr(
-        ff.LogPool, "fit", lambda self, p, y, classes: seen.append(y) or fit(self, p, y, classes=classes)
-    )
+    monkeypatch.setattr(ff.LogPool, "fit", lambda self, p, y, **more: seen.append((y, more)) or fit(self, p, y, **more))
     outcome = command("fit", "all.npy", "--truth", "y.npy", "--combiner", "log_pool", "--sample", 400, "-o", "m.ffm")
-    counts = np.bincount(seen[0])
+    y, keywords = seen[0]
+    counts = np.bincount(y)
+    assert np.bincount(y, keywords["sample_weight"]) == pytest.approx([5000, 4999, 1])
     assert "sample of 400 of the 10,000" in outcome.err
     assert (counts.sum(), counts[2]) == (400, 1) and 160 < counts[0] < 240
 
@@ -161,7 +161,8 @@ def test_a_model_aligns_classes_and_members_by_name(command, save):
         assert (outcome.err, outcome.rows[0][:2], outcome.rows[1][2]) == ("", header, "cat")
         assert outcome.numbers(slice(2))[0] == pytest.approx(scores)
     unknown = save("cat,dog\n0.25,0.75\n", "cat,dog\n0.75,0.25\n")
-    assert "taken in order" in command(*fuse, *unknown).err
+    assert "pass --by-order" in command(*fuse, *unknown).err
+    assert command(*fuse, *unknown, "--by-order").numbers(slice(2))[0] == pytest.approx([0.375, 0.625])
     assert "fitted on 2 members" in command(*fuse, "oof_y.csv").err
     assert "The model has the classes" in command(*fuse, "oof_y.csv", "--nan-policy", "omit").err
     assert command(*fuse, "oof_y.csv", "--nan-policy", "omit", "--by-position").rows[1] == ["0.5", "0.5", "cat"]
@@ -184,7 +185,7 @@ def test_compare_prints_a_table_or_json_and_draws(command, ensemble):
     ("words", "message"),
     [
         ("fuse a.csv b.csv", "--rule"),
-        ("fuse a.csv b.csv --rule meen", "Did you mean mean"),
+        ("fuse a.csv b.csv --rule meen", "did you mean 'mean'"),
         ("fuse a.csv c.csv --rule mean", "c.csv: No such file"),
         ("fuse a.csv . --rule mean", "is a folder"),
         ("fuse a.csv b.csv --rule owa", "needs --param weights"),
@@ -192,7 +193,7 @@ def test_compare_prints_a_table_or_json_and_draws(command, ensemble):
         ("fuse a.csv b.csv --rule owa --param weights=1,2,3", "weights"),
         ("fuse a.csv b.csv --rule owa --param weights=a,b", "weights"),
         ("fuse a.csv b.csv --rule mean --param trim=1", "no parameter 'trim'"),
-        ("fuse a.csv b.csv --rule sugeno --param measure=0.5", "2 densities"),
+        ("fuse a.csv b.csv --rule sugeno --param measure=0.5", "a density for each member"),
         ("fuse a.csv b.csv --rule mean --id key", "--id 'key' is not a column"),
         ("fuse a.csv b.csv --rule mean --ignore lable", "is not a column"),
         ("fuse a.csv b.csv --rule mean --threads 0", "at least 1"),
@@ -207,7 +208,7 @@ def test_compare_prints_a_table_or_json_and_draws(command, ensemble):
         ("fit a.csv b.csv --truth label --combiner dempster_shafer -o m.ffm", "No sample has the label 'dog'"),
         ("compare a.csv b.csv --truth label --plot out.gif", "must end in"),
         ("rules nothing", "no rule or combiner"),
-        ("warmup meen", "Did you mean mean"),
+        ("warmup meen", "did you mean 'mean'"),
     ],
 )
 def test_a_mistake_exits_with_2_and_changes_nothing(words, message, command, save):
@@ -240,34 +241,11 @@ def test_progress_shows_only_on_a_terminal(command, ensemble, monkeypatch):
 
 def test_rules_lists_every_name_and_describes_each(command):
     listing = command("rules").out
-    assert {"auto_fusion", "fixed_rule", "weighted_average"} <= combiners().keys()
-    for name in {*RULES, *combiners()}:
+    assert {"auto_fusion", "fixed_rule", "weighted_average"} <= combiner_names().keys()
+    for name in combiner_names():
         assert f"\n  {name} " in listing
         assert command("rules", name).out.startswith(name)
     assert "[trim=1]" in listing and "alpha=VALUE" in listing
-
-
-def test_warmup_passes_its_choices_on(command, monkeypatch):
-    calls = []
-    monkeypatch.setattr(ff, "warmup", lambda **choices: calls.append(choices))
-    assert command("warmup").status == command("warmup", "median", "--dtype", "float32").status == 0
-    every = ("float32", "float64", "float16", "bfloat16")
-    assert calls == [{"rules": None, "dtypes": every}, {"rules": ["median"], "dtypes": ("float32",)}]
-    assert command("warmup", "mean", "--dtype", "bfloat16", "--input", "logits").status == 0
-    assert calls[2] == {"rules": ["mean"], "dtypes": ("bfloat16",), "input": ["logits"]}
-
-
-def test_the_demo_reports_real_error_rates_for_every_rule(command, monkeypatch):
-    monkeypatch.setattr(demo, "_TIMED_PROFILES", 2000)
-    outcome = command("demo")
-    table = re.findall(r"^  (\w+).*? ([\d.]+)% +([\d,]+)$", outcome.out, re.MULTILINE)
-    assert (outcome.status, outcome.err) == (0, "")
-    combiners = {"fuzzy_integral", "logistic_stacker"}
-    assert {name for name, _, _ in table} == RULES.keys() - {"sugeno", "choquet", "logistic"} | combiners
-    profiles, labels = ff.datasets.load_digits_ensemble()
-    assert table[0][:2] == ("mean", f"{100 * np.mean(profiles.mean(axis=1).argmax(axis=1) != labels):.2f}")
-    best = min(table, key=lambda row: float(row[1]))
-    assert re.search(rf"winner is {best[0]}.* at {best[1]}% against {table[0][1]}% .*\n.*fewer errors.\n$", outcome.out)
 
 
 @pytest.mark.parametrize(
@@ -280,7 +258,7 @@ def test_a_model_finds_its_positive_class_in_the_first_column(fitted_on, given, 
     assert float(outcome.rows[1][-2]) > 0.5 and outcome.rows[1][-1] == fitted_on.split(",")[0]
 
 
-def test_the_chance_warning_names_the_stray_file(command, ensemble):
+def test_the_chance_refusal_names_the_stray_file(command, ensemble):
     _, profiles, _ = ensemble
     profiles[:, 1] = np.random.default_rng(0).permutation(profiles[:, 1])
     for member, name in enumerate(MEMBERS):

@@ -31,11 +31,11 @@ def test_multi_label_outputs_are_not_normalised(command, shared_data):
     files = sorted((shared_data / "ecg_multilabel").glob("*.npy"))
     assert command("fuse", *files, "--rule", "mean", "-q", "-o", "out.npy") == (0, "", "")
     np.testing.assert_allclose(np.load("out.npy"), np.mean([np.load(file) for file in files], axis=0), rtol=1e-6)
-    assert "--param normalize=False" in command("fuse", *files, "--rule", "product", "-o", "out.npy").err
+    assert "--multilabel" in command("fuse", *files, "--rule", "product", "-o", "out.npy").err
 
 
-def test_misaligned_logits_draw_the_warning(command, shared_data):
+def test_misaligned_logits_are_refused(command, shared_data):
     files = [file for file in (shared_data / "cifar10_misaligned").glob("*.npy") if "targets" not in file.name]
     assert "--logits" in command("fuse", *files, "--rule", "mean").err
     outcome = command("fuse", *files, "--logits", "--rule", "mean", "-o", "out.npy")
-    assert outcome.status == 0 and "chance" in outcome.err
+    assert outcome.status == 2 and "chance" in outcome.err

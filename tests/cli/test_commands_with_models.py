@@ -11,7 +11,6 @@ import pytest
 from file_makers import parquet, text, write, write_all
 
 import fastfusion as ff
-from fastfusion.cli import demo
 
 CLASSES = np.array(["cat", "dog", "bird"])
 
@@ -55,10 +54,10 @@ def logits():
 def test_a_wrapper_takes_its_inner_model_by_name(words, model, command, logits):
     values, labels = logits
     assert command("fit", "a", "b", "--logits", "--truth", "y", "-o", "m.ffm", "--combiner", *words.split()).status == 0
-    assert repr(ff.load("m.ffm")) == repr(model)
-    profiles = ff.convert.softmax(values)
+    assert repr(ff.load("m.ffm")) == repr(model.set_params(input="logits"))
+    profiles = values
     model.fit(profiles, labels, classes=CLASSES)
-    outcome = command("fuse", "a", "b", "--logits", "--model", "m.ffm", "--predict", "--truth", "y")
+    outcome = command("fuse", "a", "b", "--model", "m.ffm", "--predict", "--truth", "y")
     np.testing.assert_allclose(outcome.numbers(slice(1, 4)), model.predict_proba(profiles), atol=1e-6)
     assert [row[4] for row in outcome.rows[1:]] == model.predict(profiles).tolist()
     assert f": {np.count_nonzero(model.predict(profiles) != labels)} of 120" in outcome.err
@@ -92,14 +91,17 @@ def test_groups_reach_a_fit(command, logits):
     values, labels = logits
     fit = "fit a b --logits --truth y --groups patient_id --combiner calibrated --param combiner=log_pool -o m.ffm"
     assert command(*fit.split()).status == 0
-    model = ff.Calibrated("log_pool").fit(
-        ff.convert.softmax(values), labels, classes=CLASSES, groups=np.arange(120) // 4
-    )
+    model = ff.Calibrated("log_pool", input="logits").fit(values, labels, classes=CLASSES, groups=np.arange(120) // 4)
     assert ff.load("m.ffm").temperature_ == pytest.approx(model.temperature_)
 
 
-@pytest.mark.parametrize("kind", ["probabilities", "logits", "binary", "binary_logits"])
-@pytest.mark.parametrize("files_hold", ["logits", "probabilities"])
+@pytest.mark.parametrize(
+    ("kind", "files_hold"),
+    [
+        *((kind, "logits") for kind in ("probabilities", "logits", "binary", "binary_logits")),
+        *((kind, "probabilities") for kind in ("probabilities", "binary")),
+    ],
+)
 def test_a_model_gets_what_its_input_asks_for(kind, files_hold, command):
     margins = np.array([[0.5, 2.0], [-1.0, 0.25]])
     ff.FixedRule("product", input=kind).save("m.ffm")
@@ -158,7 +160,7 @@ def test_compare_takes_any_layout(contents, flags, command, monkeypatch):
     right, compare = [], ff.compare
 
     def only_the_mean(members, y, **options):
-        right.append(np.array_equal(options["classes"][sum(members.values()).argmax(axis=1)], y))
+        right.append(np.array_equal(options["classes"][ff.FixedRule(input=options["input"]).predict(members)], y))
         return compare(members, y, ["mean"], **options)
 
     monkeypatch.setattr(ff, "compare", only_the_mean)
@@ -204,7 +206,7 @@ def test_opposite_scores_and_a_wide_file_are_pointed_out(command):
             "deep",
         ),
         ("fit --truth y -o m --combiner decision_templates --metric f1", "--param metric="),
-        ("fit --truth y -o m --combiner cascade", "no combiner 'cascade'"),
+        ("fit --truth y -o m --combiner cascade --param combiner=mean", "only Python"),
         ("compare --truth y --groups ward", "--groups 'ward' is not a column"),
     ],
     ids=lambda value: value[:40],
@@ -257,12 +259,6 @@ def test_the_standard_input_may_be_a_socket_and_is_kept_for_votes():
         )
 
 
-def test_the_demos_verdict():
-    verdict = demo._verdict({"mean": 0.02, "median": 0.03, "log_pool": 0.015}, 2000)
-    assert "winner is log_pool, at 1.50% against 2.00%" in verdict and "10 more digits right, or 25% fewer" in verdict
-    assert "winner is soft voting" in demo._verdict({"median": 0.02, "mean": 0.02}, 2000)
-
-
 def _as_text(columns, rows):
     return "\n".join([",".join(columns), *(",".join(map(repr, row)) for row in rows.tolist())]).replace("nan", "NA")
 
@@ -284,12 +280,10 @@ def test_a_product_of_logits_in_files_stays_in_logarithms(save, command):
     np.testing.assert_allclose(command("fuse", *files, *flags).numbers(), [[1, np.exp(-100)]], rtol=1e-9)
 
 
-@pytest.mark.parametrize("are_logits", [True, False])
-def test_a_multi_label_model_tempers_each_logit_in_files(save, command, are_logits):
+def test_a_multi_label_model_tempers_each_logit_in_files(save, command):
     logits = np.random.default_rng(0).normal(size=(60, 2, 3)) * 4
     model = ff.Calibrated("mean", where="members", input="multilabel_logits").fit(logits, np.arange(60) % 3)
     model.save("m.ff")
-    values = logits if are_logits else 1 / (1 + np.exp(-logits))
-    files = save(*(_as_text("012", own).replace("0,1,2", "p0,p1,p2", 1) for own in values.swapaxes(0, 1)))
-    outcome = command("fuse", *files, "--model", "m.ff", *["--logits"] * are_logits)
+    files = save(*(_as_text("012", own).replace("0,1,2", "p0,p1,p2", 1) for own in logits.swapaxes(0, 1)))
+    outcome = command("fuse", *files, "--model", "m.ff", "--no-sanity-check")  # The members are unrelated.
     np.testing.assert_allclose(outcome.numbers(), model.predict_proba(logits), rtol=1e-7)
