@@ -127,6 +127,15 @@ def fit_fused_temperature(logs: np.ndarray, columns: np.ndarray, weights: np.nda
     return fit_temperatures(lambda: [(0, logs[:, None])], columns, weights).item()
 
 
+def temperature_gain(logs: np.ndarray, columns: np.ndarray, weights: np.ndarray, temperature: float) -> float:
+    """The mean log loss that it saves. Samples whose true class has the probability 0 are beyond any temperature."""
+    right = logs[np.arange(len(logs)), columns]
+    kept = right > -np.inf
+    sharpened = (logs[kept] - logs[kept].max(axis=1, keepdims=True)) / temperature
+    tempered = sharpened[np.arange(len(sharpened)), columns[kept]] - np.log(np.exp(sharpened).sum(axis=1))
+    return float((tempered - right[kept]) @ weights[kept] / weights.sum())
+
+
 def _logits(source: Source, omit: bool) -> Blocks:
     """Up to a constant in each row."""
     if source.meaning in ("logits", "scores") and source.temperatures is None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import field
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from fastfusion.execution.formula import Formula
 from fastfusion.fitting import solvers
 from fastfusion.fitting.excerpts import read_excerpt
 from fastfusion.fitting.sums import Sums
-from fastfusion.fitting.temperatures import fit_fused_temperature
+from fastfusion.fitting.temperatures import fit_fused_temperature, temperature_gain
 from fastfusion.inputs.checks import check_limit, choice, positive_number
 from fastfusion.inputs.forms import Form
 from fastfusion.inputs.source import Source
@@ -35,7 +37,51 @@ def _mean_profiles(class_sums: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 @estimator
-class DecisionTemplates(IncrementalCombiner):
+class _Templates(IncrementalCombiner):
+    """A rule on fitted templates, whose supports a fitted temperature turns into probabilities."""
+
+    templates_: np.ndarray = field(init=False)
+    temperature_: float = field(init=False)
+
+    # The mean log loss that a temperature must save, or else it stays 1.
+    _LEAST_GAIN: ClassVar[float] = -math.inf
+
+    def _supports_formula(self, state: State) -> Formula:
+        raise NotImplementedError
+
+    def _formula(self) -> Formula:
+        temperature = positive_number(self.temperature_, "temperature")
+        return self._supports_formula(vars(self))._replace(temperature=temperature)
+
+    def _formula_for(self, output: Output) -> Formula:
+        return self._supports_formula(vars(self)) if output == "supports" else self._formula()
+
+    def _sum_names(self) -> tuple[str, ...]:
+        return "class_sums", "excerpt"
+
+    def _parameter_count(self, members: int, classes: int) -> int:
+        return members * classes**2 + 1
+
+    def _solve_templates(self, sums: Sums, classes: np.ndarray) -> State:
+        return {"templates_": _mean_profiles(sums["class_sums"], classes)}
+
+    def _solve(self, sums: Sums, classes: np.ndarray) -> State:
+        solved = self._solve_templates(sums, classes)
+        columns, weights, profiles = read_excerpt(sums["excerpt"], len(classes))
+        if not len(columns):
+            return {**solved, "temperature_": 1.0}
+        # Profiles that came as float32 keep that precision, so that no second set of kernels is compiled.
+        narrow = profiles.astype(np.float32)
+        profiles = narrow if np.array_equal(narrow, profiles, equal_nan=True) else profiles
+        call = Call(self._supports_formula(solved), Form(omit=bool(np.isnan(profiles).any())), "log_proba", 1)
+        logs = call.run(Source(profiles, profiles.shape, profiles.dtype)).astype(np.float64)
+        temperature = fit_fused_temperature(logs, columns, weights)
+        is_needed = temperature_gain(logs, columns, weights, temperature) > self._LEAST_GAIN
+        return {**solved, "temperature_": temperature if is_needed else 1.0}
+
+
+@estimator
+class DecisionTemplates(_Templates):
     """Compares each profile with the mean profile of every class.
 
     The supports are similarities, which are all close to each other. `predict_proba` sharpens them with one fitted
@@ -64,26 +110,18 @@ class DecisionTemplates(IncrementalCombiner):
     p: float = 1.0
     shrinkage: float | str = "auto"
 
-    templates_: np.ndarray = field(init=False)
     covariance_: np.ndarray = field(init=False)
-    temperature_: float = field(init=False)
 
-    def _similarities(self, state: State) -> Formula:
+    def _supports_formula(self, state: State) -> Formula:
         p = self.p if self.metric == "minkowski" else 1.0
         covariance = state.get("covariance_") if self.metric == "mahalanobis" else None
         return RULES["decision_templates"].formula(
             templates=state["templates_"], metric=self.metric, p=p, covariance=covariance
         )
 
-    def _formula(self) -> Formula:
-        return self._similarities(vars(self))._replace(temperature=positive_number(self.temperature_, "temperature"))
-
-    def _formula_for(self, output: Output) -> Formula:
-        return self._similarities(vars(self)) if output == "supports" else self._formula()
-
     def _sum_names(self) -> tuple[str, ...]:
         covariance = ("filled_class_sums", "gram") if self.metric == "mahalanobis" else ()
-        return "class_sums", "excerpt", *covariance
+        return *super()._sum_names(), *covariance
 
     def _parameter_count(self, members: int, classes: int) -> int:
         values = members * classes
@@ -99,20 +137,8 @@ class DecisionTemplates(IncrementalCombiner):
         if self.metric == "mahalanobis":
             check_mahalanobis_size(members, classes)
 
-    def _solve(self, sums: Sums, classes: np.ndarray) -> State:
-        solved = self._solve_templates(sums, classes)
-        columns, weights, profiles = read_excerpt(sums["excerpt"], len(classes))
-        if not len(columns):
-            return {**solved, "temperature_": 1.0}
-        logs = self._logs(solved, profiles)
-        return {**solved, "temperature_": fit_fused_temperature(logs, columns, weights)}
-
-    def _logs(self, solved: State, profiles: np.ndarray) -> np.ndarray:
-        source = Source(profiles, profiles.shape, profiles.dtype)
-        return Call(self._similarities(solved), Form(omit=True), "log_proba", 1).run(source)
-
     def _solve_templates(self, sums: Sums, classes: np.ndarray) -> State:
-        solved = {"templates_": _mean_profiles(sums["class_sums"], classes)}
+        solved = super()._solve_templates(sums, classes)
         if self.metric == "mahalanobis":
             filled, gram = sums["filled_class_sums"], sums["gram"]
             counts, means = filled[:, 0, -1], _mean_profiles(filled, classes).reshape(len(classes), -1)
@@ -126,8 +152,12 @@ class DecisionTemplates(IncrementalCombiner):
 
 
 @estimator
-class DempsterShafer(IncrementalCombiner):
+class DempsterShafer(_Templates):
     """Rogova's Dempster–Shafer rule on fitted decision templates. See `dempster_shafer`.
+
+    With few members or many classes the rule's result is far too timid to be a probability. Where a temperature saves
+    over 0.2 nats a sample, `predict_proba` is sharpened as that of `DecisionTemplates` is. Otherwise
+    `temperature_` is 1.
 
     Parameters
     ----------
@@ -141,20 +171,11 @@ class DempsterShafer(IncrementalCombiner):
     array([0, 1])
     """
 
-    templates_: np.ndarray = field(init=False)
+    _LEAST_GAIN: ClassVar[float] = 0.2
 
-    def _formula(self) -> Formula:
-        return RULES["dempster_shafer"].formula(templates=self.templates_)
-
-    def _sum_names(self) -> tuple[str, ...]:
-        return ("class_sums",)
-
-    def _parameter_count(self, members: int, classes: int) -> int:
-        return members * classes**2
+    def _supports_formula(self, state: State) -> Formula:
+        return RULES["dempster_shafer"].formula(templates=state["templates_"])
 
     def _check_limits(self, members: int, classes: int) -> None:
         check_limit("the number of members", members, MOST_MEMBERS, "check the order of the axes")
         check_template_size(members, classes)
-
-    def _solve(self, sums: Sums, classes: np.ndarray) -> State:
-        return {"templates_": _mean_profiles(sums["class_sums"], classes)}

@@ -150,6 +150,15 @@ def test_a_rule_on_multi_label_input_normalises_only_if_told_of_one_class():
     assert_allclose(rule.fit(scores).predict_proba(scores), scores[0])
 
 
+def test_dempster_shafer_is_tempered_only_where_its_probabilities_are_none():
+    rng = np.random.default_rng(0)
+    y = np.arange(2000) % 40
+    logits = 10 * np.eye(40)[y][:, None] + 3 * rng.standard_normal((2000, 2, 40))
+    model, new = ff.DempsterShafer(input="logits").fit(logits[:1000], y[:1000]), logits[1000:]
+    assert log_loss(model.predict_proba(new), y[1000:]) < 0.3 < 2 < log_loss(model.supports(new), y[1000:])
+    assert ff.DempsterShafer().fit(*ff.datasets.load_digits_ensemble()).temperature_ == 1
+
+
 def test_templates_are_tempered_and_keep_their_supports():
     profiles, y = ff.datasets.load_digits_ensemble()
     model = ff.DecisionTemplates().fit(profiles, y)

@@ -47,7 +47,9 @@ def test_what_is_no_model_is_refused_with_the_mend():
 @pytest.mark.parametrize("name", ["log_pool", "power_pool", "logistic", "weighted_average", "dempster_shafer"])
 def test_a_model_counts_the_numbers_that_it_learns(name):
     model = as_combiner(name).fit(PROFILES[:300], Y[:300])
-    learned = [value for key, value in model._state().items() if key[:-1] in model._formula().parameters]
+    learned = [
+        value for key, value in model._state().items() if key[:-1] in (*model._formula().parameters, "temperature")
+    ]
     assert model._parameter_count(7, 10) == sum(map(np.size, learned))
     assert model._depends_on_order()
 
