@@ -28,7 +28,7 @@ from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.lazy import LazySource, read_dask
 from fastfusion.inputs.routes import Trip
 from fastfusion.inputs.source import Source
-from fastfusion.inputs.types import Fused, Name, Profiles, Results
+from fastfusion.inputs.types import Fused, Profiles, Results
 
 # "function" is the supports, but for binary input only the positive class's. A number k is the k largest
 # probabilities, and then their columns. Labels are columns too, and -1 where every member is absent.
@@ -80,7 +80,7 @@ class Call:
         return TensorCall(self)
 
     def __call__(self, profile: Profiles | Source, out: np.ndarray | None = None) -> Fused:
-        """Fuse one profile (L, c), or a batch."""
+        """Fuse one profile, or a batch, into `out` if that is given."""
         held: Held
         if type(profile) is ndarray:
             held, wrap = profile, None
@@ -259,8 +259,3 @@ class Call:
         if not (trip.run(threads) if trip else source.fuse_in_blocks(program, results_last, threads)):
             raise source.explain_bad_value(self.form.omit)
         return result, trip
-
-    def for_chunks(self, member_names: list[Name] | None = None) -> Call:
-        """For the chunks (..., L, values) of a Dask array, which already keeps every core busy."""
-        form = self.form._replace(member_axis=-2, class_axis=-1, members=member_names or self.form.members)
-        return Call(self.formula, form, self.output, 1)

@@ -16,7 +16,6 @@ from fastfusion.inputs.forms import Form
 from fastfusion.inputs.frames import FrameSource
 from fastfusion.inputs.names import given_classes
 from fastfusion.inputs.source import Source
-from fastfusion.inputs.types import Fused
 
 
 def sink_axes(program: Program) -> tuple[tuple[int, ...], np.dtype, bool]:
@@ -106,13 +105,3 @@ def require_labels(columns: np.ndarray, form: Form, read: Callable[[], Source]) 
         mend = ", so it has no class; drop it, or use predict_proba, which gives NaN there"
         raise SampleError(sample, place, "every member is absent for ", mend)
     return columns
-
-
-def labels_of(columns: np.ndarray, form: Form, read: Callable[[], Source]) -> Fused:
-    require_labels(columns, form, read)
-    if form.multi_label:
-        return columns
-    classes = classes_of(form, read()) if form.classes is None else form.classes
-    if classes.dtype == columns.dtype and (classes == np.arange(len(classes))).all():
-        return columns[()]
-    return classes.take(columns)

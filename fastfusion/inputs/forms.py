@@ -31,7 +31,6 @@ class Form(NamedTuple):
     members: list[Name] | None = None  # and dicts to these
     shape: tuple[int, int] | None = None  # the members and classes that `owner` was fitted on
     owner: str = ""
-    doubt_axes: bool = True
     multi_label: bool = False  # whether each column is a question of its own, with its own label
     in_memory: bool = False  # whether Dask arrays are refused
     sanity_check: bool = True  # whether input that its own values refute is refused

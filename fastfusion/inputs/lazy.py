@@ -223,22 +223,3 @@ def read_dask(profiles: Profiles, form: Form) -> LazySource:
     if is_open and array.chunks[0][0] < min(array.shape[0], 8):
         array = _judged_across_chunks(array, reader)
     return LazySource(array, class_axis, reader)
-
-
-class _Old(NamedTuple):
-    array: Array
-    member_names: list[Name] | None
-    shape: tuple[int, int]
-    class_axis: int | None
-
-    @property
-    def dtype(self) -> np.dtype:
-        return working_dtype(self.array.dtype)
-
-    def map(self, function: Callable[[np.ndarray], np.ndarray], dtype: np.dtype, each: tuple[int, ...] = ()) -> Array:
-        return map_samples(function, [self.array], 2, each, dtype)
-
-
-def read_lazy(profiles: Profiles, form: Form) -> _Old:
-    lazy = read_dask(profiles, form)
-    return _Old(lazy.array, lazy.member_names, (lazy.members, lazy.classes), lazy.class_axis)

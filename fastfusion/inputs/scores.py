@@ -10,7 +10,7 @@ import numpy as np
 from fastfusion.inputs.arrays import copy_into, library_of
 from fastfusion.inputs.frames import column_names, columns_of, is_frame, is_series
 from fastfusion.inputs.names import NameIndex
-from fastfusion.inputs.source import Part, Source
+from fastfusion.inputs.source import Part
 from fastfusion.inputs.types import Member, Name
 
 
@@ -60,6 +60,3 @@ def check_positive_class(entries: Sequence[Member]) -> list[list[Name]]:
     if any(negatives.find(own[-1]) is not None for own in names if list(map(str, own)) != ["0"]):
         raise ValueError(f"the members' columns, {names}, disagree on the positive class; put it last in each")
     return names
-
-
-ScoreSource = Source

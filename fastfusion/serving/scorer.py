@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Hashable
-from typing import Literal, NoReturn, Protocol
+from typing import TYPE_CHECKING, Literal, NoReturn, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -29,6 +29,9 @@ from fastfusion.inputs.forms import Form
 from fastfusion.inputs.requests import read_request, stack_rows
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Fused, Name, Profiles
+
+if TYPE_CHECKING:
+    from fastfusion.rules.signatures import ArrayT, ProfilesOf
 
 _COMPILED: set[Hashable] = set()  # the kinds of scorer whose kernels this process has ready
 
@@ -174,7 +177,19 @@ class _Requests(Call):
 
 @public
 class Scorer:
-    """What `model.scorer()` returns. Threads may share it, and a later fit of the model does not change it."""
+    """A model made ready to answer one request at a time. `model.scorer()` makes one.
+
+    Call it on one profile, as an array (L, c) or a list or dict with a row for each member, or on a batch. Every
+    call is checked. Threads may share a scorer, and a later fit of the model does not change it.
+
+    Examples
+    --------
+    >>> scorer = ff.FixedRule("median").scorer(shape=(3, 2))
+    >>> scorer([[0.2, 0.8], [0.6, 0.4], [0.7, 0.3]])
+    array([0.6, 0.4])
+    >>> scorer.label([[0.2, 0.8], [0.6, 0.4], [0.7, 0.3]])
+    0
+    """
 
     def __init__(
         self,
@@ -207,8 +222,13 @@ class Scorer:
         classes = self._requests.form.classes
         return None if classes is None else list(map(_as_python, classes))
 
-    # Borrowed, with the three attributes that it reads: forwarding costs time, and inheriting shows its names.
-    __call__: Callable[..., Fused] = Call.__call__
+    if TYPE_CHECKING:
+
+        def __call__(self, profile: ProfilesOf[ArrayT], out: ArrayT | None = None) -> ArrayT:
+            """Fuse one profile, or a batch, into `out` if that is given."""
+
+    else:  # The method is borrowed with the three attributes that it reads, since forwarding would cost time.
+        __call__ = Call.__call__
 
     def __reduce__(self) -> tuple:
         return Scorer, (self._model, self._requests._cast, self._requests._shape, self._requests.output)
