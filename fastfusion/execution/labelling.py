@@ -8,10 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from fastfusion.execution.call import Call
-from fastfusion.execution.sinks import classes_of, require_labels
+from fastfusion.execution.sinks import require_labels
 from fastfusion.execution.tensor_calls import needs_formula, tensor_labels
 from fastfusion.inputs.arrays import LABEL, in_library, library_of, tensor_array
 from fastfusion.inputs.forms import Form
+from fastfusion.inputs.names import given_classes
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Fused, Profiles
 
@@ -25,10 +26,15 @@ def labels_of(columns: Fused, form: Form, read: Callable[[], Source]) -> Fused:
     require_labels(columns, form, read)
     if form.multi_label:
         return columns
-    classes = classes_of(form, read()) if form.classes is None else form.classes
-    if classes.dtype == columns.dtype and (classes == np.arange(len(classes))).all():
-        return columns[()]
-    return classes.take(columns)
+    classes = form.classes
+    if classes is None:
+        names = read().class_names
+        if names is None:
+            return columns[()]
+        classes = given_classes(names)
+    # Where the classes are their own column numbers, looking up many labels would be wasted work.
+    may_be_numbers = classes.dtype == columns.dtype and len(classes) <= columns.size
+    return columns[()] if may_be_numbers and (classes == np.arange(len(classes))).all() else classes.take(columns)
 
 
 def _labels(call: Call, profiles: Profiles | Source) -> Fused:
