@@ -103,5 +103,6 @@ def require_labels(columns: np.ndarray, form: Form, read: Callable[[], Source]) 
         first = int(columns.argmin())
         sample, place = (source.position(first), source.name_sample(first)) if source else (0, "sample 0")
         mend = ", so it has no class; drop it, or use predict_proba, which gives NaN there"
-        raise SampleError(sample, place, "every member is absent for ", mend)
+        too_few = f"fewer than min_members={form.min_members} members are present for "
+        raise SampleError(sample, place, too_few if form.min_members > 1 else "every member is absent for ", mend)
     return columns

@@ -22,17 +22,21 @@ from fastfusion.engine.numba_internals import (
 )
 from fastfusion.engine.program import Layout, Program
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
-from fastfusion.engine.runtime.tasks import NO_MEMORY, OVERLAP
+from fastfusion.engine.runtime.tasks import NO_MEMORY, OVERLAP, address_of
 from fastfusion.engine.simd.lanes import Inline
+from fastfusion.engine.simd.memory import call_at, stack_words
 from fastfusion.engine.stages.entries import fuse_contiguous
 from fastfusion.execution.call import Call
+from fastfusion.execution.glance import glance, window_records
+from fastfusion.inputs.arrays import FLOAT32, FLOAT64
 from fastfusion.inputs.forms import Form, read_profiles
+from fastfusion.inputs.plausibility import refuse_implausible, suspicions
 
 _OK, _BAD_VALUE, _BAD_ARRAYS, _NO_MEMORY = range(4)
 _NOT_ARRAYS = "scorer.kernel takes two plain NumPy arrays, the second writable"
 
-# The user's compiled code holds these programs' addresses, and may outlive the scorer.
-_KEPT_FOR_EVER: set[Program] = set()
+# The user's compiled code holds the addresses of these objects, and may outlive the scorer.
+_KEPT_FOR_EVER: dict[int, object] = {}
 
 
 def _objection(dtypes: tuple, dimensions: tuple[int, int], allowed: Mapping[np.dtype, Program]) -> str | None:
@@ -77,12 +81,9 @@ def _plan_finder(programs: dict[np.dtype, Program]) -> Inline:
         dtype = as_dtype(profile.dtype)
         if objection := _objection((dtype, as_dtype(out.dtype)), (profile.ndim, out.ndim), programs):
             raise TypingError(objection)
-        _KEPT_FOR_EVER.add(programs[dtype])
-        address = (
-            programs[dtype]
-            .lay_out(Layout(across_classes=programs[dtype].prefers_rows(1 if out.ndim == 1 else np.inf)))
-            .address
-        )
+        _KEPT_FOR_EVER[id(programs[dtype])] = programs[dtype]
+        layout = Layout(across_classes=programs[dtype].prefers_rows(1 if out.ndim == 1 else np.inf))
+        address = programs[dtype].lay_out(layout).address
 
         def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
             return uncacheable_address(context, builder, address)
@@ -92,12 +93,29 @@ def _plan_finder(programs: dict[np.dtype, Program]) -> Inline:
     return plan_for
 
 
+def _windows(form: Form, members: int, classes: int) -> list[np.ndarray] | None:
+    """What shows whether a profile of logits holds probabilities, in float32 and in float64. The axes are fixed."""
+    if not (form.sanity_check and form.kind.link == "softmax"):
+        return None
+    profiles = [np.empty((members, classes), dtype) for dtype in (FLOAT32, FLOAT64)]
+    plain = Form(form.input)
+    windows = [window_records(list(suspicions(read_profiles(one, plain), plain)), one, True) for one in profiles]
+    _KEPT_FOR_EVER.update({id(window): window for window in windows})
+    return windows
+
+
 def make_kernel(
     scorer: Callable, call: Call, programs: dict[np.dtype, Program]
 ) -> Callable[[np.ndarray, np.ndarray], int]:
     any_program, plan_for = next(iter(programs.values())), _plan_finder(programs)
     members, classes = any_program.setup.setting[:2]
     width, member_axis = any_program.setup.setting.width, -1 if call.form.is_binary else -2
+
+    windows = _windows(call.form, members, width)
+    look, single, double = (
+        (0, 0, 0) if windows is None or JIT_DISABLED else (glance.address(FLOAT32), *map(address_of, windows))
+    )
+    form = Form(call.form.input, member_axis, sanity_check=windows is not None)
 
     @njit(inline="always")
     def fits(profile: np.ndarray, out: np.ndarray) -> bool:
@@ -111,7 +129,9 @@ def make_kernel(
         if not fits(profile, out) or np.may_share_memory(profile, out):
             return _BAD_ARRAYS
         try:
-            call.run(read_profiles(profile, Form(call.form.input)), out)
+            source = read_profiles(profile, form)
+            refuse_implausible(source.take(np.arange(min(source.count, 1))), form)
+            call.run(source, out)
         except ValueError:
             return _BAD_VALUE
         return _OK
@@ -120,7 +140,11 @@ def make_kernel(
         plan = plan_for(profile, out)
         if not fits(profile, out):
             return _BAD_ARRAYS
-        status = fuse_contiguous(plan, np.int64(profile.ctypes.data), out.size // classes, np.int64(out.ctypes.data))
+        data = stack_words(1)
+        data[0] = profile.ctypes.data
+        if look and out.size and call_at(look, (0, single if profile.itemsize == 4 else double, data, 1)):
+            return _BAD_VALUE
+        status = fuse_contiguous(plan, data[0], out.size // classes, np.int64(out.ctypes.data))
         if status == NO_MEMORY:
             return _NO_MEMORY
         return _BAD_ARRAYS if status == OVERLAP else _BAD_VALUE if status else _OK

@@ -254,8 +254,9 @@ class Scorer:
         """`kernel(profile, out) -> status`, for the caller's own `@njit` or `prange` code.
 
         `profile` is (L, c) and `out` is (c,), or they are (n, L, c) and (n, c); a binary profile has no
-        axis c. Both are C-contiguous and of one precision. The status is 0 for success, 1 for a bad value, 2 for
-        arrays of the wrong shape or layout or that overlap, and 3 for no memory. `out` is valid only after 0.
+        axis c. Both are C-contiguous and of one precision. The status is 0 for success, 1 for a bad value or
+        probabilities in place of logits, 2 for arrays of the wrong shape or layout or that overlap, and 3 for no
+        memory. `out` is valid only after 0.
         """
         from fastfusion.serving.embedding import make_kernel
 

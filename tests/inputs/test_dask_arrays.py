@@ -246,9 +246,8 @@ def test_a_score_with_weights_by_name():
 
 def test_reversed_classes_are_noticed_across_chunks():
     scores, model = lazy(PROFILES[:, :, 0], 12), ff.WeightedAverage(input="binary")
-    with pytest.warns(UserWarning, match="4 of 4 members rank these samples worse than chance") as caught:
+    with pytest.raises(ff.ImplausibleInput, match="y == False"):
         model.fit(scores, ~IS_FIRST)
-    assert len(caught) == 1
     model.fit(scores, ~IS_FIRST, classes=[False, True]).partial_fit(scores, ~IS_FIRST)
 
 

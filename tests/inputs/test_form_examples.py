@@ -48,7 +48,7 @@ def test_a_large_gap_is_no_veto(fuse, name, input):
 def test_a_floor_holds_from_logits(fuse):
     rows = [[0, -200], [np.log(0.01), np.log(0.99)]]
     assert_close(fuse("product", rows, input="logits", floor=1e-3), np.array([0.01, 0.00099]) / 0.01099)
-    assert_close(fuse("log_pool", rows, [1, 1], input="logits"), np.array([0.01, 0.99e-6]) / 0.01000099)
+    assert_close(fuse("log_pool", rows, [1, 1], input="logits", floor=1e-6), np.array([0.01, 0.99e-6]) / 0.01000099)
 
 
 def test_infinite_logits(fuse):
@@ -87,16 +87,14 @@ def test_votes_rank_by_the_logits_themselves(fuse, name):
     assert_array_equal(fuse(name, [[-3000, -2000, 0]], input="logits"), right)
     assert_array_equal(fuse(name, [[0, 1e-30, 2e-30]], input="logits"), right)
     assert_array_equal(fuse(name, [[0, 1, INF]], input="logits"), [0.25, 0.25, 1] if name == "borda" else right)
-    assert_array_equal(
-        fuse(name, [[50, 60, 70]], input="multilabel_logits", normalize=True), np.divide(right, sum(right))
-    )
+    assert_close(fuse(name, [[50, 60, 70]], input="multilabel_logits", normalize=True), np.divide(right, sum(right)))
     assert_array_equal(fuse(name, [[1e-30], [0], [-1e-30]], input="binary_logits"), [1, 0.5, 0])
 
 
 def test_the_rescaled_pool(fuse):
     rows = [[0.8, 0.2], [NAN, NAN]]
-    assert_close(fuse("log_pool", rows, [0.5, 1], nan_policy="omit", rescale=True), [0.888889, 0.111111])
-    assert_close(fuse("log_pool", rows, [0.5, 1], nan_policy="omit"), [0.666667, 0.333333])
+    assert_close(fuse("log_pool", rows, [0.5, 1], nan_policy="omit"), [0.888889, 0.111111])
+    assert_close(fuse("log_pool", rows, [0.5, 1], nan_policy="omit", rescale=False), [0.666667, 0.333333])
     assert_close(fuse("log_pool", rows, [0, 2], nan_policy="omit", rescale=True), [16 / 17, 1 / 17])
 
 

@@ -26,7 +26,10 @@ ILL_CONDITIONED = ("steep, with a bias", "mahalanobis, singular")
 
 def check(name, values, input, parameters, rng, label="", **options):
     holed = with_holes(rng, values, input)
-    for normalize in normalize_choices(name, 2):
+    choices = normalize_choices(name, 2)
+    if name == "borda" and input == "multilabel_logits":  # It has a meaning only where the classes compete.
+        choices = [True]
+    for normalize in choices:
         assert_matches_twin(name, values, input, parameters, normalize, label, **options)
     assert_matches_twin(name, holed, input, parameters, normalize, label, nan_policy="omit", **options)
 

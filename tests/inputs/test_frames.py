@@ -275,7 +275,7 @@ def test_labelled_parameters_in_another_order_are_refused():
     with pytest.raises(ValueError, match="weights is labelled"):
         ff.weighted_average(members, weights.iloc[::-1])
     with pytest.raises(ValueError, match="priors is labelled"):
-        ff.FixedRule("product", priors=priors).fit(profiles, np.array(CLASSES)[truth])
+        ff.FixedRule("product", priors=priors, sanity_check=False).fit(profiles, np.array(CLASSES)[truth])
 
 
 def test_temperature_scaling_keeps_frames_and_names(library):

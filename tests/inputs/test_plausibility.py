@@ -201,6 +201,11 @@ def test_a_scorer_judges_every_call():
                     method(form(DIGITS))
 
 
+def test_a_scorers_kernel_gives_a_status_for_probabilities_in_place_of_logits():
+    kernel, out = ff.FixedRule("mean", input="logits").scorer(shape=(7, 10)).kernel, np.empty(10)
+    assert [kernel(profile[0].astype(float), out) for profile in (LOGITS, DIGITS, 0 * DIGITS)] == [0, 1, 0]
+
+
 def test_a_dict_is_refused_where_its_order_would_decide():
     batch = {f"m{i}": DIGITS[:5, i] for i in range(7)}
     request = {name: rows[0].tolist() for name, rows in batch.items()}

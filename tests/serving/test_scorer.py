@@ -375,3 +375,15 @@ def test_with_compiling_switched_off(tmp_path):
     run("scoring", "save_answers", tmp_path)
     run("scoring", "without_the_compiler", tmp_path, NUMBA_DISABLE_JIT=1, NUMBA_CACHE_DIR=cache)
     assert not cache.exists()
+
+
+def test_a_later_scorer_of_a_kind_has_its_own_parameters_and_compiles_nothing(monkeypatch):
+    profile = np.array([[0.25, 0.75], [1.0, 0.0], [0.5, 0.5]])
+    ff.FixedRule("weighted_average", weights=[1, 1, 2]).scorer(shape=(3, 2))
+    monkeypatch.setattr("fastfusion.engine.runtime.compiler._Compiled._load_or_compile", None)
+    weights = np.array([1.0, 2, 1])
+    scorer = ff.FixedRule("weighted_average", weights=weights).scorer(shape=(3, 2))
+    weights[0] = 100
+    for dtype in (np.float32, np.float64):
+        assert scorer(profile.astype(dtype)).tolist() == [0.6875, 0.3125]
+        assert scorer.label(profile.astype(dtype)) == 0
