@@ -18,6 +18,7 @@ from fastfusion.engine.stages.plan import (
     LABELS,
     LOGARITHMS,
     MANY_CLASSES,
+    MOST_DIRECT_MEMBERS,
     SUPPORTS,
     TAKES_ORDER,
     TAKES_SUPPORTS,
@@ -105,14 +106,16 @@ def _scaling(setup: Setup) -> list[Kernel]:
     return stages
 
 
-def _finishing(setup: Setup, is_part: bool) -> list[Kernel]:
+def _finishing(setup: Setup, is_part: bool, across_classes: bool) -> list[Kernel]:
     setting = setup.setting
     blank = [finish.blank] if (setting.omit or setup.parts) and not is_part else []
     if setup.recipe.results is not None:
         return blank
     if setting.output == LABELS and not setting.multi_label:
         return [*_scaling(setup), finish.take_argmax if setup.costs is None else choose.by_costs]
-    return _scaling(setup) + ([choose.top_k] if setting.output == TOP else blank)
+    if setting.output == TOP:
+        return [*_scaling(setup), choose.top_k_along_a_row if across_classes else choose.top_k]
+    return _scaling(setup) + blank
 
 
 def _scales(setup: Setup) -> tuple[np.ndarray, np.ndarray]:
@@ -221,10 +224,11 @@ class Program:
             "logs": 2 * columns * has_logs,
             "anchors": 4 * members * (recipe.takes != TAKES_SUPPORTS or keeps_logits),
             "coming": (members // (vector_bytes() // 8) + 1) * setting.from_logits,
+            "has_masks": _applies_masks(self.setup),
             "partial_sums": 2 * lanes * (setting.classes >= MANY_CLASSES and not across),
-            "masks": (columns + 1) * _applies_masks(self.setup),
+            "masks": columns * _applies_masks(self.setup),
             "kept_logits": members * stride * keeps_logits,
-            "top": 2 * self.setup.top,
+            "top": -(-2 * self.setup.top // lanes) if across else 2 * self.setup.top,
             "supports": members * stride,
             "spare": self._own_spare(stride) + spare_for_parts,
         }
@@ -278,6 +282,15 @@ class Program:
             )
         return loaders.interleaved, _AHEAD if layout.is_stacked else _AHEAD_IN_EACH, sink
 
+    def _direct(self, layout: Layout) -> Kernel | None:
+        recipe, setting = self.setup.recipe, self.setup.setting
+        needs_decoding = recipe.takes == TAKES_SUPPORTS and _decoding(self.setup)
+        if layout.storage != "full" or self._is_part or needs_decoding or setting.members > MOST_DIRECT_MEMBERS:
+            return None
+        if layout.across_classes:
+            return recipe.from_rows if setting.classes >= MANY_CLASSES else None
+        return recipe.from_planes if layout.is_planar else None
+
     def _make_plan(self, layout: Layout) -> Laid:
         setup, recipe, setting = self.setup, self.setup.recipe, self.setup.setting
         parts = [part.lay_out(Layout(across_classes=layout.across_classes)) for part in self._parts]
@@ -285,6 +298,7 @@ class Program:
         loader, ahead, sink = self._ends(layout, shape["depth"])
         kernels = {
             "driver": driver.drive,
+            "direct": self._direct(layout),
             "load": loader,
             "repair": None if parts else repair.omit_absent if setting.omit else repair.clip_rounding,
             "sort": recipe.sort,
@@ -293,7 +307,7 @@ class Program:
         }
         lists = {
             "decode": [] if parts else _decoding(setup),
-            "finish": [finish.transpose] * layout.is_dense + _finishing(setup, self._is_part),
+            "finish": [finish.transpose] * layout.is_dense + _finishing(setup, self._is_part, layout.across_classes),
         }
         is_fetching = decode.softmax in lists["decode"] or (
             decode.anchor in lists["decode"] and recipe.takes != TAKES_ORDER

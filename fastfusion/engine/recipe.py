@@ -69,6 +69,10 @@ class Recipe(NamedTuple):
     # "column": classes are independent. "row": they meet, in either layout. "profile": lanes across samples.
     reach: Literal["column", "row", "profile"] = "column"
     sort: Kernel | None = None  # runs before the kernel
+    # These fuse a block straight from memory, in one pass that hides the wait for it, and give the kernel's very bits.
+    # They report SUSPECT at any odd value, and the driver then takes the block through its stages.
+    from_planes: Kernel | None = None
+    from_rows: Kernel | None = None
     weights: np.ndarray | None = None  # where `rescale` holds, the largest must be 1
     numbers: np.ndarray = NOTHING
     doubles: np.ndarray = NOTHING

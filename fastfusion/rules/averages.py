@@ -27,7 +27,7 @@ from fastfusion.tensors.declaration import FIXED, SHARES, Argument, array_formul
 from fastfusion.tensors.operations import Operations
 from fastfusion.tensors.profile import Logs, Profile, log_average
 
-_mean = folding("mean", 0, lambda total, weight, support: fma(weight, support, total), divides=True)
+_MEAN = folding("mean", 0, lambda total, weight, support: fma(weight, support, total), divides=True)
 
 
 @kernel
@@ -51,7 +51,7 @@ def _sum_over_profile(first: Tile, tiles: int) -> int:
 
 
 def prepare_mean(setting: Setting, weights: np.ndarray | None = None) -> Recipe:
-    return Recipe(_mean, weights=weights, scales_with_input=True, is_safe_to_normalise=True)
+    return _MEAN._replace(weights=weights, is_safe_to_normalise=True)
 
 
 @declare(prepare_mean)

@@ -21,11 +21,37 @@ from fastfusion.engine.simd.lanes import (
     vmin,
     where,
     widen,
+    worse,
 )
 from fastfusion.engine.simd.maths import exp2_or_0, wide_log2
-from fastfusion.engine.simd.memory import LanesPointer, Scalars, advance, as_wide, size_of, zeros_at
-from fastfusion.engine.stages.plan import LOWEST_LOG, TAKES_LOGS, TAKES_RELATIVE_LOGS
-from fastfusion.engine.stages.tile import Tile, count_present, fetch_coming, kernel, log_scale, member_log
+from fastfusion.engine.simd.memory import (
+    CACHE_LINE,
+    LanesPointer,
+    Scalars,
+    advance,
+    as_scalars,
+    as_wide,
+    keep_loops_rolled,
+    load,
+    load_some,
+    prefetch,
+    read_record,
+    size_of,
+    stack_words,
+    width_of,
+    zeros_at,
+)
+from fastfusion.engine.stages.load import direct_kernel, find_members
+from fastfusion.engine.stages.plan import (
+    CLEAN,
+    LOWEST_LOG,
+    MOST_DIRECT_MEMBERS,
+    SUSPECT,
+    TAKES_LOGS,
+    TAKES_RELATIVE_LOGS,
+    Plan,
+)
+from fastfusion.engine.stages.tile import Tile, count_present, fetch_coming, kernel, log_scale, member_log, tile_in
 
 _LARGEST_SUM, _HUGE = 1e307, 1e8
 
@@ -54,10 +80,15 @@ def _is_unsound(total: Lanes) -> Lanes:
     return (total != total) | (vabs(total) >= -LOWEST_LOG)
 
 
+@inlined
+def _is_not_finite(size: Lanes) -> Lanes:
+    return (size != size) | (size == inf)
+
+
 @kernel
 def _pool(tile: Tile) -> int:
     # doubles: the floor's logarithm, then the powers. indices: whether they are rescaled; whether `by_class` holds
-    # priors, not a bias; and whether a zero leaves nothing to compare.
+    # priors, not a bias; whether a zero leaves nothing to compare; and whether a constant in each sample may stay.
     zero, floor, powers = zeros_at(tile.logs), tile.doubles[0], as_wide(tile.spare, tile.spare)
     share_out(tile, advance(tile.doubles, 1), tile.indices[0], powers)
     factors, offset = advance(powers, tile.members), zero
@@ -68,6 +99,8 @@ def _pool(tile: Tile) -> int:
         offset = fma(powers[i], tile.anchors[2 * i + 1], offset)
         if has_digits_to_spare:
             offset = where(vabs(top * factors[i]) < _HUGE, fma(top, factors[i], offset), inf)
+    kept = where(offset < inf, offset, 0) if tile.indices[3] else zero
+    offset -= kept
     times = widen(1 - count_present(tile)) if tile.indices[1] else zero + 1
     largest = full_like(zero, 0 if floor == -inf else inf)
     for j in range(0, tile.columns if floor == -inf else 0, 2):  # in pairs, which share each member's factor
@@ -84,16 +117,51 @@ def _pool(tile: Tile) -> int:
     for j in range(tile.columns if any_lane(_is_unsound(largest)) else 0):
         total, vetoes = tile.logs[j] if floor == -inf else zero - inf, zero
         if any_lane(_is_unsound(total)):
-            careful = times * tile.by_class[j]
+            careful = times * tile.by_class[j] + kept
             for i in range(tile.members):
                 own = member_log(tile, i, j)
                 careful = fma(where(own > floor, own, floor if floor > -inf else 0.0), powers[i], careful)
                 vetoes += where((own > -inf) | (zero + floor > -inf), 0, powers[i])
             if tile.indices[2]:
-                careful, vetoes = where(vetoes > 0, 0, careful), where(vetoes > 0, 1, zero)
+                careful, vetoes = where(vetoes > 0, kept, careful), where(vetoes > 0, 1, zero)
             tile.logs[j] = where(_is_unsound(total), vmax(vmin(careful, _LARGEST_SUM), -_LARGEST_SUM), total)
             tile.vetoes[j] = narrow(single_precision(vetoes), zeros_at(tile.vetoes))
     return 0
+
+
+@direct_kernel
+def _pool_from_rows(block: LanesPointer, address: int, route: int, outer: int, inner: int, _: int) -> int:
+    """The quick path of `_pool` for float32 logits, where a constant may stay, so that no row needs its top."""
+    keep_loops_rolled()
+    tile = tile_in(block, address, 0, read_record(Plan, address).columns)
+    lanes, starts, factors = width_of(block), stack_words(MOST_DIRECT_MEMBERS), as_wide(tile.spare, tile.spare)
+    ahead, largest, largest_factor = find_members(address, route, outer, inner, 0, starts), zeros_at(block), 0.0
+    for i in range(tile.members):
+        factor = factors[i] = tile.doubles[1 + i] * log_scale(tile, i)
+        largest_factor = max(largest_factor, abs(factor))
+    # indices[4]: whether `by_class` holds anything but zeros
+    zero, times = zeros_at(tile.logs), 1.0 - tile.members if tile.indices[1] else 1.0
+    pairs = tile.classes // (2 * lanes)
+    for j in range(0, 2 * pairs, 2):
+        one, other = (tile.by_class[j] * times, tile.by_class[j + 1] * times) if tile.indices[4] else (zero, zero)
+        for i in range(tile.members):
+            source = advance(as_scalars(starts[i], block), j * lanes)
+            logits, following = load(source, block), load(advance(source, lanes), block)
+            one, other = fma(widen(logits), factors[i], one), fma(widen(following), factors[i], other)
+            largest = worse(largest, worse(vabs(logits), vabs(following)))
+            prefetch(advance(source, ahead))
+            if lanes * size_of(source) == CACHE_LINE:
+                prefetch(advance(source, ahead + lanes))
+        tile.logs[j], tile.logs[j + 1], tile.vetoes[j], tile.vetoes[j + 1] = one, other, 0, 0
+        if any_lane(_is_not_finite(largest)):
+            return SUSPECT
+    for j in range(2 * pairs, tile.columns):
+        total = tile.by_class[j] * times
+        for i in range(tile.members):
+            logits = load_some(advance(as_scalars(starts[i], block), j * lanes), tile.classes - j * lanes, block)
+            total, largest = fma(widen(logits), factors[i], total), worse(largest, vabs(logits))
+        tile.logs[j], tile.vetoes[j] = total, 0
+    return SUSPECT if any_lane(_is_not_finite(largest) | (widen(largest) * largest_factor >= _HUGE)) else CLEAN
 
 
 def pool_of_logits(
@@ -110,15 +178,20 @@ def pool_of_logits(
     by_class = np.log2(priors) if priors is not None else np.zeros(setting.classes) if bias is None else bias
     # With no floor, a class that every member masks has the most vetoes, if each member's zero counts as one.
     is_safe = not (floor or is_mean) and powers.min() > 0
+    is_relative = setting.normalises and not floor
+    keeps_constant = is_relative and setting.dtype.itemsize == 4 and setting.kind.is_exclusive
+    # `_pool` treats a sum as unsound from LOWEST_LOG on, which only a bias could reach without a huge logit.
+    is_direct = keeps_constant and setting.kind.link == "softmax" and by_class.min() > LOWEST_LOG / 2
     return Recipe(
         _pool,
         cost=4,
         reach="row",
+        from_rows=_pool_from_rows if is_direct else None,
         doubles=np.append(math.log2(floor) if floor else -inf, powers),
-        indices=np.array([rescale, priors is not None, is_mean]),
+        indices=np.array([rescale, priors is not None, is_mean, keeps_constant, by_class.any()]),
         by_class=by_class[None],
         spare=4 * setting.members,
-        takes=TAKES_RELATIVE_LOGS if setting.normalises and not floor else TAKES_LOGS,
+        takes=TAKES_RELATIVE_LOGS if is_relative else TAKES_LOGS,
         gives_logs=True,
         is_safe_to_normalise=is_safe,
         rescale=False,

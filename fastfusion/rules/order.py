@@ -47,8 +47,8 @@ def greatest_weighted(tile: Tile, column: int) -> Lanes:
     return greatest
 
 
-_minimum = folding("minimum", 1, lambda least, weight, support: vmin(least, where(weight > 0, support, 1)))
-_maximum = folding("maximum", 0, lambda most, weight, support: vmax(most, where(weight > 0, support, 0)))
+_MINIMUM = folding("minimum", 1, lambda least, weight, support: vmin(least, where(weight > 0, support, 1)))
+_MAXIMUM = folding("maximum", 0, lambda most, weight, support: vmax(most, where(weight > 0, support, 0)))
 
 
 @inlined
@@ -114,11 +114,11 @@ def _middle_ranks(count: int, trim: int) -> np.ndarray:
 
 
 def prepare_minimum(setting: Setting, weights: np.ndarray | None = None) -> Recipe:
-    return Recipe(_minimum, weights=weights, scales_with_input=True)
+    return _MINIMUM._replace(weights=weights)
 
 
 def prepare_maximum(setting: Setting, weights: np.ndarray | None = None) -> Recipe:
-    return Recipe(_maximum, weights=weights, scales_with_input=True, is_safe_to_normalise=True)
+    return _MAXIMUM._replace(weights=weights, is_safe_to_normalise=True)
 
 
 def _resample(weights: np.ndarray, count: int) -> np.ndarray:

@@ -20,7 +20,7 @@ from fastfusion.engine.stages.plan import BAD_VALUE, CLEAN, Plan, Route
 
 @pasted
 def _clear(plan: Plan, block: LanesPointer, tiles: int) -> None:
-    """Everyone is present, and nothing is coming."""
+    """Everyone is present, nothing is coming, and nothing is masked."""
     given = as_scalars(plan.weights, block)
     for t in range(tiles):
         weights, total = advance(block, t * plan.pitch), zeros_at(block)
@@ -41,6 +41,7 @@ def drive(block: LanesPointer, start: int, stop: int, address: int, route: int, 
     most = plan.depth if plan.across_classes else plan.depth * lanes
     outer = start // run
     sample, inner, weighted = start, start - outer * run, 0
+    is_ordinary = plan.direct != 0  # Where one block has odd values more will, so the direct way is not tried again.
     while sample < stop:
         count = most if sample + most <= stop else stop - sample
         count = count if inner + count <= run else run - inner
@@ -48,7 +49,8 @@ def drive(block: LanesPointer, start: int, stop: int, address: int, route: int, 
         if weighted < tiles:
             _clear(plan, block, tiles)
             weighted = tiles
-        first = 0
+        is_ordinary = is_ordinary and call_at(plan.direct, (block, address, route, outer, inner, count)) == CLEAN
+        first = plan.columns if is_ordinary else 0
         while first < plan.columns:
             last = first + plan.loaded if first + plan.loaded < plan.columns else plan.columns
             state = call_at(plan.load, (block, address, route, outer, inner, count, first, last - first))

@@ -42,9 +42,30 @@ def _loader(function: Callable[..., int], name: str | None = None) -> Kernel:
     return Kernel(function, lambda pointer: (pointer, *[types.int64] * 7), name)
 
 
+def direct_kernel(function: Callable[..., int], name: str | None = None) -> Kernel:
+    """Declare `function(block, plan, route, outer, inner, count)`, for `Recipe.from_planes` or `Recipe.from_rows`."""
+    return Kernel(function, lambda pointer: (pointer, *[types.int64] * 5), name)
+
+
 @inlined
 def _part(route: int, number: int) -> Scalars:
     return advance(as_words(route), ROUTE_WORDS + PART_WORDS * number)
+
+
+@inlined
+def find_members(address: int, route: int, outer: int, inner: int, column: int, starts: Scalars) -> int:
+    """Leave in `starts` the address of each member's row, or of its plane for one column.
+
+    Returns how many values further on to prefetch.
+    """
+    plan, is_one_array = read_record(Plan, address), read_record(Route, route).parts == 1
+    for i in range(plan.members):
+        if plan.across_classes:
+            part, offset = (_part(route, 0), i * plan.classes) if is_one_array else (_part(route, i), 0)
+        else:
+            part, offset = _part(route, i * plan.width + column), 0
+        starts[i] = part[0] + (outer * part[2] + inner * part[1] + offset) * plan.itemsize
+    return _part(route, 0)[1] if plan.across_classes else plan.ahead
 
 
 def _transposing(stored: Inline, gather: Inline, side: int) -> Inline:

@@ -90,11 +90,13 @@ def _kept_finite(tile: Tile, log: Lanes, is_possible: Lanes) -> Lanes:
 def log_shares(tile: Tile) -> int:
     """After `from_logs`. The top's own 1 is kept out of the sum, so that a sure class keeps its digits."""
     tops, lowest, wide_rest = zeros_at(tile.fused), zeros_at(tile.fused), zeros_at(tile.logs)
+    last = tile.columns - 1
+    tile.exponents[last] = where(holds_a_class(tile, last), tile.exponents[last], -1)  # neither the top nor -inf
     for j in range(tile.columns):
         is_top = tile.exponents[j] == 0
-        lowest = vmin(lowest, where(holds_a_class(tile, j), tile.exponents[j], 0))
+        lowest = vmin(lowest, tile.exponents[j])
         power = tile.fused[j] = where(is_top, 0, tile.fused[j])
-        tops, wide_rest = where(is_top, tops + 1, tops), wide_rest + widen(power)
+        tops, wide_rest = tops + where(is_top, full_like(tops, 1), 0), wide_rest + widen(power)
     rest = narrow(sum_of_result(tile, wide_rest), tops) + ((sum_across(tops) if tile.across_classes else tops) - 1)
     log_total = where(rest < 0.4, log2_1p(rest), log2(rest + 1))
     for j in range(tile.columns):

@@ -13,15 +13,21 @@ from fastfusion.engine.stages.tile import Tile, holds_a_class, kernel
 
 @inlined
 def _masks_of(tile: Tile) -> LanesPointer:
-    """A vector for each column, with 1 where the class is masked. One more says which samples have masks."""
+    """A vector for each column, with 1 where the class is masked."""
     return advance(tile.weights, read_record(Plan, tile.plan).at_masks)
+
+
+@inlined
+def _has_masks(tile: Tile) -> LanesPointer:
+    """One vector, with 1 for each sample whose masks count. The driver starts it at 0."""
+    return advance(tile.weights, read_record(Plan, tile.plan).at_has_masks)
 
 
 @kernel
 def find_masks(tile: Tile) -> int:
     """Runs on the logits as they were loaded. A sample in which every class is masked counts as having no masks."""
     masks, zero = _masks_of(tile), zeros_at(tile.supports)
-    masks[tile.columns] = largest = zero
+    _has_masks(tile)[0] = largest = zero
     for j in range(tile.columns):
         largest = worse(largest, vabs(tile.supports[j]))
     if not any_lane((largest != largest) | (largest == inf)):  # The first member is present, and masks nothing.
@@ -45,7 +51,7 @@ def find_masks(tile: Tile) -> int:
         some_open = where((masks[j] == 0) & holds_a_class(tile, j), 1, some_open)
     if tile.across_classes:
         some_masked, some_open = max_across(some_masked), max_across(some_open)
-    masks[tile.columns] = some_masked * some_open
+    _has_masks(tile)[0] = some_masked * some_open
     return CLEAN
 
 
@@ -53,7 +59,7 @@ def find_masks(tile: Tile) -> int:
 def veto_masked(tile: Tile) -> int:
     """For a result that counts vetoes: a masked class gets more than any other has."""
     masks = _masks_of(tile)
-    has_masks = masks[tile.columns] > 0
+    has_masks = _has_masks(tile)[0] > 0
     if any_lane(has_masks):
         for j in range(tile.columns):
             tile.vetoes[j] = where(has_masks & (masks[j] > 0), inf, tile.vetoes[j])
@@ -64,7 +70,7 @@ def veto_masked(tile: Tile) -> int:
 def zero_masked(tile: Tile) -> int:
     """For a plain result. If no open class has any support, the open classes count equally."""
     masks, largest = _masks_of(tile), zeros_at(tile.fused)
-    has_masks = masks[tile.columns] > 0
+    has_masks = _has_masks(tile)[0] > 0
     if any_lane(has_masks):
         for j in range(tile.columns):
             largest = vmax(largest, where((masks[j] == 0) & holds_a_class(tile, j), tile.fused[j], 0))

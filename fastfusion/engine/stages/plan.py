@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 SLACK = 1e-6  # how far outside [0, 1] a support may lie and still count as rounding
 MANY_CLASSES = 32  # from here on, rules that allow it take lanes across classes wherever rows are contiguous
+MOST_DIRECT_MEMBERS = 32  # that a kernel may read side by side, straight from memory
 LOWEST_LOG = -1e300  # that a finite logit is given, to base 2, so that a sum of such logarithms is finite too
 
 SUPPORTS, NORMALISED, LABELS, LOGARITHMS, TOP = range(5)
@@ -36,6 +37,7 @@ class Plan(NamedTuple):
     at_logs: int
     at_anchors: int
     at_coming: int
+    at_has_masks: int
     at_partial_sums: int
     at_masks: int
     at_kept_logits: int
@@ -44,6 +46,7 @@ class Plan(NamedTuple):
     at_results: int
     results: int  # values that the sink writes for each sample
     # Addresses of compiled functions, or 0. `decode` and `finish` point at lists of them, which end in 0.
+    direct: int  # tries to do the work of the next five at once; see `Recipe.from_planes`
     load: int
     decode: int
     repair: int
