@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfusion.fitting.folds import Fold, make_folds
-from fastfusion.fitting.training import Training, effective_count, fill_absent, fill_absent_logs, require_every_member
+from fastfusion.fitting.training import Training, effective_count, fill_absent, require_every_member
 from fastfusion.inputs.decoding import logarithms
 
 _MANY_CLASSES, _FEW_PER_CLASS = 32, 10
@@ -57,6 +57,17 @@ class Examples(NamedTuple):
         return Examples(self.values[kept], self.columns[kept], shares, worth, self.rows[kept], self.threads, masks)
 
 
+def _fill_absent_logs(logs: np.ndarray) -> np.ndarray:
+    """`fill_absent`, for logarithms."""
+    present = ~np.isnan(logs[:, :, 0])
+    if not present.all():
+        logs[~present] = -np.inf
+        samples = np.nonzero(~present)[0]
+        counts = np.maximum(present[samples].sum(axis=1, keepdims=True), 1)
+        logs[~present] = np.logaddexp.reduce(logs[samples], axis=1) - np.log(counts)
+    return present
+
+
 def _masked_classes(training: Training) -> Iterator[np.ndarray]:
     """For each block of logits, (samples, c): whether every member present masks the class, and not all classes."""
     source = training.source
@@ -78,7 +89,7 @@ def read_examples(training: Training, logs: bool = False) -> Examples:
     values = np.empty((np.count_nonzero(is_used), source.members, source.classes), np.float32)
     count, is_seen = 0, np.zeros(source.members, bool)
     for start, block in source.checked_blocks(training.omit, logs=logs):
-        present, used = (fill_absent_logs if logs else fill_absent)(block), is_used[start : start + len(block)]
+        present, used = (_fill_absent_logs if logs else fill_absent)(block), is_used[start : start + len(block)]
         used &= present.any(axis=1)
         is_seen |= present[used].any(axis=0)
         kept = block[used]

@@ -64,7 +64,7 @@ def _halves_the_errors(votes: np.ndarray, given: np.ndarray, better: np.ndarray,
     return bool(gain >= errors / 2 and gain > _CERTAIN * np.linalg.norm(gains))
 
 
-def _better_columns(excerpt: Excerpt) -> dict[int, int] | None:
+def better_columns(excerpt: Excerpt) -> dict[int, int] | None:
     """For each column that has labels, the column that fits them; or None unless that order is far better."""
     columns, weights, profiles = excerpt
     if len(columns) <= _CERTAIN**2:
@@ -142,10 +142,10 @@ def check_order(evidence: np.ndarray, classes: np.ndarray) -> None:
         raise _padding_error(strays[0], len(names))
     if len(strays) == 1 and strays[0] < 0 and len(names) > 2:
         # Other negative marks may be classes, as in -1, 0, 1. As padding, their own samples would be mere noise.
-        better = _better_columns(Excerpt(*(values[excerpt.columns > 0] for values in excerpt)))
+        better = better_columns(Excerpt(*(values[excerpt.columns > 0] for values in excerpt)))
         if better is not None and all(names[label] == column for label, column in better.items()):
             raise _padding_error(strays[0], len(names))
-    better = _better_columns(excerpt)
+    better = better_columns(excerpt)
     if better is not None:
         raise _order_error(better, names)
 

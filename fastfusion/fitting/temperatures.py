@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfusion.engine.recipe import Meaning
-from fastfusion.fitting.training import Training, require_every_member
+from fastfusion.fitting.training import Training, require_every_member, require_samples
 from fastfusion.inputs.decoding import logarithms
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Name
@@ -89,8 +89,7 @@ def fit_temperatures(
     blocks: Callable[[], Blocks], columns: np.ndarray, weights: np.ndarray, names: list[Name] | None = None
 ) -> np.ndarray:
     """One for each member, from the samples where its row is not NaN. `blocks` is called once for each pass."""
-    if not weights.any():
-        raise ValueError("there is no training sample (with any weight)")
+    require_samples(weights)
     heaviest = weights.max()
 
     def all_pieces() -> Iterator[_Piece]:

@@ -19,6 +19,10 @@ LIGHTEST = 1e-250  # under this, products with a sample's weight lose their digi
 State: TypeAlias = dict[str, Any]  # fitted attributes, by name
 
 
+class TooFewSamples(ValueError):
+    """More data could mend it, so `partial_fit` keeps its sums and waits."""
+
+
 class Learner(Protocol):
     """What reading the training data needs of a model."""
 
@@ -40,16 +44,6 @@ def fill_absent(block: np.ndarray) -> np.ndarray:
     return present
 
 
-def fill_absent_logs(logs: np.ndarray) -> np.ndarray:
-    present = ~np.isnan(logs[:, :, 0])
-    if not present.all():
-        logs[~present] = -np.inf
-        samples = np.nonzero(~present)[0]
-        counts = np.maximum(present[samples].sum(axis=1, keepdims=True), 1)
-        logs[~present] = np.logaddexp.reduce(logs[samples], axis=1) - np.log(counts)
-    return present
-
-
 def effective_count(total_weight: float, samples: float) -> float:
     """Whole weights count as repeats, yet weights scaled to sum to 1 do not make the data one sample."""
     return max(total_weight, samples)
@@ -57,23 +51,15 @@ def effective_count(total_weight: float, samples: float) -> float:
 
 def require_samples(weights: np.ndarray) -> None:
     if not weights.any():
-        raise ValueError("there is no training sample (with any weight)")
+        raise TooFewSamples("there is no training sample (with any weight)")
 
 
 def require_every_member(is_seen: np.ndarray, names: list[Name] | None) -> None:
     if not is_seen.all():
         member = int(is_seen.argmin())
-        raise ValueError(
+        raise TooFewSamples(
             f"member {member if names is None else names[member]!r} is absent from every training sample, so nothing "
             "can be learned about it; add data, or drop it"
-        )
-
-
-def require_every_class(class_weights: np.ndarray, classes: np.ndarray) -> None:
-    if not class_weights.all():
-        raise ValueError(
-            f"the classes {labels.show_names(classes[class_weights == 0].tolist())} have no training sample (with "
-            "any weight); add samples of them, or drop their columns"
         )
 
 
@@ -97,13 +83,10 @@ class Training(NamedTuple):
             source=self.source.take(rows), columns=self.columns[rows], weights=self.weights[rows], groups=groups
         )
 
-    def filled(self, logs: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """All profiles, with absent rows filled in, and their columns and weights. Weightless ones are dropped.
-
-        With `logs`, the natural logarithms of those profiles, in float64.
-        """
-        profiles = self.source.to_array(self.omit, logs)
-        present = (fill_absent_logs if logs else fill_absent)(profiles)
+    def filled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """All profiles, with absent rows filled in, and their columns and weights. Weightless ones are dropped."""
+        profiles = self.source.to_array(self.omit)
+        present = fill_absent(profiles)
         kept = present.any(axis=1) & (self.weights > 0)
         require_samples(kept)
         require_every_member(present[kept].sum(axis=0) > 0, self.source.member_names)
@@ -150,7 +133,11 @@ class Given(NamedTuple):
             raise
         refuse_implausible(training.source, form)
         if form.sanity_check:
-            check_labels(training, self.y, is_order_guessed)
+            source, columns, weights, classes = training[:4]
+            check_index(source, self.y, columns, weights, classes)
+            # The names of frames' columns are believed, unless they are only the positions.
+            if is_order_guessed and source.class_names in (None, list(range(source.classes))):
+                check_order(label_evidence(source, columns, weights), classes)
         groups = None if self.groups is None else labels.distinct_labels(self.groups, source, "groups")[1]
         return training._replace(groups=groups)
 
@@ -170,14 +157,6 @@ def read_chunk(
         counts = [(~np.isnan(block[:, :, 0])).sum(axis=1) for _, block in source.checked_values(omit=True)]
         weights = weights * (np.concatenate([np.empty(0), *counts]) >= form.min_members)
     return Training(source, columns, weights, classes, form.omit, threads)
-
-
-def check_labels(training: Training, y: Labels, is_order_guessed: bool) -> None:
-    """Refuse labels that the profiles refute. Frames' names are believed, unless they are only the positions."""
-    source, columns, weights, classes = training[:4]
-    check_index(source, y, columns, weights, classes)
-    if is_order_guessed and source.class_names in (None, list(range(source.classes))):
-        check_order(label_evidence(source, columns, weights), classes)
 
 
 def form_for_fit(model: Learner, classes: Labels | None, resume: bool) -> Form:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 import os
 import sys
@@ -103,6 +104,7 @@ class Estimator:
         self._adopt(self._state())
 
     @classmethod
+    @functools.cache
     def _defaults(cls) -> Parameters:
         parameters = inspect.signature(cls).parameters.values()
         return {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}

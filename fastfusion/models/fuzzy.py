@@ -10,10 +10,10 @@ import numpy as np
 from fastfusion.execution.formula import Formula
 from fastfusion.fitting import measure_fits
 from fastfusion.fitting.sums import Sums
-from fastfusion.fitting.training import Training
+from fastfusion.fitting.training import TooFewSamples, Training
 from fastfusion.inputs.checks import check_limit, choice, positive_number
 from fastfusion.models.estimator import State, estimator
-from fastfusion.models.incremental import IncrementalCombiner, TooFewSamples, member_accuracies
+from fastfusion.models.incremental import IncrementalCombiner, member_accuracies
 from fastfusion.rules import RULES
 from fastfusion.rules.measure import MOST_TABLE_MEMBERS, FuzzyMeasure
 
@@ -91,8 +91,7 @@ class FuzzyIntegral(IncrementalCombiner):
         if self._sum_names():
             return super()._learn(training)
         fit = measure_fits.fit_full if self.measure == "full" else measure_fits.fit_two_additive
-        table = fit(*training.filled())
-        return {"measure_": FuzzyMeasure.from_table(table)}
+        return {"measure_": FuzzyMeasure.from_table(fit(*training.filled()))}
 
     def _solve(self, sums: Sums, classes: np.ndarray) -> State:
         densities = member_accuracies(sums)

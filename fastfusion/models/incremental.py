@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.fitting.gathering import gather_sums
+from fastfusion.fitting.labels import show_names
 from fastfusion.fitting.sums import SUMS, Sums, merge_sums
 from fastfusion.fitting.training import (
     LIGHTEST,
     Given,
+    TooFewSamples,
     Training,
     effective_count,
     form_for_fit,
-    require_every_class,
     require_every_member,
     require_samples,
 )
@@ -28,10 +29,6 @@ from fastfusion.models.estimator import Estimator, State, estimator, not_fitted
 Self = TypeVar("Self", bound="IncrementalCombiner")
 Method = TypeVar("Method", bound=Callable)
 _NOT_LEARNED_FROM = ("member_axis", "class_axis", "threads", "sanity_check")
-
-
-class TooFewSamples(ValueError):
-    """More data may still come, so `partial_fit` keeps the sums and waits."""
 
 
 def sample_count(sums: Sums) -> float:
@@ -104,42 +101,35 @@ class IncrementalCombiner(Combiner):
         return ("tally", "presence", *self._sum_names()) if self._sum_names() else ()
 
     def _learn(self, training: Training) -> State:
-        sums = {name: SUMS[name].compute(training) for name in self._all_sum_names()}
-        return self._learned(training.names(), sums, complete=True)
+        return self._solved(training.names(), {name: SUMS[name].compute(training) for name in self._all_sum_names()})
 
     def _fitted_state(self, given: Given) -> State:
         if not self._sum_names():
             return super()._fitted_state(given)
         form = self._fresh_form(given.classes)
         names, sums = gather_sums(self, form, given, self._all_sum_names(), given.classes is None)
-        return {**names, **self._learned(names, sums, complete=True)}
+        return self._solved(names, sums)
 
     def _solved(self, names: State, sums: Sums) -> State:
-        weights, classes = sums["tally"][0], names["classes_"]
-        try:
-            require_samples(weights)
-            if self._needs_every_class():
-                require_every_class(weights, classes)
-            require_every_member(sums["presence"] > 0, names["member_names_"])
-        except ValueError as error:
-            raise TooFewSamples(str(error)) from None
-        if (weights.min() if self._needs_every_class() else weights.max()) < LIGHTEST:
-            raise TooFewSamples("the weights are so small that the sums lose their digits; scale sample_weight up")
-        return self._solve(sums, classes)
-
-    def _learned(self, names: State, sums: Sums, complete: bool) -> State:
         if not all(np.isfinite(values).all() for values in sums.values()):
             raise ValueError("the sums overflow; scale sample_weight down")
-        try:
-            solved = self._solved(names, sums)
-        except TooFewSamples as error:
-            if complete:
-                raise ValueError(str(error)) from None
-            solved = {}
-        return {"_sums": sums, **solved}
+        weights, classes = sums["tally"][0], names["classes_"]
+        require_samples(weights)
+        if self._needs_every_class() and not weights.all():
+            raise TooFewSamples(
+                f"the classes {show_names(classes[weights == 0].tolist())} have no training sample (with any weight); "
+                "add samples of them, or drop their columns"
+            )
+        require_every_member(sums["presence"] > 0, names["member_names_"])
+        if (weights.min() if self._needs_every_class() else weights.max()) < LIGHTEST:
+            raise TooFewSamples("the weights are so small that the sums lose their digits; scale sample_weight up")
+        return {**names, "_sums": sums, **self._solve(sums, classes)}
 
-    def _names(self) -> State:
-        return {name: vars(self)[name] for name in Estimator._FITTED}
+    def _solved_or_waiting(self, names: State, sums: Sums) -> State:
+        try:
+            return self._solved(names, sums)
+        except TooFewSamples:
+            return {**names, "_sums": sums}
 
     def _add(self: Self, names: State, sums: Sums) -> Self:
         """Adopt these sums together with its own."""
@@ -149,7 +139,7 @@ class IncrementalCombiner(Combiner):
                     f"the parameters of {self!r} have changed since it was fitted; call fit to start again"
                 )
             sums = merge_sums(self._sums, sums)
-        return self._adopt({**names, **self._learned(names, sums, complete=False)})
+        return self._adopt(self._solved_or_waiting(names, sums))
 
     @_where_sums_suffice
     def partial_fit(
@@ -179,12 +169,12 @@ class IncrementalCombiner(Combiner):
         check_mergeable(self, other, [*self._defaults().keys() - _NOT_LEARNED_FROM, *Estimator._FITTED])
         if not hasattr(other, "_sums"):
             raise not_fitted("the combiner to merge is not fitted yet; call its fit or partial_fit first")
-        return self._add(other._names(), other._sums)
+        return self._add({name: vars(other)[name] for name in Estimator._FITTED}, other._sums)
 
     def _solve_if_possible(self) -> None:
         """What a model has learned follows from its sums, so one that was stored unsolved loses nothing."""
         if hasattr(self, "_sums") and not self.__sklearn_is_fitted__():
-            self._adopt({**self._state(), **self._learned(self._names(), self._sums, complete=False)})
+            self._adopt(self._solved_or_waiting(self._state(), self._sums))
 
     def __setstate__(self, state: State) -> None:
         super().__setstate__(state)
@@ -197,7 +187,7 @@ class IncrementalCombiner(Combiner):
         super()._require_fitted()
         if not self.__sklearn_is_fitted__():
             try:
-                self._solved(self._names(), self._sums)
+                self._solved(self._state(), self._sums)
             except TooFewSamples as error:
                 raise not_fitted(f"this {type(self).__name__} needs more calls of partial_fit: {error}") from None
             raise ValueError(f"this {type(self).__name__} has lost its fitted attributes; call fit again")

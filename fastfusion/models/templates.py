@@ -14,11 +14,12 @@ from fastfusion.fitting import solvers
 from fastfusion.fitting.excerpts import read_excerpt
 from fastfusion.fitting.sums import Sums
 from fastfusion.fitting.temperatures import fit_fused_temperature, temperature_gain
+from fastfusion.fitting.training import TooFewSamples
 from fastfusion.inputs.checks import check_limit, choice, positive_number
 from fastfusion.inputs.forms import Form
 from fastfusion.inputs.source import Source
 from fastfusion.models.estimator import State, estimator
-from fastfusion.models.incremental import IncrementalCombiner, TooFewSamples, sample_count
+from fastfusion.models.incremental import IncrementalCombiner, sample_count
 from fastfusion.rules import RULES
 from fastfusion.rules.parameters import check_template_size
 from fastfusion.rules.products import MOST_MEMBERS

@@ -10,10 +10,10 @@ import numpy as np
 from fastfusion.execution.formula import Formula
 from fastfusion.fitting import solvers
 from fastfusion.fitting.sums import Sums
-from fastfusion.fitting.training import Training
+from fastfusion.fitting.training import TooFewSamples, Training
 from fastfusion.inputs.checks import check_limit, choice
 from fastfusion.models.estimator import State, estimator
-from fastfusion.models.incremental import IncrementalCombiner, TooFewSamples, member_accuracies, sample_count
+from fastfusion.models.incremental import IncrementalCombiner, member_accuracies, sample_count
 from fastfusion.rules import RULES
 from fastfusion.rules.parameters import check_template_size
 

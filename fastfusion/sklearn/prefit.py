@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from fastfusion.errors import ImplausibleInput
+from fastfusion.fitting.excerpts import Excerpt
+from fastfusion.fitting.label_check import better_columns
 from fastfusion.fitting.labels import show_names
 from fastfusion.sklearn.members import Member, Trained, are_codes, some_rows, tags_of
 from fastfusion.sklearn.outputs import classes_of, how_to_name_classes, read_output, thawed
@@ -23,35 +24,13 @@ _CLEAR = 3  # standard errors
 _NO_COLUMN = -1
 
 
-class _Evidence:
-    """A member's supports for some labelled rows. A reading gives each label's column, or none."""
-
-    def __init__(self, supports: np.ndarray, truth: np.ndarray) -> None:
-        self.supports, self.truth = np.nan_to_num(supports), truth
-        # Every class counts alike, and only a support above its column's mean says anything of the class.
-        self.shares = 1 / np.bincount(truth)[truth]
-        centre = self.shares @ self.supports / (self.shares.sum() or 1)
-        self.merits = np.pad((self.supports - centre) * self.shares[:, None], ((0, 0), (0, 1)))
-
-    def of(self, rows: np.ndarray | slice) -> _Evidence:
-        return _Evidence(self.supports[rows], self.truth[rows])
-
-    def prefers(self, reading: np.ndarray, other: np.ndarray) -> bool:
-        rows = np.arange(len(self.truth))
-        leads = self.merits[rows, reading[self.truth]] - self.merits[rows, other[self.truth]]
-        return bool(leads.sum() > _CLEAR * np.linalg.norm(leads) + 1e-6)
-
-    def refutes(self, reading: np.ndarray) -> bool:
-        """The rival reading is chosen on half the rows and judged on the rest, so chance cannot flatter it."""
-        rows = np.flatnonzero(reading[self.truth] != _NO_COLUMN)
-        rows = rows[np.argsort(self.truth[rows], kind="stable")]
-        chosen_on, judged_on = self.of(rows[::2]), self.of(rows[1::2])
-        seen, places = np.unique(chosen_on.truth, return_inverse=True)
-        totals, rival = np.zeros((len(seen), self.supports.shape[1])), reading.copy()
-        np.add.at(totals, places, chosen_on.merits[:, :-1])
-        labels, columns = linear_sum_assignment(totals, maximize=True)
-        rival[seen[labels]] = columns
-        return judged_on.prefers(rival, reading)
+def _prefers(supports: np.ndarray, truth: np.ndarray, reading: np.ndarray, other: np.ndarray) -> bool:
+    """Whether a member's supports bear out one reading clearly better. A reading gives each label's column, or none."""
+    # Every class counts alike, and only a support above its column's mean says anything of the class.
+    shares, rows = 1 / np.bincount(truth)[truth], np.arange(len(truth))
+    merits = np.pad((supports - shares @ supports / (shares.sum() or 1)) * shares[:, None], ((0, 0), (0, 1)))
+    leads = merits[rows, reading[truth]] - merits[rows, other[truth]]
+    return bool(leads.sum() > _CLEAR * np.linalg.norm(leads) + 1e-6)
 
 
 def _match(
@@ -60,22 +39,24 @@ def _match(
     """The labels for columns that are numbered `reported`, or not at all."""
     labels, rows = classes.tolist(), some_rows(len(y))
     output = read_output(member.estimator, member.name, member.features(X, rows), reported or labels)
-    evidence = _Evidence(output.aligned(output.classes), np.searchsorted(classes, y[rows]))
+    supports, truth = np.nan_to_num(output.aligned(output.classes)), np.searchsorted(classes, y[rows])
+
+    def is_refuted(reading: np.ndarray) -> bool:
+        kept = reading[truth] != _NO_COLUMN
+        excerpt = Excerpt(reading[truth][kept], np.ones(kept.sum()), supports[kept, None])
+        return sanity_check and better_columns(excerpt) is not None
+
     columns = {label: column for column, label in enumerate(reported)}
     by_value = np.array([columns.get(label, _NO_COLUMN) for label in labels])
     shared, is_as_many = np.count_nonzero(by_value != _NO_COLUMN), len(output.classes) == len(labels)
     if is_as_many:
         in_order = np.argsort(np.asarray(reported)) if reported else np.arange(len(labels))
-        if (not shared or evidence.prefers(in_order, by_value)) and not (sanity_check and evidence.refutes(in_order)):
+        if (not shared or _prefers(supports, truth, in_order, by_value)) and not is_refuted(in_order):
             return classes[np.argsort(in_order)].tolist()
     else:
         in_order = np.full(len(labels), _NO_COLUMN)
     is_nested = shared in (len(reported), len(labels))
-    if (
-        shared
-        and (is_nested or evidence.prefers(by_value, in_order))
-        and not (sanity_check and evidence.refutes(by_value))
-    ):
+    if shared and (is_nested or _prefers(supports, truth, by_value, in_order)) and not is_refuted(by_value):
         return reported
     has = f"has the classes {show_names(reported)}, which may be codes," if reported else "has no classes_,"
     raise ImplausibleInput(
