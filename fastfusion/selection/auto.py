@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, field
 
+import numpy as np
+
 from fastfusion.errors import BadParameter, printable
 from fastfusion.execution.formula import Formula
 from fastfusion.fitting.metrics import MetricLike, as_metric
 from fastfusion.fitting.training import State, Training
 from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import estimator
-from fastfusion.models.names import CombinerLike, as_combiner
+from fastfusion.models.names import CombinerLike
 from fastfusion.selection.candidates import Candidates, check_default_members, named_models
 from fastfusion.selection.comparison import run_comparison
 from fastfusion.selection.folds import CrossValidation
@@ -19,7 +21,7 @@ from fastfusion.selection.results import Comparison
 from fastfusion.selection.samples import MaxSamples, Seed
 from fastfusion.wrappers.blend import Blend
 from fastfusion.wrappers.calibrated import Calibrated
-from fastfusion.wrappers.out_of_fold import CrossFits, Learned, parameter_count
+from fastfusion.wrappers.out_of_fold import CrossFits, HeldOut, Learned, output_kind, parameter_count
 from fastfusion.wrappers.wrapper import Wrapper
 
 
@@ -83,7 +85,7 @@ class AutoFusion(Wrapper):
 
     def _output_kind(self) -> OutputKind:
         """It answers for all the candidates that it was given, since any of them may win."""
-        kinds = {as_combiner(model)._output_kind() for model in self._wrapped()}
+        kinds = set(map(output_kind, self._wrapped()))
         return "costs" if "costs" in kinds else "decision" if "decision" in kinds else "probabilities"
 
     def _parameter_count(self, members: int, classes: int) -> int:
@@ -93,7 +95,7 @@ class AutoFusion(Wrapper):
 
     def _check_parameters(self) -> None:
         as_metric(self.metric)
-        if any(as_combiner(model)._output_kind() == "early_exit" for model in self._wrapped()):
+        if "early_exit" in map(output_kind, self._wrapped()):
             raise BadParameter("a Cascade must be the outermost model, so write Cascade(AutoFusion(...))")
 
     def _check_limits(self, members: int, classes: int) -> None:
@@ -108,17 +110,17 @@ class AutoFusion(Wrapper):
         if fits.is_judging:  # the choice sees every sample that it is given
             return None
         settings = self.candidates, self.cv, self.metric, self.max_samples, self.random_state, self.progress
-        table, (_, chosen, is_sound), drawn = run_comparison(self, fits.samples, *settings)
-        state: State = {"_comparison": table._to_saved()}
-        if chosen.model is not None and is_sound and not fits.folds and len(drawn.rows) == len(drawn.usable):
-            return {**state, "combiner_": chosen.model}, fits.no_results()
+        table, chosen, is_sound, drawn = run_comparison(self, fits.samples, *settings)
         is_all_usable = len(drawn.usable) == len(fits.samples.columns)
         usable = fits.samples if is_all_usable else fits.samples.take(drawn.usable)
-        model = chosen.candidate.make(usable)
-        if not is_sound and as_combiner(model)._output_kind() != "costs":
+        model = chosen.make(usable)
+        if not is_sound and output_kind(model) != "costs":
             model = Calibrated(model)
-        state["combiner_"], held_out = (fits if fits.folds else CrossFits(usable, fits.outermost)).fit(model)
-        return state, held_out
+        # Where the comparison had every sample, it may have fitted the choice on them already.
+        found = drawn.fits.at_once(model) if len(drawn.rows) == len(drawn.usable) and not fits.folds else None
+        fit = found or (fits if fits.folds else CrossFits(usable, fits.outermost)).fit(model)
+        held_out = fit.held_out if fits.folds else HeldOut(np.empty((0, fits.shape[1])), are_logs=True)
+        return {"combiner_": fit.model, "_comparison": table._to_saved()}, held_out
 
     def _compose(self, *inner: Formula) -> Formula:
         return inner[0]

@@ -33,7 +33,7 @@ from fastfusion.selection.tempering import tempered_product
 from fastfusion.selection.text import counted
 from fastfusion.wrappers.blend import Blend
 from fastfusion.wrappers.decision import Decision
-from fastfusion.wrappers.out_of_fold import CrossFits, Fit, options_of, parameter_count, results_of
+from fastfusion.wrappers.out_of_fold import CrossFits, Fit, options_of, output_kind, parameter_count, results_of
 
 Candidates: TypeAlias = CombinerLike | Iterable[CombinerLike] | Mapping[str, CombinerLike]
 
@@ -54,10 +54,10 @@ class Candidate(NamedTuple):
         """Its model, given only samples that it may learn from."""
         return self.origin(samples) if callable(self.origin) else self.origin
 
-    def hold_out(self, fits: CrossFits) -> tuple[Fit, bool]:
-        """Its held-out results, and whether the model beside them was fitted on all the samples."""
+    def hold_out(self, fits: CrossFits) -> Fit:
+        """Its held-out results. The model beside them may be only a fold's."""
         found = None if callable(self.origin) else fits.at_once(self.origin)
-        return found or fits.fold_by_fold(self.make), found is not None
+        return found or fits.fold_by_fold(self.make)
 
 
 def as_candidate(name: str, model: Combiner | Frozen, shape: tuple[int, int], obstacle: str | None = None) -> Candidate:
@@ -235,7 +235,7 @@ def named_models(candidates: Candidates) -> dict[str, Combiner | Frozen]:
         name = str(key) if isinstance(candidates, Mapping) else " ".join(plain.split())
         if name in found:
             raise ValueError(f"two candidates are both called {printable(name)}; drop one, or name them in a dict")
-        if model._output_kind() == "multilabel":
+        if output_kind(entry) == "multilabel":
             raise TypeError("a comparison needs one class for each sample, so compare multiple labels one by one")
         if is_frozen:
             model._require_fitted()

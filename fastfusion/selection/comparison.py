@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from fastfusion.errors import BadParameter, printable, warn
 from fastfusion.exporting import public
 from fastfusion.fitting.metrics import MetricLike, as_metric
-from fastfusion.fitting.training import Training
+from fastfusion.fitting.training import Training, read_training
 from fastfusion.input_kinds import Input
 from fastfusion.inputs.types import Labels, Name, NanPolicy, Profiles
 from fastfusion.models.base import Combiner
@@ -29,9 +29,9 @@ from fastfusion.selection.candidates import (
     given_candidates,
 )
 from fastfusion.selection.folds import CrossValidation
-from fastfusion.selection.ranking import Ranking, rank
+from fastfusion.selection.ranking import rank
 from fastfusion.selection.results import Comparison
-from fastfusion.selection.samples import Drawn, MaxSamples, Seed, read_labelled, sample_and_folds
+from fastfusion.selection.samples import Drawn, MaxSamples, Seed, sample_and_folds
 from fastfusion.selection.text import progress_bar
 from fastfusion.selection.trials import Contest, Trial
 
@@ -41,7 +41,7 @@ def _run_all(contest: Contest, listed: list[Candidate], progress: bool | None) -
     trials, skipped = [], {candidate.name: candidate.obstacle for candidate in listed if candidate.obstacle}
     # A blend goes first, since the others are measured against it.
     runnable = [candidate for candidate in listed if not candidate.obstacle]
-    runnable.sort(key=lambda candidate: not getattr(candidate.origin, "_HEDGES", False))
+    runnable.sort(key=lambda candidate: callable(candidate.origin) or not as_combiner(candidate.origin)._HEDGES)
     with progress_bar(len(runnable), "comparing", "rule", progress) as bar:
         for candidate in runnable:
             try:
@@ -67,16 +67,16 @@ def _row_combiner(candidate: Candidate, samples: Training, reader: Combiner) -> 
 
 
 def _out_of_fold(drawn: Drawn, candidates: dict[str, Candidate], count: int, name: str) -> np.ndarray:
-    fit, _ = candidates[name].hold_out(drawn.fits)
     rows, totals = drawn.rows[drawn.fits.rows], np.zeros((count, drawn.fits.shape[1]))
-    np.add.at(totals, rows, fit.held_out.probabilities())
+    np.add.at(totals, rows, candidates[name].hold_out(drawn.fits).held_out.probabilities())
     with np.errstate(invalid="ignore"):
         return totals / np.bincount(rows, minlength=count)[:, None]
 
 
 class Compared(NamedTuple):
     table: Comparison
-    ranking: Ranking
+    chosen: Candidate
+    is_sound: bool  # whether its probabilities are as good as the plain mean's
     drawn: Drawn
 
 
@@ -104,8 +104,9 @@ def run_comparison(
     contest = Contest(drawn.fits, judge)
     with contextlib.nullcontext() if listed else compiling_for_a_comparison(training):
         trials, skipped = _run_all(contest, listed or default_candidates(drawn.fits, metric), progress)
-    ranking, tried = rank(trials, contest), {trial.candidate.name: trial.candidate for trial in trials}
-    if not ranking.is_sound:
+    rows, chosen, is_sound = rank(trials, contest)
+    tried = {trial.candidate.name: trial.candidate for trial in trials}
+    if not is_sound:
         notes = [*notes, "Every candidate's log loss is worse than the plain mean's; calibrate the one that you take."]
     table = Comparison(
         metric=judge.name,
@@ -113,14 +114,14 @@ def run_comparison(
         n_members=source.members,
         n_classes=source.classes,
         n_folds=len(drawn.fits.folds),
-        recommended=ranking.chosen.candidate.name,
-        rows=ranking.rows,
+        recommended=chosen.candidate.name,
+        rows=rows,
         skipped=skipped,
         notes=tuple(notes),
         _combiners={name: _row_combiner(candidate, samples, reader) for name, candidate in tried.items()},
         _out_of_fold=functools.partial(_out_of_fold, drawn, tried, len(training.columns)),
     )
-    return Compared(table, ranking, drawn)
+    return Compared(table, chosen.candidate, is_sound, drawn)
 
 
 @public
@@ -205,5 +206,5 @@ def compare(
         class_axis=class_axis,
         sanity_check=sanity_check,
     )
-    training = read_labelled(reader, profiles, y, classes, ignore_label, sample_weight, groups)
+    training = read_training(reader, profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
     return run_comparison(reader, training, candidates, cv, metric, max_samples, random_state, progress).table

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from fastfusion.fitting.metrics import METRICS, Metric, standard_error
 from fastfusion.models.fixed import FixedRule
@@ -89,13 +88,8 @@ def _with_sound_probabilities(ranked: list[Trial], contest: Contest) -> list[Tri
     return [trial for trial in ranked if judge.is_as_safe(trial, mean)]
 
 
-class Ranking(NamedTuple):
-    rows: tuple[Row, ...]  # best first
-    chosen: Trial
-    is_sound: bool  # False if every candidate's probabilities are worse than the plain mean's
-
-
-def rank(trials: list[Trial], contest: Contest) -> Ranking:
+def rank(trials: list[Trial], contest: Contest) -> tuple[tuple[Row, ...], Trial, bool]:
+    """The rows, best first; the trial to recommend; and whether its probabilities are as good as the plain mean's."""
     judge = _Judge(contest, contest.metric)
     ranked = sorted(trials, key=lambda t: (round(judge.loss(t), 12), round(t.values["log_loss"], 12), _complexity(t)))
     rows = tuple(
@@ -113,6 +107,6 @@ def rank(trials: list[Trial], contest: Contest) -> Ranking:
     )
     blend = next((trial for trial in trials if not math.isnan(trial.divergence)), None)
     if blend is not None and contest.metric.name == "log_loss":
-        return Ranking(rows, judge.blend_or_better(ranked, blend), is_sound=True)
+        return rows, judge.blend_or_better(ranked, blend), True
     sound = _with_sound_probabilities(ranked, contest)
-    return Ranking(rows, judge.simplest(sound or ranked), bool(sound))
+    return rows, judge.simplest(sound or ranked), bool(sound)

@@ -12,25 +12,19 @@ from numpy.typing import ArrayLike
 from fastfusion.fitting.folds import Fold, make_folds, shuffled_by_class
 from fastfusion.fitting.metrics import Metric
 from fastfusion.fitting.training import Training, read_training
-from fastfusion.inputs.lazy import is_lazy
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Labels, Name, Profiles
 from fastfusion.models.base import Combiner
 from fastfusion.models.estimator import Estimator
 from fastfusion.selection.folds import CrossValidation, among, is_whole_number, read_cv
 from fastfusion.selection.text import counted
-from fastfusion.wrappers.out_of_fold import CrossFits, results_of
+from fastfusion.wrappers.out_of_fold import CrossFits
 
 MaxSamples: TypeAlias = int | Literal["auto"] | None
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
 _MOST_SAMPLES, _AMPLE_SAMPLES, _FEWEST_SAMPLES = 20_000, 2_000, 100
 _AMPLE_VALUES, _MOST_VALUES = 2**23, 2**25
-
-
-def refuse_lazy(profiles: Profiles) -> None:
-    if is_lazy(profiles):
-        raise TypeError("this needs its profiles in memory; pass a sample, such as profiles[::100].compute()")
 
 
 def read_labelled(
@@ -43,7 +37,6 @@ def read_labelled(
     groups: Labels | None = None,
 ) -> Training:
     """Read as a fit of `reader` does."""
-    refuse_lazy(profiles)
     return read_training(reader, profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
 
 
@@ -59,6 +52,10 @@ def at_least_two(rows: np.ndarray) -> np.ndarray:
     if len(rows) < 2:
         raise ValueError(f"this needs at least 2 samples with a member present and some weight; got {len(rows)}")
     return rows
+
+
+def usable_samples(training: Training) -> Training:
+    return training.take(at_least_two(usable_rows(training)))
 
 
 def ample_count(source: Source, ample_values: int = _AMPLE_VALUES) -> int:
@@ -165,6 +162,3 @@ def sample_and_folds(
         raise ValueError("the samples are all in one group, so none can be held out; add groups, or leave groups out")
     fits = CrossFits(samples, reader, folds, is_judging=True)
     return Drawn(fits, rows, usable, list(_notes(len(training.columns), len(usable), fits, plan)))
-
-
-probabilities_of = results_of

@@ -25,7 +25,6 @@ class Trial(NamedTuple):
     terms: dict[str, np.ndarray]  # likewise, with one for each sample that was scored
     seconds: float
     divergence: float  # how much more log loss than its own the blend expects of it; NaN where there is no blend
-    model: Combiner | None  # fitted on all the samples, where that came with the folds
     is_mean: bool
 
 
@@ -63,7 +62,7 @@ class Contest:
 
     def run(self, candidate: Candidate) -> Trial:
         """The first blend that is run is the one that later trials diverge from."""
-        (model, held_out), is_whole = candidate.hold_out(self.fits)
+        model, held_out = candidate.hold_out(self.fits)
         probabilities = held_out.probabilities()
         if not np.isfinite(probabilities).all():
             raise ValueError("its probabilities were not all finite")
@@ -79,6 +78,5 @@ class Contest:
             terms={name: terms[name] for name in ("log_loss", self.metric.name)},
             seconds=self._seconds_per_profile(model),
             divergence=self._divergence(probabilities),
-            model=model if is_whole else None,
             is_mean=model._formula().rule.name == "mean" and not model._needs_fit(),
         )

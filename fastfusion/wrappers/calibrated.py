@@ -13,8 +13,8 @@ from fastfusion.fitting.training import State
 from fastfusion.inputs.checks import choice, one_each, positive_number
 from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import estimator
-from fastfusion.models.names import CombinerLike, as_combiner
-from fastfusion.wrappers.out_of_fold import CrossFits, HeldOut, Learned
+from fastfusion.models.names import CombinerLike
+from fastfusion.wrappers.out_of_fold import CrossFits, HeldOut, Learned, output_kind
 from fastfusion.wrappers.wrapper import Wrapper
 
 _WOULD_CHANGE_LABELS = (
@@ -82,7 +82,7 @@ class Calibrated(Wrapper):
     temperatures_: np.ndarray = field(init=False)
 
     def _output_kind(self) -> OutputKind:
-        return as_combiner(self.combiner)._output_kind()
+        return output_kind(self.combiner)
 
     def _refused_kinds(self) -> dict[OutputKind, str]:
         return {} if self.where == "members" else {"costs": _WOULD_CHANGE_LABELS}

@@ -18,7 +18,7 @@ from fastfusion.fitting.folds import Fold, make_folds
 from fastfusion.fitting.labels import show_names
 from fastfusion.fitting.training import State, Training
 from fastfusion.formats.frozen import frozen_model
-from fastfusion.models.base import Combiner
+from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.names import CombinerLike, as_combiner
 
 
@@ -58,6 +58,12 @@ def options_of(model: Combiner) -> Parameters:
 def parameter_count(given: CombinerLike, members: int, classes: int) -> int:
     """A frozen model learns nothing more."""
     return 0 if frozen_model(given) else as_combiner(given)._parameter_count(members, classes)
+
+
+def output_kind(given: CombinerLike) -> OutputKind:
+    """Once it is fitted here. A rule on multi-label input then knows that a sample has one class."""
+    model = as_combiner(given)
+    return model._output_kind() if model._needs_fit() or frozen_model(given) else "probabilities"
 
 
 def results_of(model: Combiner, samples: Training, output: Output = "proba") -> np.ndarray:
@@ -187,9 +193,6 @@ class CrossFits:
         if not self.is_judging:
             return learned, apply(learned, everything)
         return learned, np.concatenate([apply(learn(np.delete(everything, fold)), fold) for fold in self._places])
-
-    def no_results(self) -> HeldOut:
-        return self._held_out([])
 
     def _blank(self, given: CombinerLike) -> Combiner:
         """The copy is shallow, so an inner model that several candidates share is still known, and fitted once."""

@@ -19,7 +19,7 @@ from fastfusion.formats.frozen import frozen_model
 from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import Estimator
 from fastfusion.models.names import CombinerLike, as_combiner
-from fastfusion.wrappers.out_of_fold import CrossFits, Learned, options_of, parameter_count
+from fastfusion.wrappers.out_of_fold import CrossFits, Learned, options_of, output_kind, parameter_count
 
 Self = TypeVar("Self", bound="Wrapper")
 
@@ -101,9 +101,9 @@ class Wrapper(Combiner):
         refused, defaults = _ONLY_OUTERMOST | self._refused_kinds(), Combiner._defaults()
         options = {name: getattr(self, name) for name in _MUST_AGREE}
         for given in self._wrapped():
-            model = as_combiner(given)
-            if model._output_kind() in refused:
-                raise BadParameter(f"{type(self).__name__} cannot wrap {model!r}: {refused[model._output_kind()]}")
+            model, kind = as_combiner(given), output_kind(given)
+            if kind in refused:
+                raise BadParameter(f"{type(self).__name__} cannot wrap {model!r}: {refused[kind]}")
             for name, outer in options.items():
                 if getattr(model, name) not in (outer, defaults[name]):
                     raise BadParameter(

@@ -28,7 +28,7 @@ def test_compare(given, y, options):
     result = ff.compare(given, y, LISTED, **options)
     assert result.scores == pytest.approx(ff.compare(PROFILES, LABELS, LISTED).scores, rel=1e-4)
     np.testing.assert_array_equal(
-        result.combiner("product").predict(given).ravel(), ff.product(PROFILES).argmax(axis=1)
+        result.combiner("product").fit(given, y).predict(given).ravel(), ff.product(PROFILES).argmax(axis=1)
     )
 
 

@@ -167,3 +167,10 @@ def test_many_random_labels_are_not_refused():
     assert (
         len(ff.MultiLabel("mean", None).fit(rng.random((20, 1, 300)), rng.integers(2, size=(20, 300))).classes_) == 300
     )
+
+
+def test_an_inner_rule_may_repeat_a_multi_label_input():
+    (margins, y), options = tagged(), {"input": "multilabel_logits"}
+    for wrap, truth in (ff.MultiLabel, y), (ff.Calibrated, margins.mean(axis=1).argmax(axis=1)):
+        plain, repeated = (wrap(rule, **options).fit(margins, truth) for rule in ("mean", ff.FixedRule(**options)))
+        assert_array_equal(repeated.predict_proba(margins), plain.predict_proba(margins))

@@ -22,6 +22,7 @@ NESTINGS = {
     ),
     "calibrated decision": lambda **options: ff.Calibrated(ff.Decision("mean", metric="f1"), "both", **options),
     "auto inside": lambda **options: ff.Calibrated(ff.AutoFusion(candidates=["mean", "product"], cv=2), **options),
+    "calibrated stream": lambda **options: ff.Calibrated(ff.Adaptive(ff.Calibrated("mean")), **options),
     "cascade": lambda **options: ff.Cascade(ff.Calibrated("product", "both"), [1, 2, 3, 1], 0.1, **options),
     "cascade by costs": lambda **options: ff.Cascade(
         ff.Decision(ff.Blend(["mean", "median"]), COSTS), None, 0.1, **options
