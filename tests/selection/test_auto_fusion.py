@@ -19,6 +19,7 @@ def digits():
     return profiles, labels, ff.AutoFusion().fit(profiles, labels)
 
 
+@pytest.mark.slow
 def test_noise_goes_to_the_plain_mean():
     models = [ff.AutoFusion().fit(*near_copies(400, seed=seed)) for seed in range(6)]
     assert all(model.comparison_.best != "mean" for model in models)
@@ -26,6 +27,7 @@ def test_noise_goes_to_the_plain_mean():
     assert all(model.comparison_[model.choice_].parameters <= 2 for model in models)
 
 
+@pytest.mark.slow
 def test_independent_members_get_a_product():
     model = ff.AutoFusion().fit(*independent(2000))
     fresh, labels = independent(2000, seed=1)
@@ -43,6 +45,7 @@ def test_the_choice_is_refitted_on_every_sample_with_its_weight():
     assert not hasattr(model, "weights_")
 
 
+@pytest.mark.slow
 def test_a_rule_that_is_set_from_samples_is_set_again_from_all():
     profiles, labels = near_copies(3000)
     profiles = profiles**3 / (profiles**3).sum(axis=2, keepdims=True)
@@ -51,6 +54,7 @@ def test_a_rule_that_is_set_from_samples_is_set_again_from_all():
     np.testing.assert_array_equal(model.combiner_.weights, ff.compare(profiles, labels).combiner(model.choice_).weights)
 
 
+@pytest.mark.slow
 def test_members_that_confuse_classes_get_a_stacker():
     model = ff.AutoFusion().fit(*confused(1000))
     assert model.choice_ in ("blend", "logistic stacker", "log stacker")
@@ -67,6 +71,7 @@ def test_weights_decide_the_choice():
     assert ff.AutoFusion(candidates=members).fit(profiles, labels, ~first + 0.01).choice_ == "b"
 
 
+@pytest.mark.slow
 def test_it_is_the_chosen_rule_and_nothing_more(digits):
     profiles, _, model = digits
     expected = model.combiner_.predict_proba(profiles)
@@ -82,6 +87,7 @@ def test_a_chosen_rule_keeps_its_normalize():
     np.testing.assert_allclose(model.supports(profiles), profiles.prod(axis=1))
 
 
+@pytest.mark.slow
 def test_files_and_pickles_keep_everything(digits, tmp_path):
     profiles, _, model = digits
     model.save(tmp_path / "auto.ffm")
@@ -118,6 +124,7 @@ def test_an_inconsistent_model_is_not_saved(tmp_path):
         model.save(tmp_path / "auto.ffm")
 
 
+@pytest.mark.slow
 def test_printing_shows_the_table(digits):
     model = digits[2]
     assert repr(model) == str(ff.AutoFusion()) == "AutoFusion()"
@@ -125,6 +132,7 @@ def test_printing_shows_the_table(digits):
     assert [line.split()[0] for line in str(model).splitlines()[-8:]] == ["member", *"0123456"]
 
 
+@pytest.mark.slow
 def test_named_members_and_classes_are_aligned():
     pd = pytest.importorskip("pandas")
     profiles, labels = independent(300)
@@ -183,12 +191,14 @@ def test_rule_functions_as_candidates_are_saved_by_name(tmp_path, given, saved):
     np.testing.assert_array_equal(loaded.predict_proba(profiles), ff.product(profiles))
 
 
+@pytest.mark.slow
 def test_a_blend_is_kept_where_no_cheaper_rule_is_as_good(digits):
     model = digits[2]
     assert model.choice_ == "blend"
     assert [type(part) for part in model.combiner_.combiners_] == [ff.PowerPool, ff.LogStacker, ff.LogisticStacker]
 
 
+@pytest.mark.slow
 def test_the_blend_from_the_comparison_is_the_one_that_a_new_fit_gives():
     profiles, labels = confused(300)
     expected = ff.Blend().fit(profiles, labels).predict_proba(profiles)
@@ -213,6 +223,7 @@ def test_a_rule_that_is_clearly_better_replaces_the_blend_and_all_that_equal_it(
 
 
 @pytest.mark.parametrize("metric", ["f1", "balanced_accuracy"])
+@pytest.mark.slow
 def test_a_rare_class_gets_a_tuned_threshold(metric, tmp_path):
     def rare(seed):
         profiles, labels = near_copies(2400, members=2, classes=2, seed=seed)
@@ -228,6 +239,7 @@ def test_a_rare_class_gets_a_tuned_threshold(metric, tmp_path):
 
 
 @pytest.mark.parametrize("most", [None, 100])
+@pytest.mark.slow
 def test_no_fold_splits_a_group_however_deep(monkeypatch, most):
     profiles, labels = independent(200)
     groups, seen, choose = np.arange(200) // 4, [], log_stacker.choose_prior
@@ -261,10 +273,19 @@ def log_loss(probabilities, labels):
 
 @pytest.mark.parametrize("metric", ["roc_auc", "average_precision", "error", "f1", "ece"])
 def test_any_metric_gives_probabilities_as_good_as_the_mean_s(metric):
-    for seed in range(2):
-        fresh, labels = near_copies(4000, classes=2, seed=9)
-        model = ff.AutoFusion(metric, cv=2).fit(*near_copies(300, classes=2, seed=seed))
-        assert log_loss(model.predict_proba(fresh), labels) < 1.05 * log_loss(ff.mean(fresh), labels)
+    """The product of near copies orders and labels as well as any rule, but is far too sure of itself."""
+    (profiles, labels), (fresh, fresh_labels) = (near_copies(600, classes=2, seed=seed) for seed in (0, 9))
+    bold = {"product": "product", "one member": ff.FixedRule("weighted_average", weights=[1, 0, 0, 0])}
+    model = ff.AutoFusion(metric, candidates={**bold, "pool": ff.LogPool()}).fit(profiles, labels)
+    assert model.choice_ != "product"
+    assert log_loss(model.predict_proba(fresh), fresh_labels) < 1.05 * log_loss(ff.mean(fresh), fresh_labels)
+
+
+@pytest.mark.slow
+def test_the_default_candidates_by_auc_give_true_probabilities():
+    fresh, labels = near_copies(4000, classes=2, seed=9)
+    model = ff.AutoFusion("roc_auc", cv=2).fit(*near_copies(300, classes=2, seed=1))
+    assert log_loss(model.predict_proba(fresh), labels) < 1.05 * log_loss(ff.mean(fresh), labels)
 
 
 def test_a_choice_among_rules_without_true_probabilities_is_calibrated():

@@ -25,6 +25,7 @@ def whole():
     return ff.compare(*independent(600, members=5))
 
 
+@pytest.mark.slow
 def test_every_family_is_tried(whole):
     rules = {whole.combiner(row.name).get_params().get("rule") for row in whole}
     assert rules >= {"mean", "product", "minimum", "maximum", "median", "trimmed_mean", "grouped_product", "borda"}
@@ -33,6 +34,7 @@ def test_every_family_is_tried(whole):
     assert not whole.skipped
 
 
+@pytest.mark.slow
 def test_the_table_is_ranked_and_prints_whole(whole):
     losses = [row.log_loss for row in whole]
     assert np.diff(losses).min() > -1e-12
@@ -44,6 +46,7 @@ def test_the_table_is_ranked_and_prints_whole(whole):
     assert (plain["best"], [row["log_loss"] for row in plain["rows"]]) == (whole.best, losses)
 
 
+@pytest.mark.slow
 def test_a_single_member_row_is_that_member(whole):
     profiles, labels = independent(600, members=5)
     assert whole["member 3"].log_loss == pytest.approx(-np.log(profiles[np.arange(600), 3, labels]).mean())
@@ -90,12 +93,14 @@ def test_fits_never_see_the_samples_that_score_them():
         assert ff.compare(profiles, labels, [flexible]).rows[0].error > 0.4
 
 
+@pytest.mark.slow
 def test_groups_are_found_from_the_errors():
     result = ff.compare(*families([0, 1, 0, 2, 0, 1, 0]))
     assert result.combiner("grouped product").groups == [0, 1, 0, 2, 0, 1, 0]
     assert result["grouped product"].log_loss < min(result["mean"].log_loss, result["product"].log_loss) - 0.05
 
 
+@pytest.mark.slow
 def test_the_tempered_product_finds_the_power():
     profiles, labels = independent(3000, members=3)
     rule = ff.compare(profiles[:, [0, 0, 1, 1, 2, 2]], labels).combiner("tempered product")
@@ -142,6 +147,7 @@ def test_candidates_are_left_untouched():
     assert not hasattr(pool, "classes_")
 
 
+@pytest.mark.slow
 def test_rare_classes_do_not_stop_the_fits():
     profiles, labels = independent(400, classes=4, strength=2)
     kept = np.concatenate([np.flatnonzero(labels == label)[:size] for label, size in enumerate([100, 100, 2, 1])])
@@ -151,6 +157,7 @@ def test_rare_classes_do_not_stop_the_fits():
     assert "1 sample, each alone in its class" in str(result)
 
 
+@pytest.mark.slow
 def test_a_class_without_samples_skips_only_what_needs_it():
     profiles, labels = independent(300, strength=2)
     result = ff.compare(profiles[labels < 2], labels[labels < 2], classes=[0, 1, 2])
@@ -161,6 +168,7 @@ def test_a_class_without_samples_skips_only_what_needs_it():
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 2), (4, 2, 2), (12, 6, 3), (60, 1, 3), (50, 3, 200)])
+@pytest.mark.slow
 def test_odd_sizes_give_finite_tables(shape):
     profiles, labels = independent(*shape, strength=4)
     result = ff.compare(profiles, labels, classes=range(shape[2]))
@@ -170,6 +178,7 @@ def test_odd_sizes_give_finite_tables(shape):
     assert "so few samples" in str(result)
 
 
+@pytest.mark.slow
 def test_many_members_list_only_the_best_singles():
     profiles, labels = near_copies(150, members=70)
     result = ff.compare(profiles, labels)
@@ -179,6 +188,7 @@ def test_many_members_list_only_the_best_singles():
     assert {"the other 40 single members", "Choquet, full measure"} <= set(result.skipped)
 
 
+@pytest.mark.slow
 def test_absent_members_and_weightless_samples():
     profiles, labels = independent(300)
     profiles[np.random.default_rng(0).random((300, 4)) < 0.1] = np.nan
@@ -310,6 +320,7 @@ def test_a_metric_that_cannot_judge_the_samples_says_so_once():
         ff.compare(profiles[labels == 0], labels[labels == 0], metric="roc_auc", classes=[0, 1])
 
 
+@pytest.mark.slow
 def test_printing_leads_with_the_winner_and_the_few_that_matter(whole):
     lines = str(whole).splitlines()
     assert lines[0].startswith(f"Best: {whole.best}, with log loss {whole.rows[0].log_loss:.4f}, against")
@@ -409,6 +420,7 @@ def test_a_mistyped_parameter_raises_and_is_not_skipped(mistyped):
         ff.compare(*independent(60), {"mean": "mean", "odd": mistyped})
 
 
+@pytest.mark.slow
 def test_what_is_too_costly_for_many_members_is_skipped():
     result = ff.compare(*near_copies(40, members=1500, classes=2), cv=2)
     assert {"signed weights", "grouped product", "Choquet, full measure"} <= set(result.skipped)

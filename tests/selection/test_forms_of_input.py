@@ -56,9 +56,12 @@ def test_alpha_curve(given, y, options):
     np.testing.assert_allclose(*(ax.lines[0].get_ydata() for ax in figure.axes))
 
 
+@pytest.mark.slow
 def test_every_default_candidate_reads_logits():
     expected = ff.compare(PROFILES, LABELS, cv=2).scores
-    assert ff.compare(np.log(PROFILES), LABELS, cv=2, input="logits").scores == pytest.approx(expected, rel=1e-3)
+    found = ff.compare(np.log(PROFILES), LABELS, cv=2, input="logits").scores
+    assert found.pop("log pool") == pytest.approx(expected.pop("log pool"), rel=0.05)  # from logits it has no floor
+    assert found == pytest.approx(expected, rel=1e-3)
 
 
 def test_a_logit_that_is_far_behind_is_no_veto():
@@ -70,6 +73,7 @@ def test_a_logit_that_is_far_behind_is_no_veto():
     assert ff.diagnose(logits, labels, input="logits").vetoed == 0.1
 
 
+@pytest.mark.slow
 def test_a_vocabulary_of_which_most_classes_never_occur():
     rng = np.random.default_rng(0)
     labels, logits = rng.integers(0, 2000, 60), rng.normal(size=(60, 2, 2000)).astype(np.float16)

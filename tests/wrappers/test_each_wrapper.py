@@ -90,6 +90,7 @@ def test_supports_get_sound_probabilities(name):
     assert loss < min(0.25, before)
 
 
+@pytest.mark.slow
 def test_temperatures_of_many_samples_take_bounded_memory():
     logits, y = logits_and_columns(400_000, 5)
     logits[:, 0], logits[7, 0] = 0, np.eye(5)[y[7]]  # a member that tells in one sample only, and is right there
@@ -384,6 +385,7 @@ def test_a_scorer_tunes_thresholds_as_its_name_does_and_the_model_saves(tmp_path
         assert_array_equal(ff.load(tmp_path / "model").predict(given), make("f1").fit(given, y).predict(given))
 
 
+@pytest.mark.slow
 def test_a_cascade_of_many_members_finds_the_good_one_in_few_fusions(monkeypatch):
     rng, calls, judge = np.random.default_rng(0), [], cascade._judge
     margins = rng.normal(size=(400, 1)) * 2 + rng.normal(size=(400, 300)) * np.where(np.arange(300) == 250, 0.1, 2)

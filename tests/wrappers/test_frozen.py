@@ -48,6 +48,7 @@ def test_it_is_not_fitted_again_and_still_saves(wrap, tmp_path):
     assert_array_equal(model.scorer()(NEW), expected)
 
 
+@pytest.mark.slow
 def test_its_file_opens_without_scikit_learn(tmp_path):
     ff.Calibrated(FrozenEstimator(streamed())).fit(NEW, NEW_COLUMNS).save(tmp_path / "model")
     code = "import sys; sys.modules['sklearn'] = None; import fastfusion as ff; print(repr(ff.load(sys.argv[1])))"

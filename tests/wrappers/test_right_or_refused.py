@@ -100,6 +100,7 @@ def test_whether_a_nesting_is_allowed_does_not_depend_on_the_winner(winner):
         auto(ff.Cascade).fit(PROFILES, COLUMNS)
 
 
+@pytest.mark.slow
 def test_a_blend_takes_the_probabilities_of_a_choice_that_tuned_its_labels():
     margins, truth = tagged(600)
     scores, y = margins[:, :1, 2] - 3, truth[:, 2]

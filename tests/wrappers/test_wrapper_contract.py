@@ -78,6 +78,7 @@ def test_bad_values_are_named(kind):
 
 
 @every_nesting
+@pytest.mark.slow
 def test_images_and_dask_arrays(kind):
     da = pytest.importorskip("dask.array")
     model, (values, _) = fitted(kind), data_for(kind, count=24, seed=1)
@@ -95,6 +96,7 @@ def test_images_and_dask_arrays(kind):
 
 
 @pytest.mark.parametrize("kind", [kind for kind in NESTINGS if kind not in ("blend", "auto inside")])
+@pytest.mark.slow
 def test_a_fit_is_the_same_from_any_form_and_without_weightless_samples(kind):
     (values, y), (logits, _) = data_for(kind), data_for(kind, "logits")
     expected, is_multi = fitted(kind).predict_proba(values), kind == "multi-label"
@@ -236,6 +238,7 @@ def test_refusals_give_the_reason_and_change_nothing(model, message):
 @pytest.mark.parametrize(
     "make", [ff.DecisionTemplates, lambda: ff.Decision(ff.Calibrated("decision_templates", "members"), 1 - np.eye(3))]
 )
+@pytest.mark.slow
 def test_a_refit_gives_other_threads_the_old_model_or_the_new(make):
     """The two fits have their classes in other orders, so a mixture gives labels that neither would."""
     fits = [(PROFILES, CLASSES[COLUMNS], None, CLASSES), (PROFILES, CLASSES[2 - COLUMNS], None, CLASSES[[1, 2, 0]])]
