@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastfusion.inputs.forms import Form, read_profiles
-from fastfusion.inputs.plausibility import refuse_implausible
+from fastfusion.inputs.plausibility import refuse_implausible, refuse_label_maps
 from fastfusion.inputs.source import Source
 from fastfusion.tensors.by_member import Array
 from fastfusion.tensors.evaluation import Task, blanked, evaluate, first_best
@@ -17,6 +18,7 @@ from fastfusion.tensors.operations import Operations
 from fastfusion.tensors.reading import Reading
 from fastfusion.tensors.values import LARGEST_ADDED_LOGIT, Checked, check_values
 
+UNKNOWN, ORDINARY = (math.nan, math.nan), (-LARGEST_ADDED_LOGIT, LARGEST_ADDED_LOGIT)  # Bounds on the values.
 _MOST_COPIED = 2**14  # Each member's values that are fetched from a device, to judge whether they are plausible.
 
 
@@ -39,11 +41,13 @@ class Inspector(NamedTuple):
             copy = on_host(self.profiles)
         return read_profiles(copy, self.form) if self.read is None else self.read(copy)
 
-    def refuse_implausible(self, xp: Operations, reading: Reading) -> None:
+    def refuse_implausible(self, xp: Operations, task: Task, reading: Reading) -> None:
         """On the CPU all the values are at hand. From any other device, only a few samples are fetched."""
         if self.form.sanity_check:
             source = self.source(xp) if xp.is_on_host else self.source(xp, lambda array: self._thinned(array, reading))
             refuse_implausible(source, self.form)
+            if task.rule == "majority_vote":
+                refuse_label_maps(source, self.form)
 
     def _thinned(self, array: Array, reading: Reading) -> Array:
         form, is_whole = self.form, hasattr(self.profiles, "dtype")
@@ -62,7 +66,7 @@ class Inspector(NamedTuple):
         return array[tuple(slice(None, None, steps.get(axis, 1)) for axis in range(array.ndim))]
 
 
-def check(xp: Operations, task: Task, reading: Reading, bounds: tuple[float, float] = (math.nan, math.nan)) -> Checked:
+def check(xp: Operations, task: Task, reading: Reading, bounds: tuple[float, float] = UNKNOWN) -> Checked:
     """`bounds` are those of all the values, if they are known."""
     link = "softmax" if task.kind.is_logits and task.kind.is_exclusive else task.kind.link
     checked = check_values(xp, reading.numbers, link, reading.shape, task.fewest_present, bounds)
@@ -74,28 +78,36 @@ def fuse_tensors(
     xp: Operations, task: Task, numbers: Mapping[str, Array], reading: Reading, inspector: Inspector
 ) -> Array:
     """What the task's output names. A bad value raises if the values can be read, and blanks its sample if not."""
-
-    def answer_within(bounds: tuple[float, float] = (math.nan, math.nan)) -> Array:
-        return _answer(task, numbers, reading, check(xp, task, reading, bounds))
-
     if xp.can_branch and task.adds_logits:
-        # The sum of the sizes is quicker to test than the largest, and it is what decides how many digits are lost.
-        size = xp.sum_members(xp.abs(xp.detached(reading.numbers)))
-        are_ordinary = xp.namespace.all(size <= LARGEST_ADDED_LOGIT * reading.shape[0])
-        ordinary = -LARGEST_ADDED_LOGIT, LARGEST_ADDED_LOGIT
-        return xp.branch(are_ordinary, lambda: answer_within(ordinary), lambda: answer_within())
+        quickly, carefully = (
+            partial(fuse_unseen, xp, task, numbers, reading, bounds) for bounds in (ORDINARY, UNKNOWN)
+        )
+        return xp.branch(are_ordinary(xp, reading), quickly, carefully)
     if xp.is_traced or 0 in reading.arrays[0].shape:
-        return answer_within()
+        return fuse_unseen(xp, task, numbers, reading)
 
     bounds = xp.bounds(reading.arrays)
     # A list of logits can be misread only if some member's could be probabilities.
     is_each_bounded = len(bounds) == reading.shape[0] > 1
     if not (task.kind.is_logits and is_each_bounded and (abs(bounds - 0.5).max(axis=1) > 0.5).all()):
-        inspector.refuse_implausible(xp, reading)
+        inspector.refuse_implausible(xp, task, reading)
     checked = check(xp, task, reading, (float(bounds.min()), float(bounds.max())))
     if checked.is_refused is not None and bool(xp.namespace.any(checked.is_refused)):
         raise inspector.source(xp).explain_bad_value(inspector.form.omit)
     return _answer(task, numbers, reading, checked._replace(is_refused=None))
+
+
+def fuse_unseen(
+    xp: Operations, task: Task, numbers: Mapping[str, Array], reading: Reading, bounds: tuple[float, float] = UNKNOWN
+) -> Array:
+    """Without a look at the values. `bounds` are what may be assumed of them."""
+    return _answer(task, numbers, reading, check(xp, task, reading, bounds))
+
+
+def are_ordinary(xp: Operations, reading: Reading) -> Array:
+    """Whether the logits may be taken for `ORDINARY`. The sum of their sizes decides how many digits are lost."""
+    size = xp.sum_members(xp.abs(xp.detached(reading.numbers)))
+    return xp.namespace.all(size <= LARGEST_ADDED_LOGIT * reading.shape[0])
 
 
 def _answer(task: Task, numbers: Mapping[str, Array], reading: Reading, checked: Checked) -> Array:

@@ -1,6 +1,6 @@
 """Running a model's array formulas: its temperatures, its rule and parts, and then the output that was asked for.
 
-Everything here is a pure function of arrays, in plain Python that `torch.compile` can follow.
+Everything here is a pure function of arrays, so that any tracer can record it.
 """
 
 from __future__ import annotations
@@ -31,6 +31,7 @@ class Stage(NamedTuple):
 class Task(NamedTuple):
     """All that a call does, apart from its numbers."""
 
+    rule: str
     stage: Stage
     output: str | int  # As a `Call` has it.
     kind: InputKind

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
+from typing import TypeVar, cast
 
 import numpy as np
 
 from fastfusion.tensors.by_member import Array
 from fastfusion.tensors.operations import Operations
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 _ARRAY_TYPES = {"torch": "Tensor", "jax": "Array", "cupy": "ndarray"}
 _tests_by_type: dict[type, Callable[[Array], bool]] = {}
@@ -36,6 +40,28 @@ def needs_formula(value: object) -> bool:
         library = tensor_library(value)
         test = _tests_by_type[type(value)] = _support_for(library).needs_formula if library else lambda _: False
     return test(value)
+
+
+def is_compiling() -> bool:
+    """Whether `torch.compile` is reading the caller's code. Then go on with `outside_compiler`."""
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def outside_compiler(function: _Function) -> _Function:
+    """The function, run as it is between two compiled graphs. The compiler would misread our use of NumPy."""
+    torch = sys.modules["torch"]
+    torch._dynamo.graph_break(msg="of fastfusion, only the module from model.to_torch() compiles into one graph")
+    return torch.compiler.disable(function)
+
+
+def not_compiled(function: _Function) -> _Function:
+    """A decorator that does the two steps above, for an entry point that can spare a tenth of a microsecond."""
+
+    @functools.wraps(function)
+    def entry(*arguments: object, **keywords: object) -> object:
+        return (outside_compiler(function) if is_compiling() else function)(*arguments, **keywords)
+
+    return cast(_Function, entry)
 
 
 def tensors_in(value: object) -> list[Array]:

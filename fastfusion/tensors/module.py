@@ -2,20 +2,96 @@
 
 from __future__ import annotations
 
+import uuid
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fastfusion.inputs.forms import Form
-from fastfusion.tensors.answering import Inspector, fuse_tensors
+from fastfusion.tensors.answering import ORDINARY, Inspector, are_ordinary, fuse_tensors, fuse_unseen
+from fastfusion.tensors.by_member import ByMember
 from fastfusion.tensors.evaluation import Task
-from fastfusion.tensors.libraries import is_narrow
+from fastfusion.tensors.libraries import is_narrow, tensors_in
 from fastfusion.tensors.preparing import Number
-from fastfusion.tensors.reading import entries_of, read_tensors
+from fastfusion.tensors.reading import Reading, entries_of, read_tensors
 from fastfusion.tensors.torch_operations import TorchOperations
 
-_LARGEST_LOG = 25.0  # of a learned temperature, whose exponential and its inverse then stay far from overflow
+Tensors: TypeAlias = Tensor | Sequence[Tensor | None] | Mapping[object, Tensor | None]
+
+_LARGEST_LOG = 25.0  # The exponential of a learned logarithm, and its inverse, then stay far from overflow.
+_forwards: weakref.WeakValueDictionary[str, _Forward] = weakref.WeakValueDictionary()
+
+
+class _Forward:
+    """A module's computation, without its state. A compiled graph holds no objects, so it knows this by name."""
+
+    def __init__(
+        self, task: Task, form: Form, stored_as: dict[str, str], check_shape: Callable[[int, int], object]
+    ) -> None:
+        self.task, self.form, self.stored_as, self.check_shape = task, form, stored_as, check_shape
+        self.checked_shapes, self.name = {form.shape}, uuid.uuid4().hex
+        _forwards[self.name] = self
+
+    def __reduce__(self) -> tuple:
+        return _Forward, (self.task, self.form, self.stored_as, self.check_shape)
+
+    def __call__(self, profiles: Tensors, state: list[Tensor], is_compiled: bool = False) -> Tensor:
+        tensors = tensors_in(profiles)
+        if not tensors:
+            raise TypeError(f"a module takes a tensor, or a list or dict of tensors; got {type(profiles).__name__}")
+        xp = TorchOperations(tensors[0].device, all(map(is_narrow, entries_of(profiles))))
+        xp.is_traced |= is_compiled
+        reading = read_tensors(xp, profiles, self.form)
+        if reading.shape not in self.checked_shapes:  # A rule that was never fitted meets its shape only here.
+            self.check_shape(*reading.shape)
+            self.checked_shapes.add(reading.shape)
+        numbers = {
+            key: _valid(xp.floats(tensor), key, name)
+            for (key, name), tensor in zip(self.stored_as.items(), state, strict=True)
+        }
+
+        has_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*tensors, *state))
+        if is_compiled and self.task.adds_logits and xp.is_on_host and not has_gradient:
+            result = fuse_unseen(xp, self.task, numbers, reading, ORDINARY)
+            rows, layout = xp.rows(reading.numbers), (reading.class_axis, reading.is_one_profile)
+            _mend(result, are_ordinary(xp, reading), self.name, rows, list(numbers.values()), *layout)
+            return result
+        return fuse_tensors(xp, self.task, numbers, reading, Inspector(profiles, self.form))
+
+
+def _valid(stored: Tensor, key: str, name: str) -> Tensor:
+    if name == key:
+        return stored
+    if name.startswith("log_"):
+        return stored.clamp(-_LARGEST_LOG, _LARGEST_LOG).exp()
+    return torch.where(stored < 0, -stored, stored)  # Unlike `abs`, this lets a weight of 0 learn.
+
+
+@torch.compiler.allow_in_graph
+def _compiled_forward(name: str, profiles: Tensors, state: list[Tensor], is_exported: bool) -> Tensor:
+    """The compiler records the steps that this takes, and does not analyse its Python, which it could not follow."""
+    return _forwards[name](profiles, state, is_compiled=not is_exported)
+
+
+@torch.library.custom_op("fastfusion::mend", mutates_args=["result"])
+def _mend(
+    result: Tensor,
+    is_right: Tensor,
+    name: str,
+    rows: list[Tensor],
+    numbers: list[Tensor],
+    class_axis: int | None,
+    is_one_profile: bool,
+) -> None:
+    """Fuse again, with every guard, if the logits were not ordinary. `torch.cond` would refuse views of one tensor."""
+    if not is_right:
+        forward, xp = _forwards[name], TorchOperations(result.device, result.dtype == torch.float32)
+        reading = Reading(ByMember(rows), rows, (len(rows), rows[0].shape[-1]), class_axis, is_one_profile)
+        result.copy_(fuse_unseen(xp, forward.task, dict(zip(forward.stored_as, numbers, strict=True)), reading))
 
 
 class FusionModule(torch.nn.Module):
@@ -35,9 +111,7 @@ class FusionModule(torch.nn.Module):
         description: str,
     ) -> None:
         super().__init__()
-        self._task, self._form, self._description = task, form._replace(classes=None), description
-        self._check_shape, self._checked_shapes = check_shape, {form.shape}
-        self._stored_as: dict[str, str] = {}
+        stored_as = {}
         for key, (value, argument) in numbers.items():
             training = argument.training if trainable else None
             if training == "positive":
@@ -49,37 +123,14 @@ class FusionModule(torch.nn.Module):
                 self.register_buffer(name, tensor)
             else:
                 self.register_parameter(name, torch.nn.Parameter(tensor))
-            self._stored_as[key] = name
+            stored_as[key] = name
+        self._forward, self._description = _Forward(task, form, stored_as, check_shape), description
 
     def extra_repr(self) -> str:
-        return f"{self._description}, output={self._task.output!r}"
+        return f"{self._description}, output={self._forward.task.output!r}"
 
-    def forward(
-        self, profiles: torch.Tensor | Sequence[torch.Tensor | None] | Mapping[object, torch.Tensor | None]
-    ) -> torch.Tensor:
-        entries = entries_of(profiles)
-        tensors = [entry for entry in entries if isinstance(entry, torch.Tensor)]
-        if not tensors:
-            raise TypeError(f"a module takes a tensor, or a list or dict of tensors; got {type(profiles).__name__}")
-        xp = TorchOperations(tensors[0].device, all(is_narrow(entry) for entry in entries))
-        reading = read_tensors(xp, profiles, self._form)
-        if self._form.shape is None:
-            self._check_parameters(*reading.shape)
-        numbers = {key: self._valid(xp, key, name) for key, name in self._stored_as.items()}
-        return fuse_tensors(xp, self._task, numbers, reading, Inspector(profiles, self._form))
-
-    def _valid(self, xp: TorchOperations, key: str, name: str) -> torch.Tensor:
-        stored = xp.floats(getattr(self, name))
-        if name == key:
-            return stored
-        if name.startswith("log_"):
-            return stored.clamp(-_LARGEST_LOG, _LARGEST_LOG).exp()
-        return torch.where(stored < 0, -stored, stored)  # Unlike `abs`, this lets a weight of 0 learn.
-
-    @torch.compiler.assume_constant_result
-    def _check_parameters(self, members: int, classes: int) -> bool:
-        """A rule that was never fitted meets its shape only here. The compiler runs this check, and leaves it out."""
-        if (members, classes) not in self._checked_shapes:
-            self._check_shape(members, classes)
-            self._checked_shapes.add((members, classes))
-        return True
+    def forward(self, profiles: Tensors) -> Tensor:
+        state = [getattr(self, name) for name in self._forward.stored_as.values()]
+        if torch.compiler.is_dynamo_compiling():
+            return _compiled_forward(self._forward.name, profiles, state, torch.compiler.is_exporting())
+        return self._forward(profiles, state)

@@ -103,6 +103,7 @@ def prepare(
     fewest_present = form.min_members if form.omit else None
     adds_logits = ARRAY_FORMULAS[formula.rule.name].adds_logits and form.kind.link == "softmax"
     task = Task(
+        formula.rule.name,
         stage,
         output,
         form.kind,

@@ -2,41 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import array_api_compat.torch as namespace
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor, bfloat16
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 
 from fastfusion.tensors.by_member import Array, each
 from fastfusion.tensors.operations import Operations
 
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_PLAIN_DISPATCH = Tensor.__torch_dispatch__
 
 
 def is_tracing() -> bool:
-    """Whether PyTorch is recording or transforming the caller's code. It has no one public test for all the ways."""
+    """Whether PyTorch is recording or transforming the caller's code. It has no public test for most of the ways."""
     return (
-        torch.compiler.is_compiling()
-        or torch._C._is_tracing()  # torch.jit.trace
-        or torch._C._are_functorch_transforms_active()  # vmap, and all of torch.func
-        or torch._C._len_torch_dispatch_stack() > 0  # make_fx and fake tensors
+        _is_tracing()  # torch.jit.trace
+        or _are_functorch_transforms_active()  # vmap, and all of torch.func
+        or _len_torch_dispatch_stack() > 0  # torch.export, make_fx and the compiler's fake tensors
     )
 
 
-def needs_formula(tensor: torch.Tensor) -> bool:
+def needs_formula(tensor: Tensor) -> bool:
     return (
-        is_tracing()
-        or not tensor.is_cpu
+        not tensor.is_cpu
         or (tensor.requires_grad and torch.is_grad_enabled())
         or forward_ad._current_level >= 0  # Forward-mode gradients do not show in `requires_grad`.
-        or (type(tensor) not in _PLAIN_TYPES and type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__)
+        or is_tracing()
+        or type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH  # Such a subclass has no memory of its own.
     )
 
 
-def operations_for(tensors: Sequence[torch.Tensor], is_single: bool) -> TorchOperations:
+def plain_views(tensors: Sequence[Tensor]) -> tuple[np.ndarray, ...] | None:
+    """The quickest way to the kernels, for the common case. None says only that the slower tests are needed."""
+    if forward_ad._current_level >= 0 or is_tracing():
+        return None
+    views = []
+    for tensor in tensors:
+        if type(tensor) is not Tensor or tensor.requires_grad or not tensor.is_cpu or tensor.dtype is bfloat16:
+            return None
+        views.append(tensor.numpy())
+    return tuple(views)
+
+
+def operations_for(tensors: Sequence[Tensor], is_single: bool) -> TorchOperations:
     return TorchOperations(tensors[0].device, is_single)
 
 
@@ -47,12 +60,9 @@ class TorchOperations(Operations):
         super().__init__(namespace, is_single, device)
         self.device_type, self.is_on_host = device.type, device.type == "cpu"
         self.is_traced = is_tracing() or device.type == "meta"
-        # An exported program stays free of control flow, and so does one with gradients, which would run both ways.
-        is_compiled = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
-        self.can_branch = is_compiled and self.is_on_host and not torch.is_grad_enabled()
 
     def floats(self, values: Array | ArrayLike) -> Array:
-        if isinstance(values, torch.Tensor):
+        if isinstance(values, Tensor):
             return values.to(self.device, self.dtype)
         return torch.tensor(values, dtype=self.dtype, device=self.device)
 
@@ -74,7 +84,7 @@ class TorchOperations(Operations):
         return each(lambda row: row.detach(), values)
 
     def owns(self, value: object) -> bool:
-        return isinstance(value, torch.Tensor)
+        return isinstance(value, Tensor)
 
     def to_host(self, values: Array) -> np.ndarray:
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
@@ -83,9 +93,6 @@ class TorchOperations(Operations):
         return self.to_host(torch.stack([extreme for array in arrays for extreme in array.detach().aminmax()])).reshape(
             -1, 2
         )
-
-    def branch(self, condition: Array, if_true: Callable[[], Array], if_false: Callable[[], Array]) -> Array:
-        return torch.cond(condition, if_true, if_false)
 
     def where(self, condition: Array, if_true: Array | float, if_false: Array | float) -> Array:
         return each(torch.where, condition, if_true, if_false)

@@ -124,9 +124,9 @@ def check_values(
     link: str,
     shape: tuple[int, int],
     fewest_present: int | None,
-    bounds: tuple[float, float] = (math.nan, math.nan),
+    bounds: tuple[float, float],
 ) -> Checked:
-    """`fewest_present` is None if no member may be absent. `bounds` are those of the numbers, if they are known."""
+    """`fewest_present` is None if no member may be absent. `bounds` are those of the numbers, or NaN if unknown."""
     low, high = bounds
     if link == "identity" and low >= 0 and high <= 1:
         return Checked(Values(xp, numbers, link, shape, has_zeros=low <= xp.small), None, None)
