@@ -78,11 +78,15 @@ class Explanation(Versioned):
     def _is_one_sample(self) -> bool:
         return math.prod(self.contributions.shape[:-2]) == 1
 
-    def _mean_sizes(self, column: int | None = None) -> np.ndarray:
-        """(L,): how far each member moves a class's probability on average; by default, each sample's top class's."""
+    def _mean_sizes(self, column: int | None = None) -> tuple[list[str], np.ndarray]:
+        """How far the leading members move a class's probability on average; by default, each sample's top class's."""
         contributions = self._answered()
         columns = (self.base + contributions.sum(axis=1)).argmax(axis=1) if column is None else [column]
-        return abs(contributions[np.arange(len(contributions)), :, columns]).mean(axis=0)
+        names, sizes = self._largest_first(abs(contributions[np.arange(len(contributions)), :, columns]).mean(axis=0))
+        if len(names) < len(self.members):
+            names[-1] = f"mean of {names[-1]}"
+            sizes[-1] /= len(self.members) - len(names) + 1
+        return names, sizes
 
     def _main_classes(self) -> list[int]:
         """Of one sample: the positive class of two, or else the most probable few."""
@@ -116,7 +120,7 @@ class Explanation(Versioned):
         if self._is_one_sample():
             title, table = "What each member adds to the probability", self._table_of_one()
         else:
-            names, sizes = self._largest_first(self._mean_sizes())
+            names, sizes = self._mean_sizes()
             title = f"How far each member moves the top class's probability, over {counted(count, 'sample')}"
             table = [["member", "mean size"], *([name, f"{size:.3f}"] for name, size in zip(names, sizes, strict=True))]
         lines = [title, "", *aligned(table)]
@@ -278,7 +282,8 @@ def explain(
     set of random orders and their reverses: about 4,096 predictions, or 16 orders if that is more. It takes at most
     2,000 members, and as many samples as keep the result under 2 GB and the work under 2^40 values.
 
-    A member that is absent from a sample is credited with the effect of its absence.
+    A member that is absent from a sample is credited with the effect of its absence. For a model from
+    `fastfusion fit --ranks`, explain its `combiner_` on `ff.convert.ranks(scores)`.
 
     Examples
     --------

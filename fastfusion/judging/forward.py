@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfusion.errors import BadParameter
-from fastfusion.fitting.metrics import METRICS, Metric, Outcome
+from fastfusion.fitting.metrics import METRICS, Metric, Outcome, standard_error
 from fastfusion.judging.screening import Screen
 from fastfusion.models.base import Combiner
 from fastfusion.selection.samples import class_shares
@@ -20,8 +20,28 @@ _BY_SCORE_TEST = 2
 
 class Step(NamedTuple):
     member: int  # the one that joined last
+    size: int  # how many members there are with it
     outcome: Outcome  # out of fold
     loss: float  # the metric, with its sign turned where more is better
+
+
+def noise_of_gaps(steps: list[Step], metric: Metric, best: Step) -> np.ndarray:
+    """The paired standard error of each one's gap to the best."""
+    reference, weights, groups = metric.terms(best.outcome), best.outcome.weights, best.outcome.groups
+    return np.array([standard_error(metric.terms(step.outcome) - reference, weights, groups) for step in steps])
+
+
+def _log_loss(step: Step) -> float:
+    return METRICS["log_loss"].value(step.outcome.probabilities, step.outcome.columns, step.outcome.weights)
+
+
+def eligible(steps: list[Step], metric: Metric) -> list[Step]:
+    """A constant has no calibration error, so that metric chooses only among steps with about the best log loss."""
+    if metric.name != "ece":
+        return steps
+    best = min(steps, key=_log_loss)
+    noise = noise_of_gaps(steps, METRICS["log_loss"], best)
+    return [step for step, bar in zip(steps, noise, strict=True) if _log_loss(step) <= _log_loss(best) + bar]
 
 
 class ForwardSearch:
@@ -29,6 +49,7 @@ class ForwardSearch:
 
     def __init__(self, combiner: Combiner, fits: CrossFits, metric: Metric, costs: np.ndarray) -> None:
         self.chosen: list[int] = []
+        self.refusal = ""
         self._combiner, self._fits, self._metric, self._costs = combiner, fits, metric, costs
         samples = fits.samples
         self._values = np.concatenate([block for _, block in samples.source.checked_values(samples.omit)])
@@ -42,7 +63,7 @@ class ForwardSearch:
 
     def _step(self, member: int, outcome: Outcome) -> Step:
         value = self._metric.value(outcome.probabilities, outcome.columns, outcome.weights, outcome.said)
-        return Step(member, outcome, self._metric.sign * value)
+        return Step(member, len(self.chosen) + 1, outcome, self._metric.sign * value)
 
     def _step_with(self, member: int, probabilities: np.ndarray, said: np.ndarray | None = None) -> Step:
         is_unanswered = np.isnan(probabilities[:, 0])
@@ -54,8 +75,8 @@ class ForwardSearch:
     def _refit_with(self, member: int) -> Step:
         members, samples = [*self.chosen, member], self._fits.samples
         source = samples.source.holding(np.ascontiguousarray(self._values[:, members]))
-        if source.member_names is not None:
-            source.member_names = [source.member_names[i] for i in members]
+        names = source.member_names or range(samples.source.members)
+        source.member_names = [names[i] for i in members]
         fits = CrossFits(samples._replace(source=source), self._fits.outermost, self._fits.folds, is_judging=True)
         held_out = (fits.at_once(self._combiner) or fits.fold_by_fold(lambda _: self._combiner)).held_out
         return self._step_with(member, held_out.probabilities(), held_out.labels)
@@ -63,9 +84,8 @@ class ForwardSearch:
     def _merit(self, step: Step) -> tuple[float, float]:
         """The gain for each unit of cost. Metrics of labels often tie, and then the log loss decides."""
         gain, cost = round(self._last.loss - step.loss, 12), self._costs[step.member]
-        log_loss = METRICS["log_loss"].value(step.outcome.probabilities, step.outcome.columns, step.outcome.weights)
         # Dividing a loss by the cost would favour the dearest of the members that do harm.
-        return gain / cost if gain > 0 else gain * cost, -log_loss
+        return gain / cost if gain > 0 else gain * cost, -_log_loss(step)
 
     def _candidates(self) -> list[int]:
         """The members left, with those first that deserve a trial, as far as the screens can tell."""
@@ -81,30 +101,24 @@ class ForwardSearch:
             left.insert(_BY_SCORE_TEST, best)
         return left
 
-    def advance(self) -> Step:
+    def advance(self) -> Step | None:
+        """None, with the reason in `refusal`, if no member that is left can join."""
         candidates = self._candidates()
         wanted = _ALL_FUSED
         if self._combiner._needs_fit():
             wanted = _ALL_FITTED if len(candidates) <= _ALL_FITTED else _BY_SCORE_TEST + 1
-        best, trials, refusal = None, 0, None
+        steps = []
         for member in candidates[:_ALL_FUSED]:
             try:
-                step = self._refit_with(member)
+                steps.append(self._refit_with(member))
             except BadParameter:
                 raise
             except ValueError as error:  # such as a member that is absent throughout a fold
-                refusal = error
-                continue
-            if best is None or self._merit(step) > self._merit(best):
-                best = step
-            trials += 1
-            if trials == wanted:
+                self.refusal = str(error)
+            if len(steps) == wanted:
                 break
-        if best is None:
-            raise ValueError(
-                f"{self._combiner!r} cannot be fitted on {len(self.chosen) + 1} of the members: {refusal}. Pruning "
-                "needs a combiner that takes any number of members, from one up"
-            ) from refusal
-        self._last = best
-        self.chosen.append(best.member)
-        return best
+        if not steps:
+            return None
+        self._last = max(eligible(steps, self._metric), key=self._merit)
+        self.chosen.append(self._last.member)
+        return self._last

@@ -11,20 +11,21 @@ from numpy.typing import ArrayLike
 from fastfusion.errors import BadParameter, printable
 from fastfusion.execution.formula import Kind, in_order
 from fastfusion.exporting import public
-from fastfusion.fitting.metrics import MetricLike, as_metric, standard_error
+from fastfusion.fitting.metrics import MetricLike, as_metric
+from fastfusion.fitting.training import read_training
 from fastfusion.formats.frozen import frozen_model
 from fastfusion.input_kinds import Input
 from fastfusion.inputs.checks import check_limit, one_each
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Labels, Name, NanPolicy, Profiles
-from fastfusion.judging.forward import ForwardSearch
+from fastfusion.judging.forward import ForwardSearch, Step, eligible, noise_of_gaps
 from fastfusion.migrations import Versioned
 from fastfusion.models.fixed import FixedRule
 from fastfusion.models.names import CombinerLike, as_combiner
 from fastfusion.models.summary import aligned
 from fastfusion.selection.folds import CrossValidation, is_whole_number
-from fastfusion.selection.samples import MaxSamples, Seed, read_labelled, sample_and_folds
-from fastfusion.selection.text import counted, plain, progress_bar, wrapped
+from fastfusion.selection.samples import MaxSamples, Seed, sample_and_folds
+from fastfusion.selection.text import counted, decimal, plain, progress_bar, wrapped
 
 _MOST_MEMBERS, _MOST_STEPS = 10_000, 100
 _FEWEST_ROWS_SHOWN, _ROWS_PAST_THE_CHOICE = 10, 2
@@ -43,6 +44,8 @@ class Pruning(Versioned):
         `scores[k]` is the metric out of fold for the first k + 1 of `order`.
     recommended : list
         The shortest start of `order` whose score is within one standard error of the best.
+    best_size : int
+        How many members give the best score. By "ece", only sizes whose log loss is within noise of the least count.
     standard_errors : array
         Of each score's gap to the best, paired sample by sample.
     costs : array or None
@@ -55,6 +58,7 @@ class Pruning(Versioned):
     order: list[Name]
     scores: np.ndarray
     recommended: list[Name]
+    best_size: int
     standard_errors: np.ndarray
     costs: np.ndarray | None
     metric: str
@@ -69,13 +73,13 @@ class Pruning(Versioned):
 
     def __repr__(self) -> str:
         metric, kept = as_metric(self.metric), len(self.recommended)
-        best = int(np.argmin(metric.sign * self.scores))
+        best = self.best_size - 1
         shown = min(max(_FEWEST_ROWS_SHOWN, kept + _ROWS_PAST_THE_CHOICE), len(self.order))
         columns = [
             ["  member", *(f"{'*' if k < kept else ' '} {printable(name)}" for k, name in enumerate(self.order))],
             ["size", *map(str, range(1, len(self.order) + 1))],
             [metric.title, *(f"{score:.4f}" for score in self.scores)],
-            ["behind", *(f"{abs(score - self.scores[best]):.4f}" for score in self.scores)],
+            ["behind", *(decimal(gap, ".4f") for gap in metric.sign * (self.scores - self.scores[best]))],
             ["s.e.", *(f"{spread:.4f}" for spread in self.standard_errors)],
         ]
         if self.costs is not None:
@@ -83,7 +87,7 @@ class Pruning(Versioned):
         lines = aligned(list(zip(*columns, strict=True))[: 1 + shown])
         if shown < len(self.order):
             lines.append(f"  ... and {len(self.order) - shown} more, in order and scores")
-        verdict = f"Keep the {kept} of {counted(self.n_members, 'member')} with a star: "
+        verdict = f"Keep {kept} of {counted(self.n_members, 'member')} (starred): "
         verdict += f"{metric.title} {self.scores[kept - 1]:.4f}"
         if kept - 1 != best:
             verdict += f", within one standard error of {self.scores[best]:.4f} for {best + 1}"
@@ -151,7 +155,8 @@ def prune(
     cv, sample_weight, classes, groups, ignore_label, max_samples, random_state, progress
         As for `compare`.
     nan_policy, member_axis, threads, input, class_axis, sanity_check
-        As for the functions. A sample with none of the chosen members present is given the classes' shares.
+        As for the functions. They replace the combiner's own. A sample with none of the chosen members present is
+        given the classes' shares.
 
     Returns
     -------
@@ -185,7 +190,7 @@ def prune(
         class_axis=class_axis,
         sanity_check=sanity_check,
     )
-    training = read_labelled(reader, profiles, y, classes, ignore_label, sample_weight, groups)
+    training = read_training(reader, profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
     source, judge = training.source, as_metric(metric, training.classes)
     count = _step_count(max_members, source.members)
     model._check_limits(count, source.classes)
@@ -194,25 +199,34 @@ def prune(
     fits = drawn.fits
 
     search = ForwardSearch(model, fits, judge, costs)
-    losses, terms = np.empty(count), []
+    steps: list[Step] = []
     with progress_bar(count, "pruning", "member", progress) as bar:
-        for k in range(count):
-            _, outcome, losses[k] = search.advance()
-            terms.append(judge.terms(outcome))
+        while len(steps) < count and (step := search.advance()) is not None:
+            steps.append(step)
             bar.update()
-    best = int(losses.argmin())
-    spreads = np.array([standard_error(of_size - terms[best], outcome.weights, outcome.groups) for of_size in terms])
-    size = 1 + int(np.argmax(losses - losses[best] <= spreads + _ROUNDING))
+    if not steps:
+        raise ValueError(
+            f"{model!r} cannot be fitted on any member alone: {search.refusal}. Pruning needs a combiner that takes "
+            "any number of members, from one up"
+        )
+    notes = list(drawn.notes)
+    if len(steps) < count:
+        notes.append(f"No further member could join. In the last fit that was tried, {search.refusal}.")
+    contenders = eligible(steps, judge)
+    best = min(contenders, key=lambda step: step.loss)
+    spreads = noise_of_gaps(steps, judge, best)
+    size = next(step.size for step in contenders if step.loss <= best.loss + spreads[step.size - 1] + _ROUNDING)
     order = [i if source.member_names is None else source.member_names[i] for i in search.chosen]
     return Pruning(
         order=order,
-        scores=judge.sign * losses,
+        scores=judge.sign * np.array([step.loss for step in steps]),
         recommended=order[:size],
+        best_size=best.size,
         standard_errors=spreads,
         costs=None if member_costs is None else np.cumsum(costs[search.chosen]),
         metric=judge.name,
         n_members=source.members,
         n_samples=len(np.unique(fits.rows)),
         n_folds=len(fits.folds),
-        notes=tuple(drawn.notes),
+        notes=tuple(notes),
     )

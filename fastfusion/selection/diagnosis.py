@@ -17,12 +17,11 @@ from fastfusion.fitting.metrics import METRICS
 from fastfusion.fitting.training import Training, read_training
 from fastfusion.input_kinds import Input
 from fastfusion.inputs.checks import check_limit
-from fastfusion.inputs.forms import read_profiles
+from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.plausibility import implausibility, refuse_implausible
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Labels, Name, NanPolicy, Profiles
 from fastfusion.migrations import Versioned
-from fastfusion.models.estimator import Estimator
 from fastfusion.models.fixed import FixedRule
 from fastfusion.models.summary import aligned
 from fastfusion.selection import verdict
@@ -144,7 +143,7 @@ class Diagnosis(Versioned):
             *self.notes,
         ]
         if self.constant:
-            paragraphs.append(f"Constant, and so of no use: {show_names(self.constant)}.")
+            paragraphs.append(f"These members are constant, and so of no use: {show_names(self.constant)}.")
         if self.warning:
             paragraphs.append(f"Warning: {self.warning}.")
         sizes = [
@@ -157,9 +156,8 @@ class Diagnosis(Versioned):
         )
 
 
-def _read(reader: Estimator, profiles: Profiles, classes: Labels | None) -> tuple[Source, str | None]:
+def _read(profiles: Profiles, form: Form) -> tuple[Source, str | None]:
     """The profiles, and what is wrong with their scale. Other calls refuse that, but it is a finding here."""
-    form = reader._fresh_form(classes)
     source = read_profiles(profiles, form)
     if source.classes < 2:
         raise ValueError(
@@ -171,11 +169,11 @@ def _read(reader: Estimator, profiles: Profiles, classes: Labels | None) -> tupl
     return source, wrong_scale
 
 
-def _unlabelled(reader: Estimator, source: Source, sample_weight: ArrayLike | None) -> Training:
+def _unlabelled(source: Source, form: Form, sample_weight: ArrayLike | None) -> Training:
     """As if every sample were of the first class."""
-    refuse_implausible(source, reader._fresh_form())
+    refuse_implausible(source, form)
     weights = sample_weights(sample_weight, source)
-    return Training(source, np.zeros(source.count, int), weights, np.arange(source.classes), reader._omits())
+    return Training(source, np.zeros(source.count, int), weights, np.arange(source.classes), form.omit)
 
 
 def _to_report_on(training: Training) -> tuple[Training, list[str]]:
@@ -280,9 +278,10 @@ def diagnose(
     reader = FixedRule(
         nan_policy=nan_policy, member_axis=member_axis, input=input, class_axis=class_axis, sanity_check=sanity_check
     )
-    source, wrong_scale = _read(reader, profiles, classes)
+    form = reader._fresh_form(classes)
+    source, wrong_scale = _read(profiles, form)
     if y is None:
-        training = _unlabelled(reader, source, sample_weight)
+        training = _unlabelled(source, form, sample_weight)
     else:
         training = read_training(reader, source, y, sample_weight, classes, ignore_label=ignore_label)
     samples, notes = _to_report_on(training)

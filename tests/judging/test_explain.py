@@ -154,6 +154,7 @@ def test_one_score_and_two_columns_may_meet(input):
     assert_allclose(explain(model, pairs, background=scores).contributions, expected, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_dask_arrays_give_what_arrays_give():
     da = pytest.importorskip("dask.array")
     _, profiles, _ = ensemble()
@@ -164,6 +165,7 @@ def test_dask_arrays_give_what_arrays_give():
         explain("mean", da.zeros((10**9, 12, 3), chunks=(10**8, 12, 3)))
 
 
+@pytest.mark.slow
 def test_tensors_with_a_gradient_give_what_arrays_give():
     torch = pytest.importorskip("torch")
     logits, model = ensemble()[0], ff.FixedRule("mean", input="logits")

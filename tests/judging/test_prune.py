@@ -24,6 +24,7 @@ def named(profiles):
     return dict(zip("abcdefgh", profiles.swapaxes(0, 1), strict=False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("classes", "metric"), [(2, "log_loss"), (3, "log_loss"), (2, "roc_auc")])
 def test_among_near_copies_it_takes_one_of_each_kind_first(classes, metric):
     kinds = np.arange(15) // 5
@@ -63,6 +64,7 @@ def test_costs_favour_the_cheaper_copy_and_are_read_by_name():
     assert result.recommended == ["d", "a"]
 
 
+@pytest.mark.slow
 def test_a_scorer_chooses_as_its_name_does():
     scorer = pytest.importorskip("sklearn.metrics").get_scorer("neg_log_loss")
     profiles, y = copies_of(np.arange(4), 200, strengths=[0.5, 1, 0.2, 0.8])
@@ -70,6 +72,13 @@ def test_a_scorer_chooses_as_its_name_does():
     assert by_scorer.order == by_name.order
     assert_allclose(by_scorer.scores, by_name.scores)
     assert str(pickle.loads(pickle.dumps(by_scorer))) == str(by_scorer)
+
+
+def test_a_constant_member_does_not_win_by_calibration_error():
+    profiles, y = copies_of(np.arange(3))
+    profiles[:, 0] = 0.5
+    result = ff.prune(profiles, y, "product", metric="ece")
+    assert sorted(result.recommended) == [1, 2]
 
 
 def test_a_decision_is_judged_by_its_own_labels():
@@ -83,6 +92,7 @@ def test_a_member_that_is_often_absent_counts_for_less(combiner):
     profiles, y = copies_of(np.arange(3), 400, strengths=[2, 1.2, 1])
     profiles[40:, 0] = profiles[:, 2] = np.nan
     result = ff.prune(profiles, y, combiner, nan_policy="omit")
+    assert ("member 2 is absent" in str(result.notes)) == (combiner == "log_stacker")
     assert result.order[0] == 1
     assert 2 not in result.recommended
     assert np.isfinite(result.scores).all()
@@ -111,7 +121,7 @@ def test_it_prints_a_short_table_and_gives_plain_values(capsys):
     result = ff.prune(profiles, y, "product", progress=True)
     assert "pruning" in capsys.readouterr().err
     lines = str(result).splitlines()
-    assert lines[0].startswith("Keep the 2 of 20 members")
+    assert lines[0].startswith("Keep 2 of 20 members")
     assert [line.split()[1] for line in lines if line.startswith("*")] == list(map(str, result.recommended))
     assert len(lines) < 20
     assert json.loads(json.dumps(result.to_dict()))["scores"] == result.scores.tolist()

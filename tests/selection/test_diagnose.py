@@ -115,6 +115,7 @@ def test_refusals():
         ff.diagnose(SMALL, [0, 1])
 
 
+@pytest.mark.slow
 def test_thousands_of_members_give_the_figures_that_a_few_of_them_give():
     profiles, labels = independent(30, 2100, strength=2)
     profiles[:, 2050], few = profiles[:, 300], [0, 255, 256, 300, 2050, 2099]
@@ -167,7 +168,7 @@ def test_a_constant_member_is_named_and_one_on_a_small_scale_is_not():
     for y in (labels, None):
         report = ff.diagnose(members, y, input="binary")
         assert report.constant == ["stuck", "baseline"]
-        assert "Constant, and so of no use" in str(report)
+        assert "constant, and so of no use: ['stuck', 'baseline']" in str(report)
     assert ff.diagnose(profiles[:1]).constant == []
 
 

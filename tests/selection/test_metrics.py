@@ -166,6 +166,7 @@ def test_what_cannot_serve_as_a_metric_is_refused():
         unweighted.value(np.eye(2), np.arange(2), np.array([1.0, 2.0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 def test_thresholds_tuned_for_a_scorer_are_as_good_as_for_the_name(classes):
     rng = np.random.default_rng(classes)

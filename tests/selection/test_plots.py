@@ -85,6 +85,7 @@ def test_refusals_leave_no_figure(draw, kind, message):
     assert not plt.get_fignums()
 
 
+@pytest.mark.slow
 def test_a_missing_matplotlib_names_the_extra():
     code = (
         "import sys; sys.modules['matplotlib'] = None; import fastfusion as ff; "
