@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfusion.fitting.metrics import MetricLike, Outcome, as_metric, standard_error
+from fastfusion.fitting.training import read_training
 from fastfusion.input_kinds import Input
 from fastfusion.inputs.checks import finite_array
 from fastfusion.inputs.types import Labels, Name, NanPolicy, Profiles
@@ -15,7 +16,7 @@ from fastfusion.judging.pruning import Pruning
 from fastfusion.models.fixed import FixedRule
 from fastfusion.plot.drawing import MOST_TICKS, Model, axes_or_new, held_by, literal
 from fastfusion.selection.results import Comparison
-from fastfusion.selection.samples import at_least_two, read_labelled, usable_rows
+from fastfusion.selection.samples import usable_samples
 from fastfusion.wrappers.out_of_fold import results_of
 
 if TYPE_CHECKING:
@@ -114,8 +115,7 @@ def alpha_curve(
     reader = FixedRule(
         nan_policy=nan_policy, member_axis=member_axis, input=input, class_axis=class_axis, sanity_check=sanity_check
     )
-    training = read_labelled(reader, profiles, y, classes, ignore_label)
-    samples = training.take(at_least_two(usable_rows(training)))
+    samples = usable_samples(read_training(reader, profiles, y, None, classes, ignore_label=ignore_label))
     judge = as_metric(metric, samples.classes)
 
     def losses_at(alpha: float) -> np.ndarray:
@@ -164,7 +164,8 @@ def pruning(result: Pruning, *, ax: Axes | None = None) -> Axes:
     (line,) = ax.plot(places, scores, marker=".")
     ax.fill_between(places, scores - spreads, scores + spreads, color=line.get_color(), alpha=0.2, linewidth=0)
     ax.plot(places[kept], scores[kept], "DC2", label=f"recommended: {kept + 1} of {result.n_members}")
-    if len(scores) <= MOST_TICKS:
+    has_room_for_names = (np.diff(places) >= np.ptp(places) / MOST_TICKS).all()
+    if has_room_for_names:
         joining = ax.secondary_xaxis("top")
         joining.set_xticks(places, [literal(name) for name in result.order], fontsize="small")
         joining.set_xlabel("the member that joins")

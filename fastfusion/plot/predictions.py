@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.fitting.metrics import METRICS, calibration_bins
-from fastfusion.fitting.training import Training
+from fastfusion.fitting.metrics import CALIBRATION_BINS, METRICS, calibration_bins
+from fastfusion.fitting.training import Training, read_training
 from fastfusion.inputs.types import Labels, Name
 from fastfusion.judging.explanation import Explanation
 from fastfusion.models.fixed import FixedRule
 from fastfusion.plot.drawing import axes_or_new, literal
-from fastfusion.selection.samples import at_least_two, read_labelled, usable_rows
+from fastfusion.selection.samples import usable_samples
 from fastfusion.selection.text import counted, decimal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_FEWEST_JOINED = 10
 _SMALLEST_MARKER, _LARGEST_MARKER = 6, 250  # areas, in square points
 
 
@@ -38,7 +39,10 @@ def _draw_reliability(ax: Axes, samples: Training, name: str) -> None:
     sizes = np.bincount(bins, shares)
     mean_claimed, share_true = (np.bincount(bins, shares * values) / sizes for values in (claimed, came_true))
     error = METRICS["ece"].value(probabilities, samples.columns, samples.weights)
-    (line,) = ax.plot(mean_claimed, share_true, linewidth=1.2, label=f"{name}calibration error {error:.3f}")
+    # A bin of a few samples is mostly noise, and a line through it would draw the eye.
+    is_joined = np.bincount(bins) >= min(_FEWEST_JOINED, len(bins) // CALIBRATION_BINS)
+    label = f"{name}calibration error {error:.3f}"
+    (line,) = ax.plot(mean_claimed[is_joined], share_true[is_joined], linewidth=1.2, label=label)
     ax.scatter(mean_claimed, share_true, _SMALLEST_MARKER + _LARGEST_MARKER * sizes, color=line.get_color(), alpha=0.7)
 
 
@@ -55,7 +59,7 @@ def reliability(
     """How often predictions come true, against the probability that they claimed. On the diagonal the two agree.
 
     With two classes it shows the positive class, and with more each sample's most probable one. The samples go into
-    15 equal bins, and a marker's area grows with its bin's share of them.
+    15 equal bins, and a marker's area grows with its bin's share of them. The line skips bins of very few.
 
     Parameters
     ----------
@@ -81,8 +85,8 @@ def reliability(
         reader = FixedRule(
             nan_policy="omit", input="binary" if is_binary else "probabilities", sanity_check=sanity_check
         )
-        training = read_labelled(reader, [member], y, classes, ignore_label, sample_weight)
-        curves[f"{literal(name)}: " if is_named else ""] = training.take(at_least_two(usable_rows(training)))
+        training = read_training(reader, [member], y, sample_weight, classes, ignore_label=ignore_label)
+        curves[f"{literal(name)}: " if is_named else ""] = usable_samples(training)
     if not curves:
         raise ValueError("probabilities is an empty dict; it needs at least one entry")
 
@@ -95,19 +99,18 @@ def reliability(
         ax.set(xlabel=f"probability of class {positive}", ylabel=f"share that are of class {positive}")
     else:
         ax.set(xlabel="probability of the most probable class", ylabel="share that are right")
-    ax.legend(loc="upper left", fontsize="small")
+    ax.legend(loc="lower right", fontsize="small")
     return ax
 
 
 def _draw_steps(ax: Axes, steps: np.ndarray, base: float) -> None:
     """Each bar starts where the one above it ended, so they lead from the base to the prediction."""
+    ax.use_sticky_edges = False  # or the lines at the two ends would hide under the frame
     ends = base + np.cumsum(steps)
-    bars = ax.barh(range(len(steps)), steps, left=ends - steps, color=np.where(steps < 0, "C0", "C3"))
-    ax.bar_label(bars, [decimal(step, "+.3f") for step in steps], padding=3, fontsize="small")
+    ax.barh(range(len(steps)), steps, left=ends - steps, color=np.where(steps < 0, "C0", "C3"))
+    ax.secondary_yaxis("right").set_yticks(range(len(steps)), [decimal(step, "+.3f") for step in steps])
     ax.axvline(base, color="gray", linewidth=0.8, linestyle="--", label=f"base {base:.3f}")
     ax.axvline(ends[-1], color="black", linewidth=0.8, label=f"prediction {decimal(ends[-1], '.3f')}")
-    ax.use_sticky_edges = False
-    ax.margins(x=0.15)
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 
 
@@ -142,7 +145,7 @@ def explanation(why: Explanation, *, of_class: Name = None, ax: Axes | None = No
         _draw_steps(ax, values, why.base[column])
         ax.set_xlabel(f"probability of class {literal(why.classes[column])}")
     else:
-        names, values = why._largest_first(why._mean_sizes(column))
+        names, values = why._mean_sizes(column)
         ax = axes_or_new(ax, 7, 1.5 + 0.3 * len(names))
         ax.barh(range(len(names)), values)
         whose = "the top class" if column is None else f"class {literal(of_class)}"
