@@ -19,6 +19,7 @@ VERSION = 3
 Attributes: TypeAlias = dict[str, Any]  # an object's parameters and what it has learned, by attribute name
 
 _STAMP = "_format_version"
+_ON_TEMPLATES = "DecisionTemplates", "DempsterShafer"
 
 
 def _is_model(attributes: Attributes) -> bool:
@@ -48,7 +49,7 @@ def _model_from_version_2(kind: str, model: Attributes) -> Attributes:
         added["_has_one_class"] = True
     if kind == "FixedRule" and model["rule"] == "log_pool":
         added |= {"floor": 1e-6, "rescale": False}
-    if kind == "DecisionTemplates" and "templates_" in model:
+    if kind in _ON_TEMPLATES and "templates_" in model:
         added["temperature_"] = 1.0
     if kind == "Decision":
         added["max_false_positive_rate"] = None
@@ -58,7 +59,7 @@ def _model_from_version_2(kind: str, model: Attributes) -> Attributes:
 def _sums_from_version_2(kind: str, model: Attributes) -> Attributes:
     members, classes = model["n_members_"], len(model["classes_"])
     added = {"presence": np.ones(members)}
-    if kind == "DecisionTemplates":
+    if kind in _ON_TEMPLATES:
         added["excerpt"] = np.empty((0, 2 + members * classes))
     return model["_sums"] | added
 
