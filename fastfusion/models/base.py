@@ -25,6 +25,7 @@ from fastfusion.inputs.types import Fused, Labels, Name, Profiles
 from fastfusion.models.estimator import Estimator, State, estimator
 from fastfusion.rules.signatures import ArrayT, ProfilesOf
 from fastfusion.serving.scorer import Scorer, profile_shape
+from fastfusion.tensors.libraries import not_compiled
 
 if TYPE_CHECKING:
     import torch
@@ -90,7 +91,7 @@ class Combiner(Estimator):
 
     def _learn(self, training: Training) -> State:
         """The fitted attributes, beyond the names of classes and members."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} is only a base class; use a combiner such as ff.LogPool()")
 
     def _formula(self) -> Formula:
         raise NotImplementedError
@@ -190,18 +191,22 @@ class Combiner(Estimator):
         tags.classifier_tags = ClassifierTags(multi_class=not self._input_kind().is_binary)
         return tags
 
+    @not_compiled
     def supports(self, profiles: ProfilesOf[ArrayT]) -> ArrayT:
         """The rule's own result, (..., c), which need not sum to 1."""
         return self._call("supports")(profiles)  # type: ignore[arg-type]
 
+    @not_compiled
     def predict_proba(self, profiles: ProfilesOf[ArrayT]) -> ArrayT:
         """The probabilities (..., c), with column j for `classes_[j]`: the supports, clipped at 0 and normalised."""
         return self._call("proba")(profiles)  # type: ignore[arg-type]
 
+    @not_compiled
     def predict_log_proba(self, profiles: ProfilesOf[ArrayT]) -> ArrayT:
         """The natural logarithm of `predict_proba`. It stays finite where that only underflows to 0."""
         return self._call("log_proba")(profiles)  # type: ignore[arg-type]
 
+    @not_compiled
     def predict_top_k(self, profiles: ProfilesOf[ArrayT], k: int) -> tuple[Fused, ArrayT]:
         """The k most probable classes and their probabilities, each (..., k), best first."""
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
@@ -212,6 +217,7 @@ class Combiner(Estimator):
     def predict(self, profiles: np.ndarray | Sequence[np.ndarray | None]) -> np.ndarray: ...
     @overload
     def predict(self, profiles: Profiles) -> Fused: ...
+    @not_compiled
     def predict(self, profiles: Profiles) -> Fused:
         """The class with the largest `predict_proba`, the first in a tie; or a `Decision`'s choice."""
         return predict_labels(self._call("labels"), profiles)
