@@ -13,6 +13,7 @@ import numpy as np
 FEWEST_VALUES = 32
 EXACT_SUM, ROUNDED_SUM, LOOSE_SUM = 1e-4, 0.025, 0.1  # the second allows for bfloat16, and for two decimals
 END_ZONE = 0.1
+_SELDOM_MEMBERS = 400  # an axis that is longer than this is far more likely to hold samples
 _NATS = 20  # chance gives so much evidence less than once in 400 million tries
 
 
@@ -27,7 +28,12 @@ def sum_to_one(rows: np.ndarray, fewest_rows: int) -> bool:
         return False
     # Values that hardly move could have a sum near 1 for no reason, so then it has to be exact.
     tolerance = min(max(np.ptp(rows, axis=0).max() / 10, EXACT_SUM), ROUNDED_SUM)
-    if abs(rows.sum(axis=1) - 1).max() > tolerance:
+    sums = rows.sum(axis=1)
+    if abs(sums - 1).max() > tolerance:
+        return False
+    # Rounding has no trend. Scores that were sorted by their mean have sums that pass through 1 on their way.
+    steps = np.diff(sums)
+    if len(rows) >= 8 and np.ptp(sums) > 1e-5 and (steps.min() > -1e-6 or steps.max() < 1e-6):
         return False
     # Even rows and one-hot rows are what people make up for a test, whatever the scale.
     is_telling = (np.ptp(rows, axis=1) > 0) & (np.count_nonzero(rows, axis=1) > 1)
@@ -55,23 +61,27 @@ def stray_share(rows: np.ndarray) -> float:
     return np.count_nonzero(abs(rows.sum(axis=1) - 1) > LOOSE_SUM) / max(len(rows), 1)
 
 
-def agree_down_the_first_axis(supports: np.ndarray, least_gap: float) -> bool:
-    """Whether (a, b, classes) holds a members' answers for b samples, and not the other way round.
+def agree_down_the_first_axis(supports: np.ndarray, first: int, second: int) -> bool:
+    """Whether an excerpt (a, b, classes) holds a members' answers for b samples, and not the other way round.
 
-    Members mostly agree on a label, and samples do so only by chance. `least_gap` is how far apart the entries
-    along the second axis must be, since real members that are unsure also differ in their labels.
+    Members mostly agree on a label, and samples do so only by chance. `first` and `second` are the lengths of the
+    two axes in the whole array.
     """
     if not np.isfinite(supports).all():
         return False
     down = abs(supports[1:] - supports[:-1]).max(axis=2)
     across = abs(supports - np.roll(supports, supports.shape[1] // 2, axis=1)).max(axis=2).mean()
     # A sample that is repeated, or nearly so, gets the very same answers from most members.
-    if across < least_gap or down.mean() > 0.6 * across or np.count_nonzero(down) < down.size / 2:
+    if down.mean() > 0.6 * across or np.count_nonzero(down) < down.size / 2:
         return False
     labels = supports.argmax(axis=2)
     agreement = (np.count_nonzero(labels[1:] == labels[:-1]) + 0.5) / (down.size + 1)
     chance = ((np.bincount(labels.ravel()) / labels.size) ** 2).sum()
-    if agreement <= chance:
+    # Members with unlike thresholds split into the same two camps on similar samples. So where only two labels
+    # occur, the shape must speak for a stack as well, and the camps must be far apart.
+    has_two_camps = chance > 0.4
+    least_gap = 0.02 if second > _SELDOM_MEMBERS else 0.35 if has_two_camps else 0.25
+    if agreement <= chance or across < least_gap or (has_two_camps and second < max(4 * first, 24)):
         return False
     surprise = agreement * math.log(agreement / chance) + (1 - agreement) * math.log((1 - agreement) / (1 - chance))
     return down.size * surprise > _NATS

@@ -21,7 +21,7 @@ from fastfusion.inputs.source import Source
 _FEWEST_LINES = 8  # that must sum to 1 before an axis is taken for the classes
 _MOST_CLASSES = 2**12  # on an axis other than the last
 _FEWEST_SAMPLES = 8  # on the axis that is read as members; fewer could be members that disagree
-_SELDOM_MEMBERS = 256  # an axis that is longer than this is far more likely to hold samples
+_MOST_SAMPLES = 256  # that are looked at for agreement
 
 
 class Pattern(IntEnum):
@@ -62,7 +62,7 @@ def _floats(window: np.ndarray) -> np.ndarray:
 def _member_rows(source: Source, values: int, most_columns: int | None = None) -> list[np.ndarray]:
     """Windows (members, samples, columns), with about so many values of each member."""
     rows = max(values // min(source.width, most_columns or source.width), 2)
-    if len(source.arrays()) < (1 if source.is_stacked else source.members):  # such as frames, which must be copied
+    if not source.is_stacked and len(source.arrays()) < source.members:  # such as frames, which must be copied
         step = max(source.leading[0] // rows, 1)
         source = source.select((slice(0, step * rows, step),))
     arrays = [(array if source.is_stacked else array[..., None, :])[None] for array in source.arrays()]
@@ -142,12 +142,12 @@ def _classes_are_elsewhere(source: Source, form: Form) -> Iterator[Suspicion]:
 def may_be_members_first(shape: tuple[int, ...], form: Form) -> bool:
     """By its shape (..., L, values) alone, whether an array could have the members on its first axis."""
     is_open = form.member_axis is None and len(shape) > 2 and (form.shape is None or shape[0] == shape[-2])
-    return is_open and 2 <= shape[0] <= MANY_MEMBERS and shape[-2] >= _FEWEST_SAMPLES
+    return is_open and 2 <= shape[0] <= min(MANY_MEMBERS, shape[-2]) and shape[-2] >= _FEWEST_SAMPLES
 
 
 def _members_are_first(source: Source) -> Suspicion:
     array = source.arrays()[0]
-    most = min(max(2**14 // source.width, 16), _SELDOM_MEMBERS)
+    most = min(max(2**14 // source.width, 16), _MOST_SAMPLES)
     message = (
         f"this reads as {source.members} members, but the rows agree along the first axis, and not along that one. "
         "If the members are first, as after a stack, pass member_axis=0; if it is right, pass "
@@ -158,7 +158,7 @@ def _members_are_first(source: Source) -> Suspicion:
 
 
 def _table_holds_scores(source: Source) -> Suspicion:
-    table = _thinned(source.arrays()[0], [1, 0], [8, _SELDOM_MEMBERS])
+    table = _thinned(source.arrays()[0], [1, 0], [8, _MOST_SAMPLES])
     message = (
         f"this table reads as one sample with {source.members} members, but its columns agree, as members do. For "
         'positive-class scores pass input="binary"; if it is right, pass member_axis=0'
@@ -187,7 +187,7 @@ def suspicions(source: Source, form: Form) -> Iterator[Suspicion]:
             yield from _rows_are_whole_profiles(source)
             if source.members > MANY_MEMBERS >= source.width > 1:
                 yield _table_holds_scores(source)
-    if source.is_stacked and may_be_members_first(source.arrays()[0].shape, form):
+    if source.is_stacked and may_be_members_first((*source.leading, source.members, source.width), form):
         yield _members_are_first(source)
 
 
@@ -206,8 +206,8 @@ def _as_distributions(values: np.ndarray, source: Source) -> np.ndarray:
 def _group_with_pattern(suspicion: Suspicion, source: Source) -> int | None:
     if suspicion.pattern == Pattern.AGREE_DOWN:
         supports = _as_distributions(_floats(suspicion.windows[0]), source)
-        least_gap = 0.02 if source.members > _SELDOM_MEMBERS else 0.25
-        return 0 if evidence.agree_down_the_first_axis(supports, least_gap) else None
+        first = source.leading[0] if source.leading else source.width
+        return 0 if evidence.agree_down_the_first_axis(supports, first, source.members) else None
     rows = _as_rows(suspicion.windows)
     groups = rows[None] if suspicion.is_pooled else rows.reshape(-1, *suspicion.windows[0].shape[1:])
     is_sum = suspicion.pattern == Pattern.SUM_TO_ONE

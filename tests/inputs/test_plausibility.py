@@ -9,7 +9,7 @@ from form_cases import STORAGE, ordinary_values
 from scipy.special import logit
 
 import fastfusion as ff
-from fastfusion.errors import FusionWarning, ImplausibleInput
+from fastfusion import FusionWarning, ImplausibleInput
 from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.plausibility import implausibility
 
@@ -201,6 +201,7 @@ def test_a_scorer_judges_every_call():
                     method(form(DIGITS))
 
 
+@pytest.mark.slow
 def test_a_scorers_kernel_gives_a_status_for_probabilities_in_place_of_logits():
     kernel, out = ff.FixedRule("mean", input="logits").scorer(shape=(7, 10)).kernel, np.empty(10)
     assert [kernel(profile[0].astype(float), out) for profile in (LOGITS, DIGITS, 0 * DIGITS)] == [0, 1, 0]
@@ -261,11 +262,13 @@ def objections_to_ensemble(profiles, labels, starts=12):
     return [found for order in orders for scale in scales(profiles[order]) for found in objections(*scale, starts)]
 
 
+@pytest.mark.slow
 def test_no_slice_of_the_digits_is_refused():
     assert not objections_to_ensemble(DIGITS, LABELS, 4)
     assert not objections_to_ensemble(np.tile(DIGITS, (1, 3, 1)), LABELS, 4)
 
 
+@pytest.mark.slow
 def test_no_slice_of_a_real_ensemble_is_refused(shared_data):
     def stacked(pattern, read=np.load):
         return np.stack([read(path) for path in sorted(shared_data.glob(pattern))], axis=1)
@@ -295,6 +298,7 @@ def made_up(rng, shape):
     yield from [(rng.normal(size=shape) * scale, anything[3:]) for scale in (0.01, 1, 30)]
 
 
+@pytest.mark.slow
 def test_random_test_data_is_never_refused():
     rng = np.random.default_rng(0)
     for shape in [(n, L, c) for n in (2, 7, 64, 500) for L in (1, 2, 8, 300) for c in (2, 3, 10)]:
@@ -315,6 +319,21 @@ def test_a_few_rows_are_no_evidence():
 
 def test_weak_members_whose_scores_hover_around_a_half_are_not_refused():
     ff.mean(0.5 + 0.003 * np.random.default_rng(0).normal(size=(500, 2)), input="binary")
+
+
+def test_members_with_unlike_thresholds_are_not_taken_for_samples():
+    rng = np.random.default_rng(0)
+    for count, bias in [(12, 2.5), (60, 1), (300, 1)]:
+        margins = np.sort(rng.normal(-2, 2, (3000, 1)), axis=0) + rng.normal(
+            rng.normal(0, bias, count), 0.5, (3000, count)
+        )
+        assert not objections(margins, "binary_logits", 30, (2, 4, 8, 32))
+
+
+def test_scores_that_were_sorted_by_their_mean_may_pass_through_a_sum_of_one():
+    scores = np.random.default_rng(0).random((20_000, 4))
+    scores = scores[np.argsort(abs(scores.sum(axis=1) - 1))[:32]]
+    ff.mean(scores[np.argsort(scores.mean(axis=1))], input="binary")
 
 
 def test_the_compiled_glance_lets_through_nothing_that_the_verdict_refuses():
