@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastfusion.errors import ImplausibleInput
+from fastfusion.errors import ImplausibleInput, listed
 from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.types import Name, Profiles
 from fastfusion.selection.text import decimal
@@ -24,7 +24,6 @@ _WORKING = 0.4  # of the usual correlation, which weak members reach; too few sa
 _WEAKEST = 0.15  # a correlation that it is always enough to rule out
 _FLAT = 0.05  # of the widest member's spread; a baseline varies a little, since each fold has its own priors
 _SURE = 0.4  # a sharpness just above that of uniformly random scores, which is 1/3
-_MOST_NAMED = 8
 _MOST_ROUNDS = 10
 
 
@@ -106,11 +105,6 @@ class _Outputs(NamedTuple):
         return np.nanvar(values, axis=0).sum(axis=1) / (means * (1 - means)).sum(axis=1)
 
 
-def _listed(names: Sequence[Name]) -> str:
-    shown = ", ".join(map(repr, names[:_MOST_NAMED]))
-    return shown if len(names) <= _MOST_NAMED else f"{shown} and {len(names) - _MOST_NAMED:,} more"
-
-
 def _among_members(
     profiles: np.ndarray, names: Sequence[Name] | None, truth: _Outputs | None, only_sure: bool = False
 ) -> str | None:
@@ -137,7 +131,7 @@ def _among_members(
     elif len(named) == 1:
         who = f"member {named[0]!r} agrees with the rest"
     else:
-        who = f"members {_listed(named)} agree with the rest"
+        who = f"members {listed(named)} agree with the rest"
     highest = decimal(found.correlation[strays].max(), ".2f")
     return (
         f"{who} only at chance level (their supports correlate by {highest} at most). That usually means misaligned "
@@ -191,9 +185,3 @@ def refuse_misaligned(profiles: Profiles, mend: str) -> None:
         found = _among_members(source.take(rows).to_array(omit=True), source.member_names, None, only_sure=True)
         if found:
             raise ImplausibleInput(f"{found}; {mend}")
-
-
-def chance_level_warning(profiles: Profiles) -> str | None:
-    """`find_misalignment` for profiles in any form, without labels."""
-    source = read_profiles(profiles, Form(omit=True, sanity_check=False))
-    return find_misalignment(source.to_array(omit=True), source.member_names, None)

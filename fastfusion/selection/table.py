@@ -1,5 +1,0 @@
-"""The former home of `Comparison`."""
-
-from fastfusion.selection.results import Comparison
-
-__all__ = ["Comparison"]
