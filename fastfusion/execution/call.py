@@ -23,12 +23,21 @@ from fastfusion.execution.sinks import make_sink, sink_axes
 from fastfusion.execution.tensor_calls import TensorCall, holds_tensors, needs_formula, takes_formula, without_tensors
 from fastfusion.execution.uncompiled import fuse_by_twins
 from fastfusion.inputs import plausibility
-from fastfusion.inputs.arrays import FLOAT64, in_library, is_tensor, library_in, library_of, tensor_array
+from fastfusion.inputs.arrays import (
+    FLOAT64,
+    in_library,
+    is_tensor,
+    library_in,
+    library_of,
+    library_of_type,
+    tensor_array,
+)
 from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.lazy import LazySource, read_dask
 from fastfusion.inputs.routes import Trip
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Fused, Profiles, Results
+from fastfusion.tensors.libraries import is_compiling, outside_compiler
 
 # "function" is the supports, but for binary input only the positive class's. A number k is the k largest
 # probabilities, and then their columns. Labels are columns too, and -1 where every member is absent.
@@ -42,12 +51,23 @@ _LARGEST_COPIED_BY_JAX = 2**17  # values of input; for more, the long way's alig
 Unpacked = tuple[Held, Hashable, Callable[[np.ndarray], Fused] | None]
 
 
-def _wrapper_for(entry: Any) -> Callable[[np.ndarray], Fused] | None:
-    library = library_of(entry)
+def _checked_views(tensors: tuple) -> tuple[np.ndarray, ...] | None:
+    """None unless all are tensors of one type that the kernels may read."""
+    if len(set(map(type, tensors))) > 1 or any(map(needs_formula, tensors)):
+        return None
+    is_large_jax = library_of(tensors[0]) == "jax" and tensors[0].size > _LARGEST_COPIED_BY_JAX
+    return None if is_large_jax else tuple(map(tensor_array, tensors))
+
+
+@functools.lru_cache(maxsize=256)
+def _ways_in_and_out(kind: type) -> tuple[Callable, Callable] | None:
+    """For a type of tensor: the quickest way to views of some, and the way from a result to one."""
+    library = library_of_type(kind)
     if library == "torch":
-        return sys.modules["torch"].from_numpy
-    is_small_jax = library == "jax" and not needs_formula(entry) and entry.size <= _LARGEST_COPIED_BY_JAX
-    return functools.partial(in_library, library="jax") if is_small_jax else None
+        from fastfusion.tensors.torch_operations import plain_views
+
+        return plain_views, sys.modules["torch"].from_numpy
+    return (_checked_views, functools.partial(in_library, library="jax")) if library == "jax" else None
 
 
 class Call:
@@ -85,6 +105,8 @@ class Call:
         if type(profile) is ndarray:
             held, wrap = profile, None
             shortcut = self._shortcuts.get((profile.shape, profile.strides, profile.dtype))
+        elif is_compiling():
+            return outside_compiler(self.__call__)(profile, out)
         elif unpacked := self._unpack(profile):
             held, key, wrap = unpacked
             shortcut = self._shortcuts.get(key)
@@ -102,7 +124,7 @@ class Call:
                 return result if wrap is None or result is out else wrap(result)
         return self._fuse_any(profile, out)
 
-    def _unpack(self, profile: Profiles) -> Unpacked | None:
+    def _unpack(self, profile: Any) -> Unpacked | None:
         if type(profile) is list or type(profile) is tuple:
             held = tuple(profile)
         elif type(profile) is dict:
@@ -111,19 +133,19 @@ class Call:
                 return None
             held = tuple(profile.values() if names is None else map(profile.get, names))
         else:
-            wrap = _wrapper_for(profile)
-            if wrap is None or needs_formula(profile):
+            ways = _ways_in_and_out(type(profile))
+            views = ways and (ways[0]((profile,)) or _checked_views((profile,)))
+            if not (ways and views):
                 return None
-            array = tensor_array(profile)
-            return array, (array.shape, array.strides, array.dtype), wrap
+            array = views[0]
+            return array, (array.shape, array.strides, array.dtype), ways[1]
         wrap = None
         if held and type(held[0]) is not ndarray:
             if type(held[0]) is list:
                 return self._unpack_lists(held)
-            wrap = _wrapper_for(held[0])
-            if wrap is None or len(set(map(type, held))) > 1 or any(map(needs_formula, held)):
+            if (ways := _ways_in_and_out(type(held[0]))) is None:
                 return None
-            held = tuple(map(tensor_array, held))
+            held, wrap = ways[0](held) or _checked_views(held) or (), ways[1]
         return (held, (len(held), held[0].shape, held[0].strides, held[0].dtype), wrap) if held else None
 
     def _unpack_lists(self, rows: tuple) -> Unpacked | None:
@@ -142,7 +164,7 @@ class Call:
             return self._read_dask(profiles).map(functools.partial(function, self), per_class)
         return function(self, profiles)
 
-    def _fuse_any(self, profiles: Profiles, out: np.ndarray | None) -> Fused:
+    def _fuse_any(self, profiles: Any, out: np.ndarray | None) -> Fused:
         library = library_in(profiles)
         if (library or self._has_tensors) and takes_formula(self, profiles):
             return self._tensor_call(profiles, out)

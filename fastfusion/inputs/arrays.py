@@ -18,7 +18,7 @@ TENSOR_LIBRARIES = ("torch", "jax", "cupy")
 
 
 @functools.lru_cache(maxsize=256)
-def _library_of_type(kind: type) -> str:
+def library_of_type(kind: type) -> str:
     found = {base.__module__.partition(".")[0] for base in kind.__mro__}
     if "jaxlib" in found:
         return "jax"
@@ -27,7 +27,7 @@ def _library_of_type(kind: type) -> str:
 
 def library_of(value: object) -> str:
     """Which known package defines the value's class or one of its bases, if any does. Imports none."""
-    return _library_of_type(type(value))  # type: ignore[arg-type]
+    return library_of_type(type(value))  # type: ignore[arg-type]
 
 
 def entries_of(profiles: Any) -> Collection[Any]:
@@ -62,7 +62,7 @@ def is_bfloat16(dtype: np.dtype) -> bool:
 
 def tensor_array(tensor: Any) -> np.ndarray:
     """The values of a PyTorch, JAX or CuPy array: a view if it lies on the CPU, and otherwise a copy."""
-    library = _library_of_type(type(tensor))  # type: ignore[arg-type]
+    library = library_of_type(type(tensor))  # type: ignore[arg-type]
     if library != "torch":
         return tensor.get() if library == "cupy" else np.asarray(tensor)
     torch = sys.modules["torch"]

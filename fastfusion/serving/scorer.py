@@ -29,6 +29,7 @@ from fastfusion.inputs.forms import Form
 from fastfusion.inputs.requests import read_request, stack_rows
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Fused, Name, Profiles
+from fastfusion.tensors.libraries import is_compiling, outside_compiler
 
 if TYPE_CHECKING:
     from fastfusion.rules.signatures import ArrayT, ProfilesOf
@@ -78,7 +79,7 @@ def _may_overlap(out: np.ndarray | None, request: Profiles) -> bool:
 def _kernels_of(setup: Setup) -> Hashable:
     """All that decides which kernels a setup runs: everything in it but its numbers."""
     choices = [None if isinstance(field, np.ndarray | float) else field for field in setup.recipe]
-    shapes = [np.shape(field) for field in (setup.recipe.by_class, setup.costs)]
+    shapes = [getattr(field, "shape", None) for field in (setup.recipe.by_class, setup.costs)]
     return *choices, *shapes, setup.setting, *dict.fromkeys(map(_kernels_of, setup.parts))
 
 
@@ -239,6 +240,8 @@ class Scorer:
 
     def label(self, profile: Profiles) -> Fused:
         """What `predict` gives: one class for one profile, or an array for a batch."""
+        if is_compiling():
+            return outside_compiler(self.label)(profile)
         call = self._labelling
         columns = call(profile)
         is_one = columns.ndim == 0 and (type(columns) is np.ndarray or not needs_formula(columns))
