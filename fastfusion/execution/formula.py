@@ -44,10 +44,6 @@ class Rule:
     example: Example  # valid parameters for L members and c classes
     variants: tuple[Parameters, ...]  # changes to the example that call for other kernels
 
-    @property
-    def always_normalised(self) -> bool:
-        return self.normalize is True
-
     def formula(self, normalize: bool | None = None, **given: Any) -> Formula:
         for name in given.keys() - self.parameters.keys():
             raise ValueError(f"{self.name} has no parameter {name!r}; it has {[*self.parameters, 'normalize']}")

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,13 +35,6 @@ def entries_of(profiles: Any) -> Collection[Any]:
     if isinstance(profiles, list | tuple):
         return profiles
     return profiles.values() if isinstance(profiles, Mapping) else [profiles]
-
-
-def map_members(function: Callable[[Any, str], Any], members: Sequence | Mapping) -> list | dict:
-    """The same list or dict, after `function(member, its description)`. An absent member stays None."""
-    named = members.items() if isinstance(members, Mapping) else enumerate(members)
-    results = {name: None if entry is None else function(entry, f"member {name!r}") for name, entry in named}
-    return results if isinstance(members, Mapping) else list(results.values())
 
 
 def library_in(profiles: object) -> str:

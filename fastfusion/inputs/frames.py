@@ -67,7 +67,8 @@ class _FramePart:
 
     def _read(self, rows: slice | np.ndarray) -> np.ndarray:
         if self._library == "pyarrow":
-            return np.array([np.asarray(column[rows]) for column in self.frame.columns], self._dtype).T
+            some = self.frame[rows] if isinstance(rows, slice) else self.frame.take(rows)
+            return np.array(list(map(np.asarray, some.columns)), self._dtype).T
         if self._library == "polars":
             polars = sys.modules["polars"]
             wanted, some = polars.Float32 if self._dtype == FLOAT32 else polars.Float64, self.frame[rows]

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastfusion.errors import SampleError
 from fastfusion.input_kinds import Input
-from fastfusion.inputs.arrays import is_bfloat16, library_in, library_of, real_array, stored_array, working_dtype
+from fastfusion.inputs.arrays import is_bfloat16, library_of, real_array, stored_array, working_dtype
 from fastfusion.inputs.forms import (
     Form,
     arrange_array,
@@ -29,10 +29,6 @@ from fastfusion.inputs.types import Fused, Member, Name, Profiles, Results
 
 if TYPE_CHECKING:
     from dask.array import Array
-
-
-def is_lazy(profiles: object) -> bool:
-    return library_in(profiles) == "dask"
 
 
 class _ChunkReader(NamedTuple):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.inputs.arrays import library_in, library_of, map_members
+from fastfusion.inputs.arrays import library_in, library_of
 from fastfusion.inputs.forms import is_member_list
 from fastfusion.inputs.frames import is_frame, plain_array
 from fastfusion.inputs.types import Fused, Profiles
@@ -28,6 +30,8 @@ def _down_the_columns(scores: ArrayLike, what: str) -> np.ndarray:
 
 def _in_its_form(scores: Fused, what: str) -> Fused:
     """Frames and series keep their labels, by which members are later aligned and named."""
+    if scores is None:  # an absent member
+        return None
     ranked, library = _down_the_columns(scores, what), library_of(scores)
     if library == "pandas" and hasattr(scores, "iloc"):
         names = {"columns": scores.columns} if is_frame(scores) else {"name": scores.name}
@@ -61,4 +65,8 @@ def ranks(scores: Profiles) -> Fused:
     """
     if library_in(scores) == "dask":
         raise TypeError("a rank depends on every sample, so the scores must be in memory; call compute() on them first")
-    return map_members(_in_its_form, scores) if is_member_list(scores) else _in_its_form(scores, "scores")
+    if isinstance(scores, Mapping):
+        return {name: _in_its_form(member, f"member {name!r}") for name, member in scores.items()}
+    if isinstance(scores, list | tuple) and is_member_list(scores):
+        return [_in_its_form(member, f"member {number}") for number, member in enumerate(scores)]
+    return _in_its_form(scores, "scores")

@@ -6,8 +6,6 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfusion.input_kinds import Input as Input
-
 Name: TypeAlias = Hashable  # of a member or a class
 Member: TypeAlias = ArrayLike | None  # frames, tensors and Dask arrays all have `__array__`
 Profiles: TypeAlias = ArrayLike | Sequence[Member] | Mapping[Any, Member]

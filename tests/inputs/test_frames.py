@@ -6,6 +6,7 @@ from adapter_cases import COMBINERS, blank, ensemble, rule_call
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastfusion as ff
+from fastfusion.inputs.forms import read_profiles
 from fastfusion.rules import RULES
 
 pd = pytest.importorskip("pandas")
@@ -237,6 +238,8 @@ def test_arrow_tables_are_aligned_by_name():
     assert isinstance(fused, pa.Table) and fused.column_names == ["cat", "dog"]
     assert_allclose(fused["cat"], [0.8, 0.3, 0.5])
     assert_allclose(ff.mean([first, first.select([1, 0])])["dog"], first["dog"])
+    assert ff.WeightedAverage().fit([first, first], ["cat", "dog", "cat"]).predict([first, first])[1] == "dog"
+    assert read_profiles([first]).take(np.array([2, 0])).values()[:, 0, 0].tolist() == [0.5, 0.9]
     scores = ff.weighted_average(second, {"cat": 3, "dog": 1}, input="binary", nan_policy="omit")
     assert_allclose(scores, [0.6, 0.45, 1])
     with pytest.raises(TypeError, match="column 'id' of member 0 holds string"):
