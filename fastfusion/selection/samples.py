@@ -7,15 +7,12 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastfusion.fitting.folds import Fold, make_folds, shuffled_by_class
 from fastfusion.fitting.metrics import Metric
-from fastfusion.fitting.training import Training, read_training
+from fastfusion.fitting.training import Training
 from fastfusion.inputs.source import Source
-from fastfusion.inputs.types import Labels, Name, Profiles
 from fastfusion.models.base import Combiner
-from fastfusion.models.estimator import Estimator
 from fastfusion.selection.folds import CrossValidation, among, is_whole_number, read_cv
 from fastfusion.selection.text import counted
 from fastfusion.wrappers.out_of_fold import CrossFits
@@ -27,19 +24,6 @@ _MOST_SAMPLES, _AMPLE_SAMPLES, _FEWEST_SAMPLES = 20_000, 2_000, 100
 _AMPLE_VALUES, _MOST_VALUES = 2**23, 2**25
 
 
-def read_labelled(
-    reader: Estimator,
-    profiles: Profiles,
-    y: Labels,
-    classes: Labels | None,
-    ignore_label: Name,
-    sample_weight: ArrayLike | None = None,
-    groups: Labels | None = None,
-) -> Training:
-    """Read as a fit of `reader` does."""
-    return read_training(reader, profiles, y, sample_weight, classes, groups=groups, ignore_label=ignore_label)
-
-
 def usable_rows(training: Training) -> np.ndarray:
     """The samples that have some weight, and some member present. Every value is checked on the way."""
     usable = training.weights > 0
@@ -48,14 +32,15 @@ def usable_rows(training: Training) -> np.ndarray:
     return np.flatnonzero(usable)
 
 
-def at_least_two(rows: np.ndarray) -> np.ndarray:
+def _enough_rows(training: Training) -> np.ndarray:
+    rows = usable_rows(training)
     if len(rows) < 2:
         raise ValueError(f"this needs at least 2 samples with a member present and some weight; got {len(rows)}")
     return rows
 
 
 def usable_samples(training: Training) -> Training:
-    return training.take(at_least_two(usable_rows(training)))
+    return training.take(_enough_rows(training))
 
 
 def ample_count(source: Source, ample_values: int = _AMPLE_VALUES) -> int:
@@ -148,7 +133,7 @@ def sample_and_folds(
 ) -> Drawn:
     """`training` is what `reader` read. Its options hold for every model that is fitted on the result."""
     rng, most, plan = _generator(random_state), sample_limit(max_samples, training.source), read_cv(cv, training)
-    usable = at_least_two(usable_rows(training))
+    usable = _enough_rows(training)
     rows, weights = usable, training.weights[usable]
     if len(usable) > most:
         drawn, stands_for = stratified_sample(training.columns[usable], int(most), rng, metric.takes_weights)
