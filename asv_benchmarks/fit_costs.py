@@ -26,6 +26,16 @@ JOBS: dict[str, Job] = {
 # In fits of `LogisticRegression`.
 _TARGETS = {"log pool": 0.15, "power pool": 0.6, "log stacker": 2.5, "blend": 4, "AutoFusion": 5}
 _USUAL = 2000, 7, 10
+# The factor that the table in docs/combiners.md allows at ten times the n, the L and the c; elsewhere 10.
+_TIME_GROWTH = {
+    "templates": (10, 10, 100),
+    "weights per member": (10, 100, 10),
+    "weights per class": (10, 1000, 10),
+    "weights on the whole profile": (10, 1000, 1000),
+    "Mahalanobis templates": (10, 1000, 1000),
+    "log stacker": (10, 10, 100),
+    "logistic stacker": (10, 10, 100),
+}
 _NOT_GROWN = ("2-additive measure", "full measure", "AutoFusion")  # 70 members are past a measure's limit
 
 
@@ -77,7 +87,9 @@ def growth() -> Iterator[Finding]:
         larger = [_cost(_ready(name, tuple(shape))) / usual for shape in _USUAL * (1 + 9 * np.eye(3, dtype=int))]
         times, peaks = np.transpose(larger).tolist()
         memory = ", ".join(f"{ratio:.1f}" for ratio in peaks)
-        yield Finding(name, times, note=f"memory {memory}; from {seconds * 1e3:,.0f} ms and {peak / 1e6:.1f} MB")
+        allowed = ", ".join(map(str, _TIME_GROWTH.get(name, (10, 10, 10))))
+        start = f"from {seconds * 1e3:,.0f} ms and {peak / 1e6:.1f} MB"
+        yield Finding(name, times, note=f"allowed {allowed}; memory {memory}; {start}")
 
 
 def wide() -> Iterator[Finding]:
