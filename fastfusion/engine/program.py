@@ -70,7 +70,7 @@ def _decoding(setup: Setup) -> list[Kernel]:
     if setting.width < setting.classes:
         stages.append(decode.pair_up)
     if setting.tempers_members and not kind.is_logits:
-        stages.append(decode.take_logs if kind.is_exclusive else decode.take_log_odds)
+        stages.append(decode.take_logs)
     if _applies_masks(setup):
         stages.append(masks.find_masks)
     if setting.from_logits and setup.recipe.takes == TAKES_SUPPORTS:

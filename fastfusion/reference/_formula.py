@@ -96,9 +96,8 @@ def _correction(model: Model, batch: Batch) -> Fused:
 
 
 def _entropies(model: Model, batch: Batch) -> Fused:
-    temperatures = None if model.temperatures is None else np.asarray(model.temperatures, np.float64)
     weights = None if model.parameters["weights"] is None else _parameter(model, "weights")
-    values = entropies(replace(batch, temperatures=temperatures), weights).reshape(len(batch.values), -1)
+    values = entropies(batch, weights).reshape(len(batch.values), -1)
     return Fused(values, np.log(values))
 
 
@@ -113,12 +112,15 @@ _COMPOSITES = {
 
 def _fuse(model: Model, batch: Batch, normalize: bool) -> Fused:
     batch = replace(batch, wants_logs=batch.wants_logs or model.temperature != 1)
+    if not model.parts:
+        batch = replace(
+            batch, temperatures=None if model.temperatures is None else np.asarray(model.temperatures, float)
+        )
     if model.rule.name in _COMPOSITES:
         fused = _COMPOSITES[model.rule.name](model, batch)
     else:
-        temperatures = None if model.temperatures is None else np.asarray(model.temperatures, np.float64)
         normalize = normalize or model.temperature != 1
-        batch = replace(batch, normalize=normalize and not batch.multi_label, temperatures=temperatures)
+        batch = replace(batch, normalize=normalize and not batch.multi_label)
         fused = batch.fuse(RULES[model.rule.name](batch, **model.parameters))
         if normalize and batch.multi_label:
             fused = Fused(fused.supports.clip(0, 1), np.where(fused.supports < 0, -np.inf, np.minimum(fused.logs, 0)))

@@ -17,18 +17,6 @@ def weighted_sum(w: Array, d: Array) -> Array:
     return (w[:, None] * d).sum(axis=1)
 
 
-def _log_power_mean(d: Array, w: Array, alpha: float, pivot: Array) -> Array:
-    """The logarithm of the power mean of positive d, under weights of d's shape that sum to 1."""
-    log_ratios = np.log(d) - np.log(pivot)[:, None]
-    if abs(alpha) < _NEGLIGIBLE_ALPHA:
-        return np.log(pivot) + (w * log_ratios).sum(axis=1)
-    # Taking the pivot out leaves powers in [0, 1], so that no alpha overflows their sum.
-    total = (w * np.exp(alpha * log_ratios)).sum(axis=1)
-    # With a small alpha the total is nearly 1, and all that matters is how far it falls short.
-    shortfall = (w * np.expm1(alpha * log_ratios)).sum(axis=1)
-    return np.log(pivot) + np.where(total > 0.5, np.log1p(shortfall), np.log(total)) / alpha
-
-
 def log_mean(logs: Array, w: Array, alpha: float, normalize: bool) -> Array:
     """The logarithm of the power mean under positive weights that sum to 1; up to a constant, if `normalize`."""
     is_positive = logs > -np.inf
@@ -51,26 +39,11 @@ def log_mean(logs: Array, w: Array, alpha: float, normalize: bool) -> Array:
 def _power_mean(rows: Rows, weights: Array, alpha: float, normalize: bool) -> Array | Logs:
     """(Σ_i w[i] d[i, j]^α)^(1/α); up to a common scale if it is to be normalised."""
     w = shares(weights[rows.present])
-    if abs(alpha) < _NEGLIGIBLE_ALPHA and rows.exact_logs is not None:
-        return Logs(weighted_sum(w[w > 0], rows.exact_logs[:, w > 0]))
-    if rows.exact_logs is not None:  # Beyond 1e30, the mean equals its limit to every digit.
-        return Logs(log_mean(rows.logs[:, w > 0], w[w > 0], np.clip(alpha, -1e30, 1e30), normalize))
-    d, w = rows.d[:, w > 0], w[w > 0]
-    smallest, largest = d.min(axis=1), d.max(axis=1)
-    pivot = largest if alpha > 0 else smallest
     if np.isinf(alpha):
-        return pivot
-
-    # The mean is that of the positive values, times (the weight that they hold)^(1/α).
-    held, lost = weighted_sum(w, d > 0), weighted_sum(w, d == 0)
-    log_held = np.where(pivot == 0, -np.inf, np.where(lost < 0.5, np.log1p(-lost), np.log(held)))
-    if normalize:
-        log_held -= log_held.max(axis=1, keepdims=True)
-    positive, their_weights = np.where(d > 0, d, pivot[:, None]), (d > 0) * w[:, None] / held[:, None]
-    logs = _log_power_mean(positive, their_weights, alpha, pivot) + (log_held / alpha if alpha > 0 else 0.0)
-    if normalize:
-        logs -= np.where(pivot > 0, logs, -np.inf).max(axis=1, keepdims=True)
-    return np.where(pivot == 0, 0.0, np.exp(logs) if normalize else np.clip(np.exp(logs), smallest, largest))
+        return rows.result((np.max if alpha > 0 else np.min)(rows.values[:, w > 0], axis=1))
+    if abs(alpha) < _NEGLIGIBLE_ALPHA:
+        return Logs(weighted_sum(w[w > 0], rows.logs[:, w > 0]))
+    return Logs(log_mean(rows.logs[:, w > 0], w[w > 0], alpha, normalize))
 
 
 @twin()

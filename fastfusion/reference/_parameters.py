@@ -1,12 +1,13 @@
 """Checks of the rules' parameters."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ._batch import Batch
-from ._reading import Array, Name, as_floats
+from ._reading import Array, Input, Name, Stack, as_floats, checked
 
 PerMember = ArrayLike | Mapping[Name, ArrayLike]
 
@@ -54,12 +55,15 @@ def class_priors(priors: ArrayLike, n_classes: int) -> Array:
     return values
 
 
-def member_temperatures(temperature: PerMember | None, batch: Batch) -> Array | None:
+def batch_of(given: Stack, input: Input, nan_policy: str, temperature: PerMember | None) -> Batch:
+    if nan_policy not in ("raise", "omit"):
+        raise ValueError(f"nan_policy must be 'raise' or 'omit', not {nan_policy!r}")
+    batch = Batch(checked(given, input, nan_policy == "omit"), input, names=given.names)
     if temperature is None:
-        return None
+        return batch
     if not batch.input.endswith("logits"):
         raise ValueError(f"temperature is for logits and margins, but input is {batch.input!r}")
     T = finite(in_member_order(temperature, "temperature", batch), "temperature", (), (batch.n_members,))
     if (T <= 0).any():
         raise ValueError("temperature must be positive")
-    return np.broadcast_to(T, batch.n_members)
+    return replace(batch, temperatures=np.broadcast_to(T, batch.n_members))

@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Batch, Formula
-from ._parameters import PerMember, member_temperatures
-from ._reading import Array, Input, Profiles, checked, stack
+from ._batch import Formula
+from ._parameters import PerMember, batch_of
+from ._reading import Array, Input, Profiles, stack
 
 # Takes a batch and the rule's own parameters, checks them, and gives the formula.
 Rule = Callable[..., Formula]
@@ -46,16 +46,13 @@ def twin(normalize: bool | None = False) -> Callable[[Rule], Twin]:
             sanity_check: bool = True,
             **keywords: object,
         ) -> Array:
-            if nan_policy not in ("raise", "omit"):
-                raise ValueError(f"nan_policy must be 'raise' or 'omit', not {nan_policy!r}")
             scaled = bool(default is not False if normalize is None else normalize)
             if default and not scaled:
                 raise ValueError(f"{rule.__name__} is always normalised: leave normalize out")
             given = stack(profiles, input, member_axis, class_axis)
             multi_label = input.startswith("multilabel") and not normalize
-            values = checked(given, input, nan_policy == "omit")
-            batch = Batch(values, input, scaled and not multi_label, names=given.names, multi_label=multi_label)
-            batch = replace(batch, temperatures=member_temperatures(temperature, batch))
+            batch = batch_of(given, input, nan_policy, temperature)
+            batch = replace(batch, normalize=scaled and not multi_label, multi_label=multi_label)
             supports = batch.fuse(rule(batch, *parameters, **keywords)).supports
             if multi_label and scaled:
                 supports = supports.clip(0, 1)

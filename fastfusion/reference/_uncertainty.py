@@ -1,13 +1,12 @@
 """The entropy of the members' mean, and its two parts."""
 
-from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ._batch import Batch
-from ._parameters import PerMember, member_temperatures, member_weights, shares
-from ._reading import Array, Input, Profiles, checked, stack
+from ._parameters import PerMember, batch_of, member_weights, shares
+from ._reading import Array, Input, Profiles, stack
 
 
 class Uncertainty(NamedTuple):
@@ -50,11 +49,8 @@ def uncertainty(
     sanity_check: bool = True,
 ) -> Uncertainty:
     """H(Σ_i w[i] d[i]), Σ_i w[i] H(d[i]), and their difference. The twin of `fastfusion.uncertainty`."""
-    if nan_policy not in ("raise", "omit"):
-        raise ValueError(f"nan_policy must be 'raise' or 'omit', not {nan_policy!r}")
     given = stack(profiles, input, member_axis, class_axis)
-    batch = Batch(checked(given, input, nan_policy == "omit"), input, names=given.names)
-    result = entropies(replace(batch, temperatures=member_temperatures(temperature, batch)), weights)
+    result = entropies(batch_of(given, input, nan_policy, temperature), weights)
     shape = (*given.values.shape[:-2], *result.shape[2:])
     parts = [result[:, k].reshape(shape).astype(given.values.dtype) for k in range(3)]
     return Uncertainty(*(np.moveaxis(part, -1, given.class_place) if result.ndim == 3 else part[()] for part in parts))

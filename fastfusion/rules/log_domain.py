@@ -210,19 +210,14 @@ def _grouped(tile: Tile) -> int:
                 top = vmax(top, where(tile.weights[group[k]] > 0, member_log(tile, group[k], j), -inf))
                 present += tile.weights[group[k]]
             for k in range(1, group[0] + 1):
-                mass = fma(tile.weights[group[k]], exp2_or_0(_gap(tile, group[k], j, top)), mass)
+                gap = narrow(member_log(tile, group[k], j) - top, like)  # An absent member's may be positive.
+                mass = fma(tile.weights[group[k]], exp2_or_0(where(gap > 0, 0, gap)), mass)
             mean = where(mass > 0, top + wide_log2(mass / vmax(present, 1)), -inf)
             mean = where(present > 0, vmax(mean, floor), 0)
             total, vetoes = total + where(mean > -inf, mean, 0), where(mean > -inf, vetoes, vetoes + 1)
             group = advance(group, group[0] + 1)
         tile.logs[j], tile.vetoes[j] = vmax(total, -_LARGEST_SUM), vetoes
     return 0
-
-
-@inlined
-def _gap(tile: Tile, member: int, column: int, top: Lanes) -> Lanes:
-    gap = narrow(member_log(tile, member, column) - top, zeros_at(tile.fused))
-    return where(gap > 0, 0, gap)  # an absent member's may lie above the top
 
 
 def groups_of_logits(indices: np.ndarray, log_floor: float) -> Recipe:

@@ -11,13 +11,6 @@ from fastfusion.inputs.checks import check_limit, one_each
 _MOST_TEMPLATE_VALUES = 2**26
 
 
-def non_negative_weights(value: ArrayLike, count: int, each: str = "member") -> np.ndarray:
-    weights = one_each(value, "weights", count, each)
-    if weights.min() < 0:
-        raise ValueError(f"weights must not be negative, but weight {weights.argmin()} is {weights.min()}")
-    return weights
-
-
 def check_members(setting: Setting, most: int) -> None:
     mend = "check that the members are on the right axis, or use a rule without this limit, such as the mean"
     check_limit("the number of members under this rule", setting.members, most, mend)
@@ -54,7 +47,9 @@ def relative_weights(
     """
     if value is None:
         return np.ones(setting.members)
-    weights = non_negative_weights(value, setting.members, each)
+    weights = one_each(value, "weights", setting.members, each)
+    if weights.min() < 0:
+        raise ValueError(f"weights must not be negative, but weight {weights.argmin()} is {weights.min()}")
     if not weights.any():
         raise ValueError("the weights are all 0; at least one must be positive")
     smallest, largest = weights[weights > 0].min(), weights.max()

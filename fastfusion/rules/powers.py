@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 from typing_extensions import Unpack
 
 from fastfusion.engine.recipe import Recipe, Setting
-from fastfusion.engine.runtime.compiler import inlined
-from fastfusion.engine.simd.lanes import Lanes, fma, narrow, vmax, vmin, where, widen
+from fastfusion.engine.simd.lanes import fma, narrow, vmax, vmin, where, widen
 from fastfusion.engine.simd.maths import exp2, exp2_at_most_1, exp2_parts, ldexp, log2, nearest, wide_log2
 from fastfusion.engine.simd.memory import zeros_at
 from fastfusion.engine.stages.plan import FILL_ONE
@@ -36,19 +35,14 @@ _SMALL_WEIGHT = 1e-4  # relative to the largest; the root of a smaller one could
 _NEGLIGIBLE_EXPONENT = -100
 
 
-@inlined
-def _dominant(tile: Tile, column: int, alpha: float) -> Lanes:
-    """The support with the largest power. Taken relative to it, no power overflows and not all underflow."""
-    return greatest_weighted(tile, column) if alpha > 0 else least_weighted(tile, column)
-
-
 @kernel
 def _power_mean(tile: Tile) -> int:
     # In several short passes: the processor cannot overlap the steps of one long one, which takes half as long again.
     alpha, size, root = tile.numbers[0], tile.numbers[1], tile.numbers[2]
     values, bases, logs = tile.supports, tile.fused, tile.exponents
     for j in range(tile.columns):
-        base = bases[j] = _dominant(tile, j, alpha)
+        # Relative to the support with the largest power, no power overflows and not all underflow.
+        base = bases[j] = greatest_weighted(tile, j) if alpha > 0 else least_weighted(tile, j)
         for i in range(tile.members):
             value = values[i * tile.stride + j]
             values[i * tile.stride + j] = where(value == base, 1, vmin(value, base) / vmax(value, base))

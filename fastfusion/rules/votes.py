@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike
 from typing_extensions import Unpack
 
 from fastfusion.engine.recipe import Recipe, Setting
-from fastfusion.engine.runtime.compiler import inlined
 from fastfusion.engine.simd import networks
-from fastfusion.engine.simd.lanes import fma, max_across, sum_across, vmax, vmin, where
-from fastfusion.engine.simd.memory import LanesPointer, advance, as_scalars, width_of, zeros_at
-from fastfusion.engine.simd.networks import RUN, sort_run_with_weights
+from fastfusion.engine.simd.lanes import fma, max_across, sum_across, vmax, where
+from fastfusion.engine.simd.memory import advance, as_scalars, width_of, zeros_at
 from fastfusion.engine.stages.plan import TAKES_ORDER, TAKES_SUPPORTS
+from fastfusion.engine.stages.sort import sort_with_weights
 from fastfusion.engine.stages.tile import Tile, holds_a_class, kernel, total_weight
 from fastfusion.inputs.checks import check_limit
 from fastfusion.rules.declaration import PER_MEMBER, Options, declare
@@ -79,19 +78,6 @@ def _borda(tile: Tile) -> int:
     return 0
 
 
-@inlined
-def _sort_row(tile: Tile, row: LanesPointer, numbers: LanesPointer, owners: LanesPointer) -> None:
-    """Largest first, leaving in `owners` the class that each value came from. `indices` holds the merges."""
-    for first in range(0, tile.classes, RUN):
-        length = RUN if tile.classes - first > RUN else tile.classes - first
-        sort_run_with_weights(advance(row, first), 1, length, 1, advance(numbers, first), advance(owners, first))
-    for k in range(tile.indices[0]):
-        upper, lower = tile.indices[2 * k + 1], tile.indices[2 * k + 2]
-        a, b, of_a, of_b = row[upper], row[lower], owners[upper], owners[lower]
-        row[upper], row[lower] = vmax(a, b), vmin(a, b)
-        owners[upper], owners[lower] = where(a < b, of_b, of_a), where(a < b, of_a, of_b)
-
-
 @kernel
 def _borda_by_sorting(tile: Tile) -> int:
     """Adds up the same whole numbers as `_borda` does."""
@@ -101,7 +87,7 @@ def _borda_by_sorting(tile: Tile) -> int:
         tile.fused[j], numbers[j] = 0, j
     for i in range(tile.members):
         row = advance(tile.supports, i * tile.stride)
-        _sort_row(tile, row, numbers, owners)
+        sort_with_weights(row, tile.classes, 1, 1, numbers, owners, tile.indices)  # `owners` gets each value's class.
         # Twice a tie's mean rank is the sum of its best rank and its worst.
         points[0] = best = zero + last
         for k in range(1, tile.classes):

@@ -59,28 +59,15 @@ def pair_up(tile: Tile) -> int:
 
 @kernel
 def take_logs(tile: Tile) -> int:
-    """Supports that are to be tempered become logits, to base 2."""
-    is_bad = zeros_at(tile.supports) > 0
+    """Supports that are to be tempered become logits, or for multi-label input margins, to base 2."""
+    is_bad, is_softmax = zeros_at(tile.supports) > 0, read_record(Plan, tile.plan).is_softmax
     for i in range(tile.members):
         row = advance(tile.supports, i * tile.stride)
         for j in range(tile.columns):
             value = row[j]
             is_bad |= (value < -SLACK) | (value > 1 + SLACK)
-            row[j] = where(value > 0, where(value < 1, log2(value), 0), where(value != value, value, -inf))
-    return BAD_VALUE if any_lane(is_bad) else CLEAN
-
-
-@kernel
-def take_log_odds(tile: Tile) -> int:
-    """Multi-label supports that are to be tempered become margins, to base 2."""
-    is_bad = zeros_at(tile.supports) > 0
-    for i in range(tile.members):
-        row = advance(tile.supports, i * tile.stride)
-        for j in range(tile.columns):
-            value = row[j]
-            is_bad |= (value < -SLACK) | (value > 1 + SLACK)
-            margin = where(value > 0, where(value < 1, log2(value) - log2(1 - value), inf), -inf)
-            row[j] = where(value != value, value, margin)
+            logit = where(value < 1, log2(value), 0) if is_softmax else where(value < 1, log2(value / (1 - value)), inf)
+            row[j] = where(value > 0, logit, where(value != value, value, -inf))
     return BAD_VALUE if any_lane(is_bad) else CLEAN
 
 
