@@ -33,7 +33,8 @@ _PLANES_BYTES, _DEEPEST_PLANES = 2**17, 24  # memory serves long stretches of a 
 _BURST_BYTES, _BURSTS_BYTES = 4096, 2**17  # from one member, and from all
 _AHEAD, _AHEAD_IN_EACH = 1024, 128  # values; separate members share the first-level cache
 _AHEAD_IN_PLANES = 24  # vectors
-_FEW = 2  # samples that are quicker one at a time
+_FEW = 2  # So few samples are quicker one at a time.
+_RANK_IN_A_HEAP = 150  # nanoseconds
 
 
 class Layout(NamedTuple):
@@ -118,15 +119,20 @@ def _finishing(setup: Setup, is_part: bool, across_classes: bool) -> list[Kernel
     return _scaling(setup) + blank
 
 
+def _addresses(stages: list[Kernel], dtype: np.dtype) -> np.ndarray:
+    """A list of stages as the driver reads it, ending in 0."""
+    return np.array([*(stage.address(dtype) for stage in stages), 0], np.int64)
+
+
 def _scales(setup: Setup) -> tuple[np.ndarray, np.ndarray]:
     """`Plan.scales` and `Plan.double_scales`. They stay positive and finite, so that 0 and -inf keep their meaning."""
     setting = setup.setting
     unit = 1 / math.log(2) if setting.kind.is_logits else 1
     temperatures = np.ones(setting.members) if setup.temperatures is None else setup.temperatures
-    wide, own = np.finfo(float), np.finfo(setting.dtype)
+    wide, working = np.finfo(float), np.finfo(setting.dtype)
     with np.errstate(all="ignore"):
         scales = np.append(unit / temperatures, 1 / np.float64(setup.temperature)).clip(wide.smallest_subnormal, 1e300)
-        doubled = (2 * scales).clip(float(own.smallest_subnormal), float(own.max)).astype(setting.dtype)
+        doubled = (2 * scales).clip(float(working.smallest_subnormal), float(working.max)).astype(setting.dtype)
     return scales, doubled
 
 
@@ -156,7 +162,7 @@ class Program:
         self.results = 1 if setup.positive_only else self.results
         vectors = setting.members * setting.classes / lane_count(setting.dtype)
         self.cost: float = vectors * (8 + recipe.cost + 8 * setting.from_logits) / 4  # nanoseconds for a sample
-        self.cost += 2 * (setting.classes > 1) + setup.top * vectors / setting.members
+        self.cost += 2 * (setting.classes > 1) + setup.top * min(vectors / setting.members, _RANK_IN_A_HEAP)
         self.cost += sum(part.cost for part in self._parts)
         self._treats_classes_alike = recipe.reach == "column" and recipe.by_class is None and recipe.results is None
         is_plain = not (recipe.scaled or setting.omit or setting.from_logits)
@@ -175,6 +181,7 @@ class Program:
         The classes can then be taken as more samples, or the negative class be left out.
         """
         setting = self.setup.setting
+        # A softmax ties a row's classes together, and so do normalising and a NaN that makes the whole row absent.
         is_alone = setting.kind.link == "sigmoid" or not setting.from_logits
         is_whole = self.setup.positive_only if setting.width < setting.classes else not self.setup.positive_only
         is_row_needed = setting.output != SUPPORTS or (setting.omit and setting.width > 1)
@@ -189,7 +196,7 @@ class Program:
         return self.takes_rows and (samples <= _FEW or self.setup.setting.classes >= MANY_CLASSES)
 
     def compile(self, storages: Iterable[str] = ("full",)) -> None:
-        """Ready every layout."""
+        """Compile or load what each layout needs, so that no later call waits."""
         for program, storage in itertools.product(filter(None, (self, self.by_value())), storages):
             program.lay_out(Layout(storage, across_classes=program.takes_rows))
             program.lay_out(Layout(storage, is_stacked=False, is_dense=program.takes_untransposed))
@@ -207,30 +214,31 @@ class Program:
         """The plan's fields that place things in a block."""
         recipe, setting, across = self.setup.recipe, self.setup.setting, layout.across_classes
         members, lanes = setting.members, lane_count(setting.dtype)
-        columns = piece = -(-setting.classes // lanes) if across else setting.classes
+        columns = piece = math.ceil(setting.classes / lanes) if across else setting.classes
         # A NaN anywhere in a row makes all of it absent, and a softmax needs all of it too.
         loads_pieces = across and not (setting.omit or setting.from_logits or self._is_part)
         if recipe.reach == "column":
             fitting = max((_LOADED_PIECE_BYTES if loads_pieces else _PIECE_BYTES) // (members * vector_bytes()), 2)
-            piece = -(-columns // -(-columns // fitting))
+            piece = math.ceil(columns / math.ceil(columns / fitting))  # The pieces are of about equal size.
         loaded = piece if loads_pieces else columns
         stride = loaded | 1 if across else columns  # an odd stride spreads rows over the cache's sets
         keeps_logits = _recovers_underflow(self.setup)
         has_logs = recipe.gives_logs or setting.wants_logs or keeps_logits
+        # Each area's size in vectors. A float64 value for each lane takes two.
         sizes = {
             "weights": members + 2,
             "fused": max(columns, recipe.results or 0),
             "exponents": 2 * columns,
-            "logs": 2 * columns * has_logs,
-            "anchors": 4 * members * (recipe.takes != TAKES_SUPPORTS or keeps_logits),
-            "coming": (members // (vector_bytes() // 8) + 1) * setting.from_logits,
-            "has_masks": _applies_masks(self.setup),
-            "partial_sums": 2 * lanes * (setting.classes >= MANY_CLASSES and not across),
-            "masks": columns * _applies_masks(self.setup),
-            "kept_logits": members * stride * keeps_logits,
-            "top": -(-2 * self.setup.top // lanes) if across else 2 * self.setup.top,
+            "logs": 2 * columns if has_logs else 0,
+            "anchors": 4 * members if recipe.takes != TAKES_SUPPORTS or keeps_logits else 0,
+            "coming": members // (vector_bytes() // 8) + 1 if setting.from_logits else 0,
+            "has_masks": 1 if _applies_masks(self.setup) else 0,
+            "partial_sums": 2 * lanes if setting.classes >= MANY_CLASSES and not across else 0,
+            "masks": columns if _applies_masks(self.setup) else 0,
+            "kept_logits": members * stride if keeps_logits else 0,
+            "top": math.ceil(2 * self.setup.top / lanes) if across else 2 * self.setup.top,
             "supports": members * stride,
-            "spare": self._own_spare(stride) + spare_for_parts,
+            "spare": self._rule_spare(stride) + spare_for_parts,
         }
         *starts, end = itertools.accumulate(sizes.values(), initial=0)
         at = {f"at_{name}": start for name, start in zip(sizes, starts, strict=True)}
@@ -247,9 +255,9 @@ class Program:
         shape = {"columns": columns, "stride": stride, "loaded": loaded, "piece": piece, "depth": depth}
         return {**at, **shape, "pitch": end | 1, "scratch_bytes": (end | 1) * depth * vector_bytes()}
 
-    def _own_spare(self, stride: int) -> int:
+    def _rule_spare(self, stride: int) -> int:
         recipe = self.setup.recipe
-        return recipe.spare + recipe.spare_like_supports * self.setup.setting.members * stride
+        return recipe.spare + (self.setup.setting.members * stride if recipe.spare_like_supports else 0)
 
     def _by_class(self, columns: int, across_classes: bool) -> np.ndarray:
         rows, lanes = self.setup.recipe.by_class, lane_count(self.setup.setting.dtype)
@@ -260,15 +268,17 @@ class Program:
             return np.ascontiguousarray(padded.reshape(-1, columns, lanes).transpose(1, 0, 2), np.float64)
         return np.ascontiguousarray(rows.T.repeat(lanes, axis=1), np.float64)
 
-    def _ends(self, layout: Layout, depth: int) -> tuple[Kernel, int, Kernel | None]:
+    def _loader_and_sink(self, layout: Layout, depth: int) -> tuple[Kernel, int, Kernel | None]:
         """The loader, how far it prefetches, and the sink."""
         setting, loaders = self.setup.setting, load.LOADERS[layout.storage]
         if self._is_part:
             return load.in_place, 0, None
-        sink = (
-            store.along_a_row if layout.across_classes else store.planar if layout.is_out_planar else store.interleaved
-        )
-        sink = store.labels if setting.output == LABELS else sink
+        if setting.output == LABELS:
+            sink = store.labels
+        elif layout.across_classes:
+            sink = store.along_a_row
+        else:
+            sink = store.planar if layout.is_out_planar else store.interleaved
         if layout.across_classes:
             burst = min(_BURST_BYTES, _BURSTS_BYTES // setting.members) // (setting.classes * setting.dtype.itemsize)
             return loaders.along_rows, burst.bit_length(), sink
@@ -295,7 +305,7 @@ class Program:
         setup, recipe, setting = self.setup, self.setup.recipe, self.setup.setting
         parts = [part.lay_out(Layout(across_classes=layout.across_classes)) for part in self._parts]
         shape = self._shape(layout, max((part.plan.pitch + 1 for part in parts), default=0))
-        loader, ahead, sink = self._ends(layout, shape["depth"])
+        loader, ahead, sink = self._loader_and_sink(layout, shape["depth"])
         kernels = {
             "driver": driver.drive,
             "direct": self._direct(layout),
@@ -305,19 +315,15 @@ class Program:
             "rule": recipe.kernel,
             "store": sink,
         }
-        lists = {
-            "decode": [] if parts else _decoding(setup),
-            "finish": [finish.transpose] * layout.is_dense + _finishing(setup, self._is_part, layout.across_classes),
-        }
-        is_fetching = decode.softmax in lists["decode"] or (
-            decode.anchor in lists["decode"] and recipe.takes != TAKES_ORDER
-        )
+        decoding, finishing = [] if parts else _decoding(setup), _finishing(setup, self._is_part, layout.across_classes)
+        is_fetching = decode.softmax in decoding or (decode.anchor in decoding and recipe.takes != TAKES_ORDER)
         fetches_later = is_fetching and setting.width > 1 and not layout.is_planar
         arrays = {
             **self._parameters,
-            **{name: np.array([*(k.address(setting.dtype) for k in own), 0], np.int64) for name, own in lists.items()},
+            "decode": _addresses(decoding, setting.dtype),
+            "finish": _addresses([finish.transpose, *finishing] if layout.is_dense else finishing, setting.dtype),
             "by_class": self._by_class(shape["columns"], layout.across_classes),
-            "parts": np.array([self._own_spare(shape["stride"]) + 1, *(part.address for part in parts)], np.int64),
+            "parts": np.array([self._rule_spare(shape["stride"]) + 1, *(part.address for part in parts)], np.int64),
         }
         plan = Plan(
             **shape,

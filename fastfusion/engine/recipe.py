@@ -47,7 +47,7 @@ class Setting(NamedTuple):
 
     @property
     def from_logits(self) -> bool:
-        """Whether the rule may ask for logarithms."""
+        """Whether the supports are made from logits or by tempering, so that a rule may ask for their logarithms."""
         return self.tempers_members or self.kind.is_logits
 
     @property
@@ -81,16 +81,16 @@ class Recipe(NamedTuple):
     spare: int = 0  # vectors
     spare_like_supports: bool = False
     takes: int = TAKES_SUPPORTS  # anything else needs `Setting.from_logits`
-    scaled: bool = False
-    gives_logs: bool = False  # finite ones, with vetoes
+    scaled: bool = False  # whether the kernel leaves mantissas, exponents and vetoes
+    gives_logs: bool = False  # whether the kernel leaves finite logarithms and vetoes, and no supports
     scales_with_input: bool = False  # whether stages/underflow.py may run the kernel again on magnified supports
     # Whether a class that every member masks gets 0, and softmaxes never give 0 for all classes.
     is_safe_to_normalise: bool = False
     # The kernel leaves so many final values in `fused`, for any output: a vector each, or with lanes across
     # classes a lane each. The driver only blanks them where nobody is present.
     results: int | None = None
-    fill: int = FILL_ZERO
-    rescale: bool = True
+    fill: int = FILL_ZERO  # what stands in for an absent member's supports
+    rescale: bool = True  # whether `weights` are relative, and so are renewed for the members present
     part_setting: Setting | None = None  # makes it a composite rule; see stages/parts.py
     depth: int | None = None  # how many tiles a `block_kernel` would like at once
     warning: str | None = None

@@ -12,7 +12,7 @@ from ._reading import Array, Input
 _LOWEST_LOG = -1e300 * np.log(2)
 
 
-class Rows(NamedTuple):
+class PresentRows(NamedTuple):
     """What a formula sees of the m members present. Each array but `present` is (n, m, c)."""
 
     d: Array
@@ -49,14 +49,14 @@ class Logs(NamedTuple):
     values: Array
 
 
-class Fused(NamedTuple):
+class Outcome(NamedTuple):
     """Supports (n, c) and their logarithms, which may stay finite where the supports underflow."""
 
     supports: Array
     logs: Array
 
 
-Formula = Callable[[Rows], Array | Logs]
+Calculation = Callable[[PresentRows], Array | Logs]
 
 
 def normalized(supports: Array, masked: Array | np.bool_ = np.False_) -> Array:
@@ -66,7 +66,7 @@ def normalized(supports: Array, masked: Array | np.bool_ = np.False_) -> Array:
     return supports / supports.sum(axis=-1, keepdims=True)
 
 
-def softened(g: Array, temperature: Array | float = 1.0, lowest: float = -1e308) -> Fused:
+def softened(g: Array, temperature: Array | float = 1.0, lowest: float = -1e308) -> Outcome:
     """The softmax of g / T along the last axis. Equal infinities share, as equal numbers do."""
     top = g.max(axis=-1, keepdims=True)
     with np.errstate(all="ignore"):
@@ -74,7 +74,7 @@ def softened(g: Array, temperature: Array | float = 1.0, lowest: float = -1e308)
         gaps = np.where(g == top, 0.0, (g / 2 - top / 2) / temperature * 2)
         gaps = np.where(np.isfinite(g) & np.isfinite(top), np.maximum(gaps, lowest), gaps)
         total = np.exp(gaps).sum(axis=-1, keepdims=True)
-        return Fused(np.exp(gaps) / total, gaps - np.log(total))
+        return Outcome(np.exp(gaps) / total, gaps - np.log(total))
 
 
 def filled(d: Array, present: Array, n_members: int) -> Array:
@@ -110,7 +110,7 @@ class Batch:
         if self.multi_label:
             raise ValueError("this rule makes the classes compete, so it has no meaning for multi-label input")
 
-    def rows(self, values: Array, present: Array) -> Rows:
+    def rows(self, values: Array, present: Array) -> PresentRows:
         T = 1.0 if self.temperatures is None else self.temperatures[present, None]
         if self.input == "multilabel_logits" or (self.input == "multilabel" and self.temperatures is not None):
             if self.input == "multilabel":
@@ -122,17 +122,17 @@ class Batch:
             d, logs = softened(values, T, _LOWEST_LOG)
             values = np.where((values == np.inf).any(axis=2, keepdims=True), d, values)  # Beside +∞ the rest tie.
         elif self.temperatures is None:
-            return Rows(values, present, values, None)
+            return PresentRows(values, present, values, None)
         else:
             d, logs = softened(np.log(values), T, _LOWEST_LOG)
-        return Rows(d, present, values, logs, self.wants_logs or self.normalize)
+        return PresentRows(d, present, values, logs, self.wants_logs or self.normalize)
 
-    def masked(self, rows: Rows) -> Array:
+    def masked(self, rows: PresentRows) -> Array:
         """(n, c): the classes that every member present masks, unless that is all of them."""
         is_masked = (rows.logs == -np.inf).all(axis=1) & (self.honours_masks and self.input.endswith("logits"))
         return is_masked & ~is_masked.all(axis=1, keepdims=True)
 
-    def fuse(self, formula: Formula) -> Fused:
+    def fuse(self, formula: Calculation) -> Outcome:
         """Run the formula once for each set of members present. With nobody present the result is NaN."""
         if self.normalize and self.n_classes == 1:
             raise ValueError("normalising a single column always gives 1: use input='binary'")
@@ -147,13 +147,13 @@ class Batch:
                 present = np.flatnonzero(is_present[samples[0]])
                 rows = self.rows(self.values[samples].take(present, axis=1), present)
                 supports[samples], logs[samples] = self._finish(formula(rows), self.masked(rows))
-        return Fused(supports, logs)
+        return Outcome(supports, logs)
 
-    def _finish(self, result: Array | Logs, masked: Array) -> Fused:
+    def _finish(self, result: Array | Logs, masked: Array) -> Outcome:
         if isinstance(result, Logs) and not self.normalize:
-            return Fused(np.exp(result.values), result.values)
+            return Outcome(np.exp(result.values), result.values)
         if isinstance(result, Logs):
             has_support = ((result.values > -np.inf) & ~masked).any(axis=1, keepdims=True)
             return softened(np.where(masked, -np.inf, np.where(has_support, result.values, 0.0)))
         supports = normalized(result, masked) if self.normalize else result
-        return Fused(supports, np.log(supports))
+        return Outcome(supports, np.log(supports))

@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Batch, Fused, softened
+from ._batch import Batch, Outcome, softened
 from ._parameters import shares
 from ._reading import Array, Input, checked, stack
 from ._twin import RULES
@@ -50,13 +50,13 @@ def _merits(model: Model, mu: Array) -> Array:
     return -(mu @ costs) if costs.ndim == 2 else costs * mu
 
 
-def _blend(model: Model, batch: Batch) -> Fused:
+def _blend(model: Model, batch: Batch) -> Outcome:
     w = shares(_parameter(model, "shares"))[:, None, None]
     supports, logs = np.stack([_fuse(part, batch, True) for part in model.parts], axis=1)
-    return Fused((w * supports).sum(axis=0), np.logaddexp.reduce(np.log(w) + logs, axis=0))
+    return Outcome((w * supports).sum(axis=0), np.logaddexp.reduce(np.log(w) + logs, axis=0))
 
 
-def _per_label(model: Model, batch: Batch) -> Fused:
+def _per_label(model: Model, batch: Batch) -> Outcome:
     # A NaN anywhere in a member's row makes it absent for every label.
     values = np.where(np.isnan(batch.values).any(axis=2, keepdims=True), np.nan, batch.values)
     input: Input = "binary_logits"
@@ -69,14 +69,14 @@ def _per_label(model: Model, batch: Batch) -> Fused:
         _fuse(part, replace(batch, values=pairs[:, :, j], input=input, multi_label=False), True)
         for j, part in enumerate(model.parts)
     ]
-    return Fused(*np.stack(each, axis=-1)[:, :, 1])
+    return Outcome(*np.stack(each, axis=-1)[:, :, 1])
 
 
 def _has_enough(values: Array, batch: Batch) -> Array:
     return (~np.isnan(values).any(axis=2)).sum(axis=1) >= batch.min_members
 
 
-def _cascade(model: Model, batch: Batch) -> Fused:
+def _cascade(model: Model, batch: Batch) -> Outcome:
     order, thresholds = _parameter(model, "order"), _parameter(model, "thresholds")
     seen = np.full_like(batch.values, np.nan)
     result, undecided = np.full((2, len(seen), batch.n_classes), np.nan), np.ones(len(seen), bool)
@@ -86,19 +86,19 @@ def _cascade(model: Model, batch: Batch) -> Fused:
         if step < len(thresholds):
             second, best = np.sort(_merits(model.parts[0], result[0]), axis=1)[:, -2:].T
             undecided &= ~((best - second > thresholds[step]) & _has_enough(seen, batch))
-    return Fused(*result)
+    return Outcome(*result)
 
 
-def _correction(model: Model, batch: Batch) -> Fused:
+def _correction(model: Model, batch: Batch) -> Outcome:
     corrected, factor = (_fuse(part, replace(batch, wants_logs=True), True).logs for part in model.parts)
     floored = np.maximum(corrected, np.log(_parameter(model, "floor")))
     return softened(_parameter(model, "power") * floored + factor)
 
 
-def _entropies(model: Model, batch: Batch) -> Fused:
+def _entropies(model: Model, batch: Batch) -> Outcome:
     weights = None if model.parameters["weights"] is None else _parameter(model, "weights")
     values = entropies(batch, weights).reshape(len(batch.values), -1)
-    return Fused(values, np.log(values))
+    return Outcome(values, np.log(values))
 
 
 _COMPOSITES = {
@@ -110,7 +110,7 @@ _COMPOSITES = {
 }
 
 
-def _fuse(model: Model, batch: Batch, normalize: bool) -> Fused:
+def _fuse(model: Model, batch: Batch, normalize: bool) -> Outcome:
     batch = replace(batch, wants_logs=batch.wants_logs or model.temperature != 1)
     if not model.parts:
         batch = replace(
@@ -123,7 +123,7 @@ def _fuse(model: Model, batch: Batch, normalize: bool) -> Fused:
         batch = replace(batch, normalize=normalize and not batch.multi_label)
         fused = batch.fuse(RULES[model.rule.name](batch, **model.parameters))
         if normalize and batch.multi_label:
-            fused = Fused(fused.supports.clip(0, 1), np.where(fused.supports < 0, -np.inf, np.minimum(fused.logs, 0)))
+            fused = Outcome(fused.supports.clip(0, 1), np.where(fused.supports < 0, -np.inf, np.minimum(fused.logs, 0)))
     return fused if model.temperature == 1 else softened(fused.logs, model.temperature)
 
 

@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Batch, Formula, Logs, Rows
+from ._batch import Batch, Calculation, Logs, PresentRows
 from ._parameters import finite, in_member_order
 from ._reading import ROUNDING_SLACK, Array
 from ._twin import twin
@@ -71,14 +71,14 @@ def _cuts(d: Array, present: Array, running_worth: RunningWorth) -> tuple[Array,
 
 
 @twin()
-def sugeno(batch: Batch, measure: Measure | ArrayLike) -> Formula:
+def sugeno(batch: Batch, measure: Measure | ArrayLike) -> Calculation:
     """μ[j] = the largest min(α, g(H(α))) over α in d[:, j]. The twin of `fastfusion.sugeno`.
 
     H(α) is the set of members whose support is at least α. `measure` is a fuzzy measure or its table.
     """
     running_worth = _read_measure(measure, batch)
 
-    def formula(rows: Rows) -> Array | Logs:
+    def formula(rows: PresentRows) -> Array | Logs:
         alpha, g = _cuts(rows.values, rows.present, running_worth)
         return rows.result(np.minimum(alpha, np.log(g) if rows.in_logs else g).max(axis=1))
 
@@ -86,14 +86,14 @@ def sugeno(batch: Batch, measure: Measure | ArrayLike) -> Formula:
 
 
 @twin()
-def choquet(batch: Batch, measure: Measure | ArrayLike) -> Formula:
+def choquet(batch: Batch, measure: Measure | ArrayLike) -> Calculation:
     """μ[j] = ∫₀¹ g(H(α)) dα. The twin of `fastfusion.choquet`.
 
     H(α) is the set of members whose support is at least α. `measure` is a fuzzy measure or its table.
     """
     running_worth = _read_measure(measure, batch)
 
-    def formula(rows: Rows) -> Array | Logs:
+    def formula(rows: PresentRows) -> Array | Logs:
         alpha, g = _cuts(rows.values, rows.present, running_worth)
         if rows.in_logs:  # The same area, cut the other way: each value times what it adds to the worth.
             return rows.average(alpha, np.maximum(np.diff(g, axis=1, prepend=0.0), 0.0))

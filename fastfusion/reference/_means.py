@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Batch, Formula, Logs, Rows, filled
+from ._batch import Batch, Calculation, Logs, PresentRows, filled
 from ._parameters import PerMember, finite, in_member_order, member_weights, shares
 from ._reading import Array
 from ._twin import twin
@@ -36,7 +36,7 @@ def log_mean(logs: Array, w: Array, alpha: float, normalize: bool) -> Array:
     return np.where(pivot > -np.inf, means, -np.inf)
 
 
-def _power_mean(rows: Rows, weights: Array, alpha: float, normalize: bool) -> Array | Logs:
+def _power_mean(rows: PresentRows, weights: Array, alpha: float, normalize: bool) -> Array | Logs:
     """(Σ_i w[i] d[i, j]^α)^(1/α); up to a common scale if it is to be normalised."""
     w = shares(weights[rows.present])
     if np.isinf(alpha):
@@ -47,13 +47,13 @@ def _power_mean(rows: Rows, weights: Array, alpha: float, normalize: bool) -> Ar
 
 
 @twin()
-def mean(batch: Batch) -> Formula:
+def mean(batch: Batch) -> Calculation:
     """μ[j] = the mean of d[:, j]. The twin of `fastfusion.mean`."""
     return lambda rows: rows.average(rows.values)
 
 
 @twin()
-def generalized_mean(batch: Batch, alpha: float, *, weights: PerMember | None = None) -> Formula:
+def generalized_mean(batch: Batch, alpha: float, *, weights: PerMember | None = None) -> Calculation:
     """μ[j] = (Σ_i w[i] d[i, j]^α)^(1/α), or its limit. The twin of `fastfusion.generalized_mean`."""
     w = member_weights(weights, batch)
     if np.isnan(alpha):
@@ -62,21 +62,21 @@ def generalized_mean(batch: Batch, alpha: float, *, weights: PerMember | None = 
 
 
 @twin()
-def geometric_mean(batch: Batch, *, weights: PerMember | None = None) -> Formula:
+def geometric_mean(batch: Batch, *, weights: PerMember | None = None) -> Calculation:
     """μ[j] = Π_i d[i, j]^w[i]. The twin of `fastfusion.geometric_mean`."""
     w = member_weights(weights, batch)
     return lambda rows: _power_mean(rows, w, 0.0, batch.normalize)
 
 
 @twin()
-def harmonic_mean(batch: Batch, *, weights: PerMember | None = None) -> Formula:
+def harmonic_mean(batch: Batch, *, weights: PerMember | None = None) -> Calculation:
     """μ[j] = 1 / Σ_i (w[i] / d[i, j]). The twin of `fastfusion.harmonic_mean`."""
     w = member_weights(weights, batch)
     return lambda rows: _power_mean(rows, w, -1.0, batch.normalize)
 
 
 @twin()
-def weighted_average(batch: Batch, weights: PerMember) -> Formula:
+def weighted_average(batch: Batch, weights: PerMember) -> Calculation:
     """μ[j] = Σ_i w[i] d[i, j], Σ_i w[i, j] d[i, j] or Σ_i Σ_k w[i, k, j] d[i, k], by the weights' shape.
 
     The twin of `fastfusion.weighted_average`.
@@ -89,7 +89,7 @@ def weighted_average(batch: Batch, weights: PerMember) -> Formula:
             raise ValueError("weights sum to zero, so they cannot be rescaled")
         w = w / w.sum()
 
-    def formula(rows: Rows) -> Array | Logs:
+    def formula(rows: PresentRows) -> Array | Logs:
         if w.ndim == 1 and (w >= 0).all():
             return rows.average(rows.values, shares(w[rows.present])[:, None])
         if w.ndim == 2 and (w >= 0).all() and rows.in_logs:
@@ -106,14 +106,14 @@ def weighted_average(batch: Batch, weights: PerMember) -> Formula:
 
 
 @twin(normalize=True)
-def logistic(batch: Batch, weights: PerMember, *, bias: ArrayLike | None = None) -> Formula:
+def logistic(batch: Batch, weights: PerMember, *, bias: ArrayLike | None = None) -> Calculation:
     """μ[j] ∝ exp(bias[j] + Σ_i Σ_k w[i, k, j] d[i, k]). The twin of `fastfusion.logistic`."""
     batch.require_one_class()
     L, c = batch.n_members, batch.n_classes
     w = finite(in_member_order(weights, "weights", batch), "weights", (L, c, c))
     b = np.zeros(c) if bias is None else finite(bias, "bias", (c,))
 
-    def formula(rows: Rows) -> Logs:
+    def formula(rows: PresentRows) -> Logs:
         return Logs(np.einsum("ikj,nik->nj", w, filled(rows.d, rows.present, L)) + (b - b.max()))
 
     return formula

@@ -6,25 +6,25 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Batch, Formula, Logs, Rows
+from ._batch import Batch, Calculation, Logs, PresentRows
 from ._parameters import member_weights, shares
 from ._reading import Array
 from ._twin import twin
 
 
 @twin()
-def minimum(batch: Batch) -> Formula:
+def minimum(batch: Batch) -> Calculation:
     """μ[j] = the smallest of d[:, j]. The twin of `fastfusion.minimum`."""
     return lambda rows: rows.result(rows.values.min(axis=1))
 
 
 @twin()
-def maximum(batch: Batch) -> Formula:
+def maximum(batch: Batch) -> Calculation:
     """μ[j] = the largest of d[:, j]. The twin of `fastfusion.maximum`."""
     return lambda rows: rows.result(rows.values.max(axis=1))
 
 
-def _middle(rows: Rows, dropped: int) -> Array | Logs:
+def _middle(rows: PresentRows, dropped: int) -> Array | Logs:
     """The mean without so many values at each end, or without as many as leave one."""
     m = len(rows.present)
     t = min(dropped, (m - 1) // 2)
@@ -32,7 +32,7 @@ def _middle(rows: Rows, dropped: int) -> Array | Logs:
 
 
 @twin()
-def median(batch: Batch) -> Formula:
+def median(batch: Batch) -> Calculation:
     """μ[j] = the middle value of d[:, j], or the mean of the middle two. The twin of `fastfusion.median`."""
     return lambda rows: _middle(rows, len(rows.present))
 
@@ -45,7 +45,7 @@ def _dropped(trim: float, n_members: int) -> int:
 
 
 @twin()
-def trimmed_mean(batch: Batch, trim: float = 1) -> Formula:
+def trimmed_mean(batch: Batch, trim: float = 1) -> Calculation:
     """μ[j] = the mean of d[:, j] without its t smallest and t largest values.
 
     An int `trim` is t, and a float is a fraction of the members. The twin of `fastfusion.trimmed_mean`.
@@ -64,7 +64,7 @@ def _stretched(b: Array, m: int) -> Array:
 
 
 @twin()
-def owa(batch: Batch, weights: ArrayLike) -> Formula:
+def owa(batch: Batch, weights: ArrayLike) -> Calculation:
     """μ[j] = Σ_k b[k] · (the k-th largest of d[:, j]). The twin of `fastfusion.owa`."""
     # These weigh ranks, which have no names.
     b = shares(member_weights(weights, replace(batch, names=None)))

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Batch, Formula, Logs, Rows, filled
+from ._batch import Batch, Calculation, Logs, PresentRows, filled
 from ._means import log_mean, weighted_sum
 from ._parameters import PerMember, finite, in_member_order, member_weights, shares
 from ._reading import Array
@@ -31,7 +31,7 @@ def power_pool(
     beta: float = 1.0,
     bias: ArrayLike | None = None,
     epsilon: float = 0.0,
-) -> Formula:
+) -> Calculation:
     """μ[j] ∝ exp(bias[j]) (Σ_i w[i] (d[i, j] + ε)^α)^(β/α), or its limit. The twin of `fastfusion.power_pool`."""
     batch.require_one_class()
     given, b = member_weights(weights, batch), _bias(bias, batch)
@@ -40,7 +40,7 @@ def power_pool(
     # These equal the limits to every digit.
     power = float(np.clip(alpha, -1e30, 1e30)) if abs(alpha) > 1e-200 else 0.0
 
-    def formula(rows: Rows) -> Logs:
+    def formula(rows: PresentRows) -> Logs:
         w = shares(given[rows.present])
         if rows.exact_logs is None:
             logs = _relative_logs(rows.d[:, w > 0] + epsilon, power)
@@ -52,7 +52,7 @@ def power_pool(
 
 
 @twin(normalize=True)
-def log_stacker(batch: Batch, weights: PerMember, *, bias: ArrayLike | None = None) -> Formula:
+def log_stacker(batch: Batch, weights: PerMember, *, bias: ArrayLike | None = None) -> Calculation:
     """μ[j] ∝ exp(bias[j] + Σ_i Σ_k w[i, k, j] z[i, k]), where z[i] is log(d[i] + 0.001), centred over k.
 
     Weights of shape (L,) stand for those multiples of the identity.
@@ -61,7 +61,7 @@ def log_stacker(batch: Batch, weights: PerMember, *, bias: ArrayLike | None = No
     L, c = batch.n_members, batch.n_classes
     w, b = finite(in_member_order(weights, "weights", batch), "weights", (L, c, c), (L,)), _bias(bias, batch)
 
-    def formula(rows: Rows) -> Logs:
+    def formula(rows: PresentRows) -> Logs:
         logs = np.log(rows.d + 0.001)
         z = filled(logs - logs.mean(axis=2, keepdims=True), rows.present, L)
         return Logs((weighted_sum(w, z) if w.ndim == 1 else np.einsum("ikj,nik->nj", w, z)) + b)

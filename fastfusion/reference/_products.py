@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Batch, Formula, Logs, Rows
+from ._batch import Batch, Calculation, Logs, PresentRows
 from ._means import weighted_sum
 from ._parameters import PerMember, class_priors, finite, in_member_order, shares
 from ._reading import Array
@@ -52,7 +52,7 @@ def _check_floor(floor: float) -> None:
 
 
 @twin(normalize=None)
-def product(batch: Batch, *, priors: ArrayLike | None = None, floor: float = 0.0) -> Formula:
+def product(batch: Batch, *, priors: ArrayLike | None = None, floor: float = 0.0) -> Calculation:
     """μ[j] = prior[j]^(1 − L) Π_i max(d[i, j], floor), normalised by default.
 
     The twin of `fastfusion.product`.
@@ -60,7 +60,7 @@ def product(batch: Batch, *, priors: ArrayLike | None = None, floor: float = 0.0
     _check_floor(floor)
     prior = np.ones(batch.n_classes) if priors is None else class_priors(priors, batch.n_classes)
 
-    def formula(rows: Rows) -> Logs:
+    def formula(rows: PresentRows) -> Logs:
         m = len(rows.present)
         priors = split(np.broadcast_to(prior, rows.d[:, :1].shape))
         parts = np.concatenate([_floored(rows.d, rows.exact_logs, floor), priors], axis=2)
@@ -70,7 +70,7 @@ def product(batch: Batch, *, priors: ArrayLike | None = None, floor: float = 0.0
 
 
 @twin(normalize=None)
-def grouped_product(batch: Batch, groups: PerMember, *, floor: float = 0.0) -> Formula:
+def grouped_product(batch: Batch, groups: PerMember, *, floor: float = 0.0) -> Calculation:
     """μ[j] = Π over groups of max(the group's mean of d[:, j], floor), normalised by default.
 
     The twin of `fastfusion.grouped_product`.
@@ -80,7 +80,7 @@ def grouped_product(batch: Batch, groups: PerMember, *, floor: float = 0.0) -> F
     if group_of.shape != (batch.n_members,):
         raise ValueError(f"groups must hold one id for each of {batch.n_members} members")
 
-    def formula(rows: Rows) -> Logs:
+    def formula(rows: PresentRows) -> Logs:
         ids, sizes = np.unique(group_of[rows.present], return_counts=True)
         groups = [group_of[rows.present] == group for group in ids]
         # The division by the sizes comes last, since a mean of tiny values could round to a veto.
@@ -97,7 +97,7 @@ def grouped_product(batch: Batch, groups: PerMember, *, floor: float = 0.0) -> F
 @twin(normalize=True)
 def log_pool(
     batch: Batch, weights: PerMember, *, bias: ArrayLike | None = None, floor: float | None = None, rescale: bool = True
-) -> Formula:
+) -> Calculation:
     """μ[j] ∝ exp(bias[j]) Π_i max(d[i, j], floor)^w[i]. The twin of `fastfusion.log_pool`."""
     batch.require_one_class()
     are_logits = batch.input.endswith("logits")
@@ -108,7 +108,7 @@ def log_pool(
         raise ValueError("weights must be non-negative, except on logits")
     b = np.zeros(batch.n_classes) if bias is None else finite(bias, "bias", (batch.n_classes,))
 
-    def formula(rows: Rows) -> Logs:
+    def formula(rows: PresentRows) -> Logs:
         powers = w[rows.present]
         if rescale and len(powers) < len(w):
             powers = powers + (w.sum() - powers.sum()) / len(powers) if (w < 0).any() else shares(powers) * w.sum()

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Batch, Formula, Logs, Rows, filled
+from ._batch import Batch, Calculation, Logs, PresentRows, filled
 from ._parameters import PerMember, finite, in_member_order
 from ._products import product_of_powers, split
 from ._reading import ROUNDING_SLACK, Array
@@ -38,7 +38,7 @@ def decision_templates(
     metric: str = "euclidean",
     p: float = 1.0,
     covariance: ArrayLike | None = None,
-) -> Formula:
+) -> Calculation:
     """μ[j] = the similarity of the profile to the template T_j. The twin of `fastfusion.decision_templates`."""
     all_templates = _read_templates(templates, batch)
     size = batch.n_members * batch.n_classes
@@ -52,14 +52,14 @@ def decision_templates(
             return np.maximum(np.minimum(T, 1 - d), np.minimum(1 - T, d))
         return abs(T - d) ** (2 if metric == "euclidean" else p)
 
-    def elementwise(rows: Rows) -> Array:
+    def elementwise(rows: PresentRows) -> Array:
         return np.stack([1 - distance(T[rows.present], rows.d).mean(axis=(1, 2)) for T in all_templates], axis=1)
 
     if metric != "mahalanobis":
         return elementwise
     W = _whitening(covariance, size)
 
-    def mahalanobis(rows: Rows) -> Array:
+    def mahalanobis(rows: PresentRows) -> Array:
         d = filled(rows.d, rows.present, batch.n_members)
         squares = [(((T - d).reshape(-1, 1, size) @ W) ** 2).sum(axis=(1, 2)) for T in all_templates]
         return 1 / (1 + np.stack(squares, axis=1) / size)
@@ -68,12 +68,12 @@ def decision_templates(
 
 
 @twin(normalize=True)
-def dempster_shafer(batch: Batch, templates: PerMember) -> Formula:
+def dempster_shafer(batch: Batch, templates: PerMember) -> Calculation:
     """μ[j] ∝ Π_i b[j, i], the members' beliefs by Rogova's rule. The twin of `fastfusion.dempster_shafer`."""
     batch.require_one_class()
     all_templates = _read_templates(templates, batch)
 
-    def formula(rows: Rows) -> Logs:
+    def formula(rows: PresentRows) -> Logs:
         # These arrays are (n, member, class).
         closeness = np.stack([1 / (1 + ((T[rows.present] - rows.d) ** 2).sum(axis=2)) for T in all_templates], axis=2)
         phi = closeness / closeness.sum(axis=2, keepdims=True)

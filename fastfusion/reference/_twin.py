@@ -9,13 +9,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batch import Formula
+from ._batch import Calculation
 from ._parameters import PerMember, batch_of
 from ._reading import Array, Input, Profiles, stack
 
 # Takes a batch and the rule's own parameters, checks them, and gives the formula.
-Rule = Callable[..., Formula]
-RULES: dict[str, Rule] = {}
+Definition = Callable[..., Calculation]
+RULES: dict[str, Definition] = {}
 Twin = Callable[..., Array]
 
 
@@ -27,11 +27,11 @@ def _written(result: Array, out: ArrayLike) -> Array:
     return target
 
 
-def twin(normalize: bool | None = False) -> Callable[[Rule], Twin]:
+def twin(normalize: bool | None = False) -> Callable[[Definition], Twin]:
     """`normalize` is the rule's default: None normalises unless told not to, and True always does."""
     default = normalize
 
-    def decorate(rule: Rule) -> Twin:
+    def decorate(rule: Definition) -> Twin:
         def call(
             profiles: Profiles,
             *parameters: object,
@@ -62,8 +62,8 @@ def twin(normalize: bool | None = False) -> Callable[[Rule], Twin]:
             return result.copy() if out is None else _written(result, out)
 
         first, *shared = inspect.signature(call).parameters.values()
-        _, *own = inspect.signature(rule).parameters.values()
-        signature = inspect.Signature([first, *own, *shared[1:-1]], return_annotation=Array)
+        _, *parameters = inspect.signature(rule).parameters.values()
+        signature = inspect.Signature([first, *parameters, *shared[1:-1]], return_annotation=Array)
         RULES[rule.__name__] = rule
         functools.update_wrapper(call, rule, ("__module__", "__name__", "__qualname__", "__doc__"))
         vars(call)["__signature__"] = signature

@@ -23,7 +23,7 @@ def entropies(batch: Batch, weights: PerMember | None) -> Array:
     """(n, 3), or for multi-label input (n, 3, c). With nobody present they are NaN."""
     given, is_per_label = member_weights(weights, batch), batch.input.startswith("multilabel")
     is_present = ~np.isnan(batch.values).any(axis=2)
-    result = np.full((len(is_present), 3, *[batch.n_classes] * is_per_label), np.nan)
+    result = np.full((len(is_present), 3, batch.n_classes) if is_per_label else (len(is_present), 3), np.nan)
     for pattern in np.unique(is_present[is_present.any(axis=1)], axis=0):
         samples, present = (is_present == pattern).all(axis=1), np.flatnonzero(pattern)
         values, w = batch.values[samples][:, present], shares(given[present])

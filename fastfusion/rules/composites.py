@@ -89,10 +89,11 @@ def _per_label(tile: Tile) -> int:
         row, is_absent = advance(tile.supports, i * tile.stride), zeros_at(tile.supports) > 0
         for j in range(tile.classes):
             is_absent |= row[j] != row[j]
-        for j in range(tile.classes if any_lane(is_absent) else 0):
-            if not are_margins and any_lane((row[j] < -SLACK) | (row[j] > 1 + SLACK)):
-                return BAD_VALUE
-            row[j] = where(is_absent, nan, row[j])
+        if any_lane(is_absent):
+            for j in range(tile.classes):
+                if not are_margins and any_lane((row[j] < -SLACK) | (row[j] > 1 + SLACK)):
+                    return BAD_VALUE
+                row[j] = where(is_absent, nan, row[j])
     for j in range(tile.classes):
         part = part_of(tile, j)
         for i in range(tile.members):
@@ -133,8 +134,9 @@ def per_label(setting: Setting, thresholds: ArrayLike) -> Recipe:
 def _lead(part: Tile, by_costs: int, are_logs: int) -> Lanes:
     """How far the best class is ahead of the next, in float64."""
     best = second = full_like(zeros_at(part.logs), -inf)
-    for j in range(part.classes if are_logs else 0):
-        part.fused[j] = exp2_or_0(part.fused[j] * (1 / LN2))
+    if are_logs:
+        for j in range(part.classes):
+            part.fused[j] = exp2_or_0(part.fused[j] * (1 / LN2))
     for j in range(part.classes):
         merit = merit_of(part, j) if by_costs else widen(part.fused[j])
         best, second = vmax(best, merit), vmax(second, vmin(best, merit))

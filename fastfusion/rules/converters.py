@@ -30,8 +30,8 @@ def softmax(scores: np.ndarray, temperature: np.ndarray, threads: int | None = N
         copy_into(out, softmax(gaps, np.ones(()), threads))
     elif temperature.ndim:
         for index in np.ndindex(temperature.shape):
-            own = (slice(None) if size == 1 else at for at, size in zip(index, temperature.shape, strict=True))
-            rows = (..., *own, slice(None))
+            places = (slice(None) if size == 1 else at for at, size in zip(index, temperature.shape, strict=True))
+            rows = (..., *places, slice(None))
             out[rows] = softmax(scores[rows], temperature[index], threads)
     elif out.size:
         program = decoder("scores", classes, dtype, float(temperature))
@@ -50,10 +50,11 @@ def _weigh(scratch: LanesPointer, start: int, stop: int, distances: int, labels:
             nearest = row[k] if row[k] < nearest else nearest
         for j in range(classes):
             sums[j] = 0.0
-        for k in range(neighbours if nearest < math.inf else 0):
-            weight = 1.0 if row[k] == nearest else nearest / row[k]  # relative to the nearest, none overflows
-            sums[codes[sample * neighbours + k]] += weight
-            total += weight
+        if nearest < math.inf:
+            for k in range(neighbours):
+                weight = 1.0 if row[k] == nearest else nearest / row[k]  # relative to the nearest, none overflows
+                sums[codes[sample * neighbours + k]] += weight
+                total += weight
         for j in range(classes):
             as_scalars(out, scratch)[sample * classes + j] = sums[j] / total if total > 0 else 1 / classes
     return 0

@@ -88,11 +88,11 @@ def _integrands(densities: np.ndarray, lam: float) -> tuple[np.ndarray, np.ndarr
 
 
 def shapley(densities: np.ndarray, lam: float) -> np.ndarray:
-    own, common = _integrands(densities, lam)
-    return own @ common
+    by_member, common = _integrands(densities, lam)
+    return by_member @ common
 
 
 def interaction(densities: np.ndarray, lam: float) -> np.ndarray:
-    own, common = _integrands(densities, lam)
-    upper = np.triu(lam * (own * common) @ own.T, 1)
+    by_member, common = _integrands(densities, lam)
+    upper = np.triu(lam * (by_member * common) @ by_member.T, 1)
     return upper + upper.T

@@ -20,7 +20,7 @@ def scores_of(tile: Tile) -> LanesPointer:
 
 @inlined
 def _fill_absent(tile: Tile, wide: LanesPointer) -> None:
-    """With the mean of the rows present. Large weights would magnify the rounding of the driver's own filling."""
+    """Fill absent rows with the mean of the others, in float64. Large weights would magnify any rounding."""
     for k in range(tile.classes):
         total = zeros_at(wide)
         for i in range(tile.members):

@@ -92,18 +92,20 @@ def _pool(tile: Tile) -> int:
     zero, floor, powers = zeros_at(tile.logs), tile.doubles[0], as_wide(tile.spare, tile.spare)
     share_out(tile, advance(tile.doubles, 1), tile.indices[0], powers)
     factors, offset = advance(powers, tile.members), zero
-    # float64 has digits to spare for float32 logits, so their tops can wait, unless they are huge.
+    # A float64 sum of float32 logits loses nothing unless they are huge, so each row's top is taken off only once.
     has_digits_to_spare = size_of(tile.numbers) == 4
     for i in range(tile.members):
         top, factors[i] = tile.anchors[2 * i], powers[i] * log_scale(tile, i)
         offset = fma(powers[i], tile.anchors[2 * i + 1], offset)
         if has_digits_to_spare:
             offset = where(vabs(top * factors[i]) < _HUGE, fma(top, factors[i], offset), inf)
+    # Where the result is normalised, the offset may stay in it. The careful sums below then get it too.
     kept = where(offset < inf, offset, 0) if tile.indices[3] else zero
     offset -= kept
     times = widen(1 - count_present(tile)) if tile.indices[1] else zero + 1
     largest = full_like(zero, 0 if floor == -inf else inf)
-    for j in range(0, tile.columns if floor == -inf else 0, 2):  # in pairs, which share each member's factor
+    quick_columns = tile.columns if floor == -inf else 0  # A floor needs each member's logarithm on its own.
+    for j in range(0, quick_columns, 2):  # Two columns share each load of a member's factor.
         k = j + 1 if j + 1 < tile.columns else j
         one, other = times * tile.by_class[j] - offset, times * tile.by_class[k] - offset
         for i in range(tile.members):
@@ -114,18 +116,19 @@ def _pool(tile: Tile) -> int:
             fetch_coming(tile, i, k)
         tile.logs[j], tile.logs[k], tile.vetoes[j], tile.vetoes[k] = one, other, 0, 0
         largest += vabs(one) + vabs(other)
-    for j in range(tile.columns if any_lane(_is_unsound(largest)) else 0):
-        total, vetoes = tile.logs[j] if floor == -inf else zero - inf, zero
-        if any_lane(_is_unsound(total)):
-            careful = times * tile.by_class[j] + kept
-            for i in range(tile.members):
-                own = member_log(tile, i, j)
-                careful = fma(where(own > floor, own, floor if floor > -inf else 0.0), powers[i], careful)
-                vetoes += where((own > -inf) | (zero + floor > -inf), 0, powers[i])
-            if tile.indices[2]:
-                careful, vetoes = where(vetoes > 0, kept, careful), where(vetoes > 0, 1, zero)
-            tile.logs[j] = where(_is_unsound(total), vmax(vmin(careful, _LARGEST_SUM), -_LARGEST_SUM), total)
-            tile.vetoes[j] = narrow(single_precision(vetoes), zeros_at(tile.vetoes))
+    if any_lane(_is_unsound(largest)):
+        for j in range(tile.columns):
+            total, vetoes = tile.logs[j] if floor == -inf else zero - inf, zero
+            if any_lane(_is_unsound(total)):
+                careful = times * tile.by_class[j] + kept
+                for i in range(tile.members):
+                    log = member_log(tile, i, j)
+                    careful = fma(where(log > floor, log, floor if floor > -inf else 0.0), powers[i], careful)
+                    vetoes += where((log > -inf) | (zero + floor > -inf), 0, powers[i])
+                if tile.indices[2]:
+                    careful, vetoes = where(vetoes > 0, kept, careful), where(vetoes > 0, 1, zero)
+                tile.logs[j] = where(_is_unsound(total), vmax(vmin(careful, _LARGEST_SUM), -_LARGEST_SUM), total)
+                tile.vetoes[j] = narrow(single_precision(vetoes), zeros_at(tile.vetoes))
     return 0
 
 

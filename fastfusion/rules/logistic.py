@@ -32,7 +32,7 @@ _MOST_ROUNDINGS = 170.0
 
 
 @inlined
-def _give(tile: Tile, scores: LanesPointer) -> None:
+def _write_result(tile: Tile, scores: LanesPointer) -> None:
     top = scores[0] + tile.by_class[0]
     for j in range(tile.classes):
         scores[j] += tile.by_class[j]
@@ -49,7 +49,7 @@ def _logistic(first: Tile, tiles: int) -> int:
     map_supports(first, tiles)
     for t in range(tiles):
         tile = blocks.tile_at(first, t)
-        _give(tile, scores_of(tile))
+        _write_result(tile, scores_of(tile))
     return 0
 
 
@@ -72,7 +72,7 @@ def _rough_scores(tile: Tile) -> LanesPointer:
 
 @blocks.deep_kernel
 def _logistic_in_float32(first: Tile, tiles: int) -> int:
-    """Twice as quick. A sample for which that is too rough takes the float64 scores, whatever its neighbours do."""
+    """Sums in float32, which is twice as quick. Each sample for which that is too rough gets float64 scores."""
     size, any_rough, any_fine = first.members * first.classes, False, False
     for t in range(tiles):
         tile = blocks.tile_at(first, t)
@@ -89,7 +89,7 @@ def _logistic_in_float32(first: Tile, tiles: int) -> int:
         scores, is_fine = scores_of(tile), widen(tile.fused[0]) > _MOST_ROUNDINGS**2
         for j in range(tile.classes):
             scores[j] = where(is_fine, scores[j], _rough_scores(tile)[j])
-        _give(tile, scores)
+        _write_result(tile, scores)
     return 0
 
 

@@ -173,11 +173,11 @@ def _log2_near_1(x: Vector, shortfall: Vector) -> Vector:
 def _log2_shifted(tile: Tile, member: int, column: int) -> tuple[Lanes, Lanes]:
     """log2(d + ε) as a large part, -inf for a 0, and a small one. β would magnify the rounding of their sum."""
     if tile.indices[0]:
-        own, least = member_log(tile, member, column), tile.doubles[2]
-        large = where(own > least, own, least)
+        log, least = member_log(tile, member, column), tile.doubles[2]
+        large = where(log > least, log, least)
         small = zeros_at(tile.logs)
         if least > -math.inf:
-            small = log2(exp2_or_0(0 - vabs(own - least)) + 1)
+            small = log2(exp2_or_0(0 - vabs(log - least)) + 1)
     else:
         value = widen(tile.supports[member * tile.stride + column]) + tile.doubles[2]
         large, small = log2_parts(value)
@@ -198,11 +198,11 @@ def _careful_power_pool(tile: Tile) -> int:
         # Taken relative to the largest power, none overflows and not all underflow.
         top, large, small = full_like(zero, -math.inf), zero, zero
         for i in range(tile.members):
-            own, smalls[i] = _log2_shifted(tile, i, j)
-            larges[i] = where(shares[i] > 0, own, -math.inf)
-            height = (own + smalls[i]) * sign
+            log, smalls[i] = _log2_shifted(tile, i, j)
+            larges[i] = where(shares[i] > 0, log, -math.inf)
+            height = (log + smalls[i]) * sign
             is_top = (larges[i] > -math.inf) & (height > top)
-            top, large, small = where(is_top, height, top), where(is_top, own, large), where(is_top, smalls[i], small)
+            top, large, small = where(is_top, height, top), where(is_top, log, large), where(is_top, smalls[i], small)
         total = shortfall = held = lost = zero
         for i in range(tile.members):
             share, gap = where(larges[i] > -math.inf, shares[i], 0), (larges[i] - large) + (smalls[i] - small)

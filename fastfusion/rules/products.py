@@ -47,7 +47,7 @@ MOST_MEMBERS = 100_000  # exponents are whole numbers held in float32
 POOL_FLOOR = 1e-6  # the log pool's default for probabilities, whose zeros often come from rounding
 _LIFT = 60  # a group's mean is taken times 2 to this power, so that denormal supports keep their digits
 _HEADROOM, _AT_ONCE = 98, 8  # a product starts from 2 to this power, and is rescaled after so many factors
-_MOST_WEIGHT = 100_000  # exponents again
+_MOST_WEIGHT = 100_000  # This too keeps the exponents whole numbers in float32.
 
 
 @inlined
@@ -73,7 +73,7 @@ def _multiply(tile: Tile, column: int, factors: LanesPointer, stride: int, count
 
 @inlined
 def multiply_supports(tile: Tile, column: int) -> None:
-    """`_multiply`, with the same bits: powers of 2 change no rounding, so long as nothing underflows."""
+    """A quicker `_multiply` that rescales less often. Powers of 2 change no rounding, so the bits are the same."""
     factors, exponent = advance(tile.supports, column), zeros_at(tile.supports)
     floored, mantissa, lowest, start = exponent, full_like(exponent, 1), full_like(exponent, 1), 0
     while start < tile.members:
@@ -148,8 +148,9 @@ def _log_pool(tile: Tile) -> int:
                 small = fma(exponent + fraction, power, small)
             else:
                 exact, small = fma(exponent, coarse, exact), fma(fraction, power, fma(exponent, power - coarse, small))
-        for i in range(tile.members if tile.doubles[2] else 0):
-            floored = where(tile.supports[i * tile.stride + j] > 0, floored, floored + powers[i])
+        if tile.doubles[2]:
+            for i in range(tile.members):
+                floored = where(tile.supports[i * tile.stride + j] > 0, floored, floored + powers[i])
         tile.vetoes[j] = narrow(single_precision(floored), like)
         if is_single(tile.supports):
             exact = vmax(small, -(2.0**50))

@@ -136,8 +136,8 @@ def _of_labels(tile: Tile) -> int:
         aleatoric = epistemic = zeros_at(yes)
         for side in range(2):
             column, mean = (no, for_no) if side else (yes, for_yes)
-            own, shared = _terms_of(tile, column, 1, mean, vmax(for_yes, for_no) > _SURE)
-            aleatoric, epistemic = aleatoric + own, epistemic + shared
+            doubt, disagreement = _terms_of(tile, column, 1, mean, vmax(for_yes, for_no) > _SURE)
+            aleatoric, epistemic = aleatoric + doubt, epistemic + disagreement
         aleatoric, epistemic = vmax(aleatoric, 0) / total_weight(tile), epistemic / total_weight(tile)
         tile.fused[j] = aleatoric + epistemic
         tile.fused[classes + j], tile.fused[2 * classes + j] = aleatoric, epistemic

@@ -69,10 +69,10 @@ def _borda(tile: Tile) -> int:
         total = zero
         for i in range(tile.members):
             row = advance(tile.supports, i * tile.stride)
-            own, below, not_above = row[j], zero, zero
+            support, below, not_above = row[j], zero, zero
             for k in range(tile.classes):
-                below = where(row[k] < own, below + 1, below)
-                not_above = where(row[k] <= own, not_above + 1, not_above)
+                below = where(row[k] < support, below + 1, below)
+                not_above = where(row[k] <= support, not_above + 1, not_above)
             total = fma(tile.weights[i], below + not_above - 1, total)
         tile.fused[j] = total / (total_weight(tile) * (2 * tile.classes - 2)) if tile.classes > 1 else zero + 1
     return 0

@@ -72,8 +72,8 @@ def _run_sorter(with_weights: bool) -> Inline:
                 with for_range(builder, columns) as column:
                     places = [builder.add(builder.mul(stride, WORD(i)), column.index) for i in range(size)]
                     keys = [Vector(builder, builder.load(builder.gep(rows, [at]), align=4)) for at in places]
-                    own = [builder.gep(weights, [WORD(i)]) for i in range(size if with_weights else 0)]
-                    loads = [Vector(builder, builder.load(address, align=4)) for address in own]
+                    addresses = [builder.gep(weights, [WORD(i)]) for i in range(size if with_weights else 0)]
+                    loads = [Vector(builder, builder.load(address, align=4)) for address in addresses]
                     for i, k in comparators(size):
                         if with_weights:
                             swap = keys[i] < keys[k]

@@ -136,13 +136,13 @@ def _fold(term: Term, size: int, together: int) -> Inline:
                 totals = {(t, k): alloca_once_value(builder, zero) for k in places for t in tiles}
                 with for_range(builder, length) as loop:
                     index = builder.mul(loop.index, row_step)
-                    own = {t: Vector(builder, builder.load(at(rows, t, index), align=4)) for t in tiles}
+                    vectors = {t: Vector(builder, builder.load(at(rows, t, index), align=4)) for t in tiles}
                     first = builder.gep(parameters, [builder.mul(loop.index, parameter_step)])
                     if size == GROUP and not places[0]:
                         emit_prefetch(builder, builder.gep(first, [WORD(_AHEAD)]))
                     for (t, k), total in totals.items():
                         parameter = Vector.splat(builder, builder.load(builder.gep(first, [WORD(k)])), width)
-                        added = term(Vector(builder, builder.load(total)), own[t], parameter, options)
+                        added = term(Vector(builder, builder.load(total)), vectors[t], parameter, options)
                         builder.store(added.value, total)
                     latch = builder.block
                 _forbid_unrolling(latch)
@@ -193,14 +193,14 @@ def _for_a_group(term: Term, size: int, is_paired: bool) -> Inline:
         run, t = RUN if is_single(row) else _PANEL, 0
         in_pairs = is_paired and width_of(row) * (4 if is_single(row) else 8) == register
         while t < tiles:
-            is_pair, own, k = in_pairs and t + 1 < tiles, _in_tile(sums, t * pitch), 0
+            is_pair, totals, k = in_pairs and t + 1 < tiles, _in_tile(sums, t * pitch), 0
             while k < length:
                 values, given = advance(_in_tile(row, t * pitch), k), advance(packed, k * size)
                 span, is_first = run if k + run < length else length - k, is_fresh & (k == 0)
                 if is_pair:
-                    two(values, span, (1, size), given, option, own, pitch, is_first)
+                    two(values, span, (1, size), given, option, totals, pitch, is_first)
                 else:
-                    one(values, span, (1, size), given, option, own, pitch, is_first)
+                    one(values, span, (1, size), given, option, totals, pitch, is_first)
                 k += run
             t += 2 if is_pair else 1
 

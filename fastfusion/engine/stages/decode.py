@@ -90,7 +90,10 @@ def _find_top(tile: Tile, row: LanesPointer) -> tuple[Lanes, bool]:
 
 @inlined
 def _mend(tile: Tile, row: LanesPointer, top: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """Make the top finite, and its row to match. Also gives 1 or 0 for an absent row, and for one with a zero."""
+    """Rewrite a row whose largest logit is infinite, or that is absent, so that its largest logit is 0.
+
+    Returns the new largest logit, then 1 or 0 for whether the row is absent, and for whether it rules a class out.
+    """
     absent = has_zero = zeros_at(row)
     for j in range(tile.columns):
         absent = where(row[j] != row[j], 1, absent)
@@ -100,9 +103,10 @@ def _mend(tile: Tile, row: LanesPointer, top: Lanes) -> tuple[Lanes, Lanes, Lane
     if not read_record(Plan, tile.plan).blank_is_even:
         absent = where(top == -inf, 1, absent)
     is_changed = (vabs(top) == inf) | (absent > 0)
-    for j in range(tile.columns if any_lane(is_changed) else 0):
-        is_level = ((row[j] == top) | (absent > 0)) & holds_a_class(tile, j)
-        row[j] = where(is_changed, where(is_level, full_like(top, 0), -inf), row[j])
+    if any_lane(is_changed):
+        for j in range(tile.columns):
+            is_level = ((row[j] == top) | (absent > 0)) & holds_a_class(tile, j)
+            row[j] = where(is_changed, where(is_level, full_like(top, 0), -inf), row[j])
     return where(is_changed, 0, top), absent, where(is_changed, 1, has_zero)
 
 
@@ -124,7 +128,11 @@ def _sum_as_a_row(tile: Tile, row: LanesPointer) -> Lanes:
 def exponentiate(
     tile: Tile, row: LanesPointer, top: Lanes, double_scale: float, powers: LanesPointer, member: int
 ) -> Lanes:
-    """Returns their sum. Gaps are taken in halves, which cannot overflow. A `member` of -1 fetches nothing."""
+    """Write the powers of a row's gaps from its top, and return their sum.
+
+    The gaps are taken in halves, which cannot overflow. On the way it prefetches the later rows of `member`, unless
+    that is -1.
+    """
     total, shift, wide_total = zeros_at(row), top * -0.5, zeros_at(tile.logs)
     for j in range(tile.columns):
         power = powers[j] = exp2_or_0(fma(row[j], 0.5, shift) * double_scale)
@@ -198,7 +206,7 @@ def anchor(tile: Tile) -> int:
 
 @kernel
 def sigmoid(tile: Tile) -> int:
-    """With the bits that the softmax of [0, m] has."""
+    """The sigmoid of a margin m, computed so that it has the same bits as the softmax of [0, m]."""
     is_absent, last = zeros_at(tile.supports) > 0, tile.columns - 1
     for i in range(tile.members):
         row, scale = advance(tile.supports, i * tile.stride), _double_scale(tile, i)
@@ -216,7 +224,7 @@ def sigmoid(tile: Tile) -> int:
 
 @kernel
 def log_sigmoid(tile: Tile) -> int:
-    """In the logits' own unit, so that a large one is scaled in float64, and keeps its digits."""
+    """The logarithm of the sigmoid, left in the margins' unit: `member_log` scales it in float64, losing no digits."""
     is_absent, takes = zeros_at(tile.supports) > 0, read_record(Plan, tile.plan).takes
     for i in range(tile.members):
         row, scale = advance(tile.supports, i * tile.stride), _double_scale(tile, i)

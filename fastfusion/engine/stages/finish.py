@@ -53,9 +53,9 @@ def transpose(tile: Tile) -> int:
 
 @kernel
 def unscale(tile: Tile) -> int:
-    """Multiply out mantissas and exponents; if they are to be normalised, only up to a factor that the classes share.
+    """Multiply out mantissas and exponents. If they are to be normalised, a factor that all classes share is dropped.
 
-    Keeping the classes with the fewest vetoes is the limit as the zeros behind them approach 0.
+    The classes with the fewest vetoes then keep their support. That is the limit of a floor that shrinks to 0.
     """
     fewest = shift = zeros_at(tile.fused)
     if read_record(Plan, tile.plan).normalises:

@@ -153,9 +153,10 @@ def _planar(stored: Inline) -> Callable[..., int]:
                     prefetch(advance(source, plan.ahead))
                     target[k], worst = value, worse(worst, value)
                 target, start = advance(target, plan.pitch), start + lanes
-            for k in range(size if start < count else 0):
-                value = load_some(advance(stored(planes[k], block), start), count - start, block)
-                target[k], worst = value, worse(worst, value)
+            if start < count:
+                for k in range(size):
+                    value = load_some(advance(stored(planes[k], block), start), count - start, block)
+                    target[k], worst = value, worse(worst, value)
         return SUSPECT if any_suspect(worst) else CLEAN
 
     return planar

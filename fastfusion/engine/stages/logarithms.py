@@ -29,7 +29,7 @@ from fastfusion.engine.stages.tile import Tile, holds_a_class, kernel
 
 @kernel
 def to_logs(tile: Tile) -> int:
-    """From a plain or a scaled result."""
+    """Turn a plain or a scaled result into logarithms and vetoes."""
     is_scaled = read_record(Plan, tile.plan).scaled
     for j in range(tile.columns):
         value = tile.fused[j]
@@ -43,7 +43,7 @@ def to_logs(tile: Tile) -> int:
 
 @inlined
 def _drop_vetoed(tile: Tile, is_relative: bool) -> None:
-    """Keeping the classes with the fewest vetoes is the limit as the zeros behind them rise."""
+    """Rule out vetoed classes. If every class is vetoed and the result is normalised, those with the fewest stay."""
     fewest = zeros_at(tile.vetoes)
     if is_relative:
         fewest += inf
@@ -57,7 +57,7 @@ def _drop_vetoed(tile: Tile, is_relative: bool) -> None:
 
 @kernel
 def from_logs(tile: Tile) -> int:
-    """Supports; or their shares, tempered; or what `log_shares` needs."""
+    """Turn logarithms into supports or tempered probabilities. For log probabilities it prepares `log_shares`."""
     plan, logs, last, like = read_record(Plan, tile.plan), tile.logs, tile.columns - 1, zeros_at(tile.fused)
     logs[last] = where(holds_a_class(tile, last), logs[last], -inf)
     top, vetoes = logs[last], where(holds_a_class(tile, last), vabs(tile.vetoes[last]), 0)

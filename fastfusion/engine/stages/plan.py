@@ -85,7 +85,7 @@ class Plan(NamedTuple):
 
 
 class Route(NamedTuple):
-    """Where the samples lie and where their results go. A `Part` for each array or plane follows it in memory.
+    """Where the samples lie and where their results go. A `RoutePart` for each array or plane follows it in memory.
 
     Samples come in runs, as an image's pixels do. Steps count values, not bytes.
     """
@@ -100,10 +100,10 @@ class Route(NamedTuple):
     streams: int  # whether full vectors of results are aligned, and so many that they should go past the cache
 
 
-class Part(NamedTuple):
+class RoutePart(NamedTuple):
     address: int
     step: int
     run_step: int
 
 
-ROUTE_WORDS, PART_WORDS = len(Route._fields), len(Part._fields)
+ROUTE_WORDS, PART_WORDS = len(Route._fields), len(RoutePart._fields)

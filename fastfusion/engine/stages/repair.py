@@ -48,8 +48,9 @@ def omit_absent(tile: Tile) -> int:
     for i in range(tile.members):
         row, absent = advance(tile.supports, i * tile.stride), zero
         worst = zero
-        for j in range(tile.columns if tile.across_classes else 0):  # one sample's row is seldom at fault
-            worst = worse(worst, row[j])
+        if tile.across_classes:  # The tile is one sample, and most of its rows need no repair.
+            for j in range(tile.columns):
+                worst = worse(worst, row[j])
         if any_suspect(worst) or not tile.across_classes:
             for j in range(tile.columns):
                 value = row[j]
@@ -77,7 +78,7 @@ def omit_absent(tile: Tile) -> int:
     total = zero
     for i in range(tile.members):
         weight = weights[i] * given[i]
-        if plan.rescale:  # a heaviest weight of 1 keeps products from underflowing
+        if plan.rescale:  # With a heaviest weight of 1, weighted supports do not underflow.
             weight = where(heaviest > 0, weight / heaviest, where(count > 0, weights[i], one))
         weights[i] = weight
         total += weight

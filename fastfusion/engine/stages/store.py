@@ -61,8 +61,9 @@ def interleaved(block: LanesPointer, address: int, where: int, outer: int, inner
                 j = j if j + 2 <= size else size - 2
                 scatter_2(advance(results, j), advance(target, j), step)
                 j += 2
-            for j in range(size if route.streams else 0):
-                stream(advance(out, j * lanes), rows[j])
+            if route.streams:
+                for j in range(size):
+                    stream(advance(out, j * lanes), rows[j])
         results, out, count = advance(results, plan.pitch), advance(out, lanes * step), count - lanes
     return 0
 
