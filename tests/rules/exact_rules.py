@@ -75,9 +75,10 @@ def grouped_product(d, L, groups, floor=0.0):
 
 
 def log_pool(d, L, weights, bias=None, floor=1e-6):
+    powers = {i: share * sum(map(exact, weights)) for i, share in shares(weights, d).items()}
     return [
         (ONE if bias is None else exact(bias[j]).exp())
-        * math.prod(max(v, exact(floor), VANISHING) ** exact(weights[i]) for i, v in column.items())
+        * math.prod(max(v, exact(floor), VANISHING) ** powers[i] for i, v in column.items())
         for j, column in enumerate(columns(d))
     ]
 
