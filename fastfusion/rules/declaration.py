@@ -18,6 +18,7 @@ from fastfusion.exporting import public
 from fastfusion.input_kinds import Input
 from fastfusion.inputs.forms import Form, omits
 from fastfusion.inputs.types import Fused, NanPolicy, Profiles
+from fastfusion.tensors.libraries import is_compiling, outside_compiler
 
 Function = TypeVar("Function", bound=Callable)
 
@@ -142,6 +143,8 @@ def _declared(
 
     @functools.wraps(described)
     def function(profiles: Profiles, *arguments: Any, out: np.ndarray | None = None, **keywords: Any) -> Fused:
+        if is_compiling():
+            return outside_compiler(function)(profiles, *arguments, out=out, **keywords)
         return prepared(rule, arguments, keywords)(profiles, out)
 
     signature = inspect.signature(described)

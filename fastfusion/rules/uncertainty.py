@@ -40,6 +40,7 @@ from fastfusion.rules.parameters import relative_weights
 from fastfusion.rules.signatures import ByName
 from fastfusion.tensors.by_member import Array
 from fastfusion.tensors.declaration import SHARES, array_formula
+from fastfusion.tensors.libraries import not_compiled
 from fastfusion.tensors.profile import Profile
 
 _NEAR = 0.2  # the largest |d - m| / (d + m) for which the series is used
@@ -182,6 +183,7 @@ def _three_parts(call: Call, source: Source) -> tuple[np.ndarray, ...]:
 
 
 @public
+@not_compiled
 def uncertainty(
     profiles: Profiles,
     weights: ByName | None = None,
