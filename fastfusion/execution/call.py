@@ -129,11 +129,13 @@ class Call:
             held = tuple(profile)
         elif type(profile) is dict:
             names = self.form.members
-            if len(profile) != len(names) if names is not None else self._has_names or self.form.refuses_dicts:
+            if names is None and (self._has_names or self.form.refuses_dicts):
+                return None
+            if names is not None and len(profile) != len(names):
                 return None
             held = tuple(profile.values() if names is None else map(profile.get, names))
         else:
-            ways = _ways_in_and_out(type(profile))
+            ways = _ways_in_and_out(type(profile))  # type: ignore[arg-type]
             views = ways and (ways[0]((profile,)) or _checked_views((profile,)))
             if not (ways and views):
                 return None
@@ -143,7 +145,7 @@ class Call:
         if held and type(held[0]) is not ndarray:
             if type(held[0]) is list:
                 return self._unpack_lists(held)
-            if (ways := _ways_in_and_out(type(held[0]))) is None:
+            if (ways := _ways_in_and_out(type(held[0]))) is None:  # type: ignore[arg-type]
                 return None
             held, wrap = ways[0](held) or _checked_views(held) or (), ways[1]
         return (held, (len(held), held[0].shape, held[0].strides, held[0].dtype), wrap) if held else None
@@ -190,11 +192,12 @@ class Call:
         """Returns whether it warned."""
         if not (self._hints and plausibility.stray_share(source) > 0.5):
             return False
-        mend = ", or normalize=True if this is what you want" * (self.output in ("supports", "function"))
-        warn(
+        message = (
             "most of these rows do not sum to 1, and the result is normalised, which is right if each sample has one "
-            f'class; for multi-label outputs pass input="multilabel"{mend * (self.formula.rule.name != "entropies")}'
+            'class; for multi-label outputs pass input="multilabel"'
         )
+        takes_normalize = self.output in ("supports", "function") and self.formula.rule.name != "entropies"
+        warn(f"{message}, or normalize=True if this is what you want" if takes_normalize else message)
         return True
 
     def _add_shortcut(self, profiles: Profiles, source: Source, trip: Trip, result: np.ndarray) -> None:

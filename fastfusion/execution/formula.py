@@ -45,8 +45,8 @@ class Rule:
     variants: tuple[Parameters, ...]  # changes to the example that call for other kernels
 
     def formula(self, normalize: bool | None = None, **given: Any) -> Formula:
-        for name in given.keys() - self.parameters.keys():
-            raise ValueError(f"{self.name} has no parameter {name!r}; it has {[*self.parameters, 'normalize']}")
+        if unknown := [name for name in given if name not in self.parameters]:
+            raise ValueError(f"{self.name} has no parameter {unknown[0]!r}; it has {[*self.parameters, 'normalize']}")
         parameters = {**self.parameters, **given}
         for name, value in parameters.items():
             if value is Signed.empty:
@@ -106,9 +106,9 @@ class Formula(NamedTuple):
     def names_or(self, members: Names, classes: Names) -> tuple[Names, Names]:
         """These names, or where there are none yet those that a parameter has, so that the rest can be checked."""
         found = {
-            kind.per: list(own)
+            kind.per: list(given)
             for name, kind in self.rule.kinds.items()
-            if isinstance(own := self.parameters[name], Mapping)
+            if isinstance(given := self.parameters[name], Mapping)
         }
         return found.get("member") if members is None else members, found.get("class") if classes is None else classes
 
@@ -150,18 +150,15 @@ def in_order(given: ArrayLike | Mapping, name: str, kind: Kind, names: Names, om
     if names is None:
         source = "a dict, or as a frame of binary scores" if kind.per == "member" else "frames, or fit a FixedRule"
         raise ValueError(f"{name} is given by name, but these {plural} have no names; pass them as {source}")
-    names, index, values = (
-        np.asarray(names).tolist() if isinstance(names, np.ndarray) else names,
-        NameIndex(list(given)),
-        list(given.values()),
-    )
-    places = [index.find(own) for own in names]
-    lacking = [own for own, place in zip(names, places, strict=True) if place is None]
+    names = names.tolist() if isinstance(names, np.ndarray) else names
+    index, values = NameIndex(list(given)), list(given.values())
+    places = [index.find(key) for key in names]
+    lacking = [key for key, place in zip(names, places, strict=True) if place is None]
     if lacking:
         raise ValueError(f"{name} has no entry for the {plural} {lacking}; it names {list(given)}")
     # A dict of members may leave out those that are absent.
     if len(given) > len(names) and not (omit and kind.per == "member"):
-        unknown = [own for place, own in enumerate(given) if place not in places]
+        unknown = [key for place, key in enumerate(given) if place not in places]
         raise ValueError(f"{name} names {unknown}, which are not among the {plural} {list(names)}; rename or drop them")
     entries = [values[place] for place in places if place is not None]
     return np.moveaxis(np.array(entries), 0, kind.axis) if kind.axis else entries

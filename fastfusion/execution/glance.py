@@ -155,11 +155,13 @@ def _agree_down(like: LanesPointer, window: Window, arrays: int) -> bool:
         here, is_shared = _label(like, window, _row(window, arrays, 0, group, row)), True
         for quarter in range(1, 4):
             other = row + quarter * window.rows // 4
-            other -= window.rows * (other >= window.rows)
+            if other >= window.rows:
+                other -= window.rows
             is_shared = is_shared and here == _label(like, window, _row(window, arrays, 0, group, other))
         is_same_below = not is_shared and here == _label(like, window, _row(window, arrays, 0, group + 1, row))
         score += 2 if is_same_below else -3
-        group, row = (group + 1) * (group + 2 < window.groups), row + 7 - window.rows * (row + 7 >= window.rows)
+        group = group + 1 if group + 2 < window.groups else 0
+        row = row + 7 if row + 7 < window.rows else row + 7 - window.rows
         if not 0 < score < 25:
             break
     return score > 0

@@ -1,6 +1,7 @@
 """Repeating a call on arrays like those that it has met, with no check left but that of the values.
 
-Large calls gain too: their data pushes the interpreter out of the cache, and the long way then takes 0.5 ms.
+A shortcut is the plan and route of an earlier call, kept for arrays of the same shape, strides and type. Large calls
+gain too: their data pushes the interpreter out of the cache, and preparing them again then takes 0.5 ms.
 """
 
 from __future__ import annotations
@@ -52,6 +53,12 @@ def make_shortcut(
     route[Route._fields.index("out")] -= address_of(result)
     spans = [(size - 1) * stride for size, stride in zip(arrays[0].shape, arrays[0].strides, strict=True)]
     windows = window_records(suspicions, arrays[0], trip.program.setup.setting.kind.is_logits)
+    if cost >= WORTH_THREADS:
+        pace = entries.THREADED
+    elif cost > _BRIEF:
+        pace = entries.LONG
+    else:
+        pace = entries.BRIEF
     head = entries.Shortcut(
         plan=plan_address,
         samples=trip.samples,
@@ -60,12 +67,12 @@ def make_shortcut(
         lowest=sum(min(span, 0) for span in spans),
         highest=sum(max(span, 0) for span in spans) + arrays[0].itemsize,
         out_bytes=result.nbytes,
-        pace=entries.THREADED if cost >= WORTH_THREADS else entries.LONG if cost > _BRIEF else entries.BRIEF,
+        pace=pace,
         glance=glance.address(FLOAT32) if suspicions else 0,
         windows=address_of(windows),
     )
     record = np.concatenate([np.array(head, np.int64), route])
-    program, layout, samples = trip.program, trip.layout, trip.samples  # but not the arrays, which must be let go
+    program, layout, samples = trip.program, trip.layout, trip.samples  # Keeping the trip would keep the arrays alive.
 
     def take_on_threads(_: int, given: int, out: int) -> int:
         private = record.copy()

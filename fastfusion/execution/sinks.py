@@ -42,7 +42,9 @@ def make_sink(program: Program, source: Source, out: np.ndarray | None) -> tuple
         out = _claim_tensor(out) if library_of(out) == "torch" else out
         _check_out(out, shape, dtype, source.views())
     view = np.asarray(out)
-    return out, view[..., None] if not each else view if axis == len(source.leading) else np.moveaxis(view, axis, -1)
+    if not each:
+        return out, view[..., None]
+    return out, view if axis == len(source.leading) else np.moveaxis(view, axis, -1)
 
 
 def _claim_tensor(out: Any) -> np.ndarray:

@@ -12,6 +12,8 @@ from fastfusion.execution.formula import Formula
 from fastfusion.inputs.forms import Form
 from fastfusion.inputs.source import Source
 
+_OUTPUTS: dict[int, Literal["labels", "log_proba", "supports"]] = {LABELS: "labels", LOGARITHMS: "log_proba"}
+
 
 def fuse_by_twins(formula: Formula, form: Form, program: Program, source: Source, out: np.ndarray) -> None:
     from fastfusion.reference._formula import evaluate
@@ -23,16 +25,13 @@ def fuse_by_twins(formula: Formula, form: Form, program: Program, source: Source
     if setup.temperatures is not None:
         formula = formula._replace(temperatures=setup.temperatures)
     results = []
-    for start, block in source.blocks():
-        source.check(start, block, form.omit)
-        output: Literal["labels", "log_proba", "supports"]
-        output = "labels" if code == LABELS else "log_proba" if code == LOGARITHMS else "supports"
+    for _, block in source.checked_values(form.omit):
         result = evaluate(
             formula,
             block,
             input=source.input,
             omit=form.omit,
-            output=output,
+            output=_OUTPUTS.get(code, "supports"),
             multi_label=form.multi_label,
             min_members=form.min_members,
             honours_masks=form.honours_masks,

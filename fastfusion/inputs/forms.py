@@ -72,10 +72,11 @@ class Form(NamedTuple):
                 "fused; lower it, or pass None for each member that is absent"
             )
         if self.shape is not None and (members, classes) != self.shape:
+            refit = ", or fit again" if self.owner else ""
             subject = f"this {self.owner} was fitted on" if self.owner else "this scorer is for"
             raise ValueError(
                 f"{subject} {self.shape[0]} members and {self.shape[1]} classes, but these profiles have {members} "
-                f"members and {classes} classes; check their shape and member_axis{', or fit again' * bool(self.owner)}"
+                f"members and {classes} classes; check their shape and member_axis{refit}"
             )
 
 
@@ -145,7 +146,10 @@ def arrange_array(array: Any, form: Form) -> tuple[Any, int | None]:
     last = array.ndim - 1
     _check_class_axis_is_known(last, form)
     members = last - 1 if form.member_axis is None else _axis(form.member_axis, "member_axis", array.shape)
-    classes = last - (members == last) if form.class_axis is None else _axis(form.class_axis, "class_axis", array.shape)
+    if form.class_axis is None:
+        classes = last - 1 if members == last else last
+    else:
+        classes = _axis(form.class_axis, "class_axis", array.shape)
     if form.member_axis is None and classes != last:
         raise ValueError(
             f"with class_axis={form.class_axis}, an array needs member_axis too; or pass a list of members"
@@ -153,10 +157,8 @@ def arrange_array(array: Any, form: Form) -> tuple[Any, int | None]:
     if classes == members:
         raise ValueError(f"member_axis={form.member_axis} and class_axis={form.class_axis} are the same axis")
     _check_width(array.shape[classes], form)
-    order, position = (
-        [axis for axis in range(array.ndim) if axis not in (members, classes)],
-        classes - (members < classes),
-    )
+    order = [axis for axis in range(array.ndim) if axis not in (members, classes)]
+    position = classes - 1 if members < classes else classes
     return _transposed(array, [*order, members, classes]), None if position == len(order) else position
 
 
@@ -236,7 +238,7 @@ def check_member_shapes(shapes: list[tuple], described: list[str], form: Form) -
             )
 
 
-def _label_columns(entry: Member, member: str) -> Member:
+def _label_columns(entry: Any, member: str) -> Member:
     """scikit-learn's multi-output models give a list with an array (n, 2) for each label. It becomes (n, labels)."""
     is_list = isinstance(entry, list) and bool(entry)
     if not (is_list and all(isinstance(pair, np.ndarray) and pair.shape[1:] in ((1,), (2,)) for pair in entry)):

@@ -27,9 +27,8 @@ def is_frame(value: object) -> bool:
 
 
 def is_series(value: object) -> bool:
-    return (
-        library_of(value) in ("pandas", "polars") and hasattr(value, "to_frame") and hasattr(type(value), "is_unique")
-    )
+    is_known = library_of(value) in ("pandas", "polars")
+    return is_known and hasattr(value, "to_frame") and hasattr(type(value), "is_unique")
 
 
 def column_names(frame: Any) -> list[Name]:
@@ -93,14 +92,13 @@ class _FramePart:
     def views(self) -> list[np.ndarray | None]:
         if self._library != "pandas":
             return list(map(column_view, columns_of(self.frame)))
-        if self.frame.shape[1] > 2:  # asking for each column would take as long as fusing it
+        if self.frame.shape[1] > 2:  # Asking for each column would take as long as fusing it.
             first_row = self.frame.iloc[:1]
             values = first_row.to_numpy()
-            if values.dtype.kind == "f" and np.may_share_memory(
-                values, first_row.to_numpy()
-            ):  # so all lie in one array
+            # Two conversions share their memory only if all the columns lie in one array.
+            if values.dtype.kind == "f" and np.may_share_memory(values, first_row.to_numpy()):
                 return list(self.frame.to_numpy().T)
-        return [column_view(own) for _, own in self.frame.items()]
+        return [column_view(column) for _, column in self.frame.items()]
 
     def planes(self) -> list[np.ndarray] | None:
         """Each class's column as (n, 1), if the frame can be read as it lies."""
@@ -187,7 +185,7 @@ def _align_classes(
     for found, member in zip(columns, members, strict=True):
         if len(found) < len(classes.names):
             lacking = [classes.names[j] for j in sorted(set(range(len(classes.names))) - set(found))]
-            if are_logits:  # a 0 would be no veto, but a middling score
+            if are_logits:  # A logit of 0 would not rule the class out, as a probability of 0 does.
                 raise ValueError(f"every member needs a logit for every class; add {lacking} to {member}, as -inf")
             warn(f"{member} lacks the classes {lacking}; they count as 0, which is a veto under some rules")
     return classes.names, columns
@@ -269,7 +267,7 @@ def read_frames(
     sanity_check: bool = True,
 ) -> FrameSource:
     """`members` describes each frame for messages. `known` fixes the classes and their order."""
-    dtype = working_dtype(*(own for pair in zip(frames, members, strict=True) for own in _dtypes(*pair)))
+    dtype = working_dtype(*(dtype for pair in zip(frames, members, strict=True) for dtype in _dtypes(*pair)))
     classes, columns = _align_classes(frames, members, known, INPUT_KINDS[input].is_logits, sanity_check)
     index, rows = _align_rows(frames, members, omit)
     layouts = zip(frames, columns, rows, strict=True)
@@ -284,7 +282,9 @@ def read_columns(entries: list[Any], members: list[str], omit: bool) -> tuple[li
     index, orders = _align_rows(entries, members, omit)
     found: list[tuple[Part, tuple, np.dtype]] = []
     for entry, member, order in zip(entries, members, orders, strict=True):
-        view = column_view(entry) if is_series(entry) else None if is_frame(entry) else stored_array(entry, member)
+        view = None
+        if not is_frame(entry):
+            view = column_view(entry) if is_series(entry) else stored_array(entry, member)
         if view is not None and order is None:
             view = view if view.ndim > 1 else view[:, None]
             found.append((view, view.shape, view.dtype))

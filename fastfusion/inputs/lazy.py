@@ -25,7 +25,7 @@ from fastfusion.inputs.forms import (
 from fastfusion.inputs.frames import is_frame
 from fastfusion.inputs.plausibility import may_be_members_first, refuse_implausible
 from fastfusion.inputs.source import Source
-from fastfusion.inputs.types import Fused, Member, Name, Profiles, Results
+from fastfusion.inputs.types import Fused, Member, Name, Results
 
 if TYPE_CHECKING:
     from dask.array import Array
@@ -47,7 +47,7 @@ class _ChunkReader(NamedTuple):
         return source
 
 
-def _apply(function: Callable[[Source], Results], reader: _ChunkReader, part: int | None, chunk: np.ndarray) -> Results:
+def _apply(function: Callable[[Source], Results], reader: _ChunkReader, part: int | None, chunk: np.ndarray) -> Fused:
     results = function(reader(chunk))
     return results if part is None else results[part]
 
@@ -198,7 +198,7 @@ def _judged_across_chunks(array: Array, reader: _ChunkReader) -> Array:
     return array.map_blocks(_once_judged, verdict, meta=array._meta)
 
 
-def read_dask(profiles: Profiles, form: Form) -> LazySource:
+def read_dask(profiles: Any, form: Form) -> LazySource:
     """Like `read_profiles`, and computes nothing."""
     if form.in_memory:
         raise TypeError(f"a {form.owner} takes no Dask array, in which every member has run already; use its combiner_")

@@ -38,8 +38,8 @@ class NameIndex:
         if not isinstance(name, str):
             return next((self._by_value[text] for text in _spellings(name) if text in self._by_value), None)
         if self._by_spelling is None:
-            others = [(j, own) for j, own in enumerate(self.names) if not isinstance(own, str)]
-            self._by_spelling = {text: j for j, own in others for text in _spellings(own)}
+            others = [(j, known) for j, known in enumerate(self.names) if not isinstance(known, str)]
+            self._by_spelling = {text: j for j, known in others for text in _spellings(known)}
         return self._by_spelling.get(name)
 
 

@@ -122,16 +122,17 @@ def _classes_are_elsewhere(source: Source, form: Form) -> Iterator[Suspicion]:
     arrays = [array[None, None] for array in source.arrays()]  # so that there are always two other axes
     shape = arrays[0].shape
     is_stated = source.is_stacked and form.member_axis is not None
-    for axis in range(2, len(shape) - 1 - is_stated):
+    for axis in range(2, len(shape) - (2 if is_stated else 1)):
         if not 1 < shape[axis] <= _MOST_CLASSES or (form.shape is not None and shape[axis] != source.classes):
             continue
 
-        # Where the caller named the members' axis, it has since been moved behind this one.
-        given = axis - 2 + (is_stated and axis - 2 >= (form.member_axis or 0) % (len(shape) - 2))
+        given = axis - 2
+        if form.member_axis is not None and is_stated and given >= form.member_axis % (len(shape) - 2):
+            given += 1  # In the caller's array, the members' axis comes before this one.
+        also = ", and member_axis=" if source.is_stacked and not is_stated else ""
         message = (
             f"the values sum to 1 along axis {given}, and not along the axis that is read as classes; pass "
-            f"class_axis={given}{', and member_axis=' * (source.is_stacked and not is_stated)}. If it is right, "
-            "pass class_axis=-1"
+            f"class_axis={given}{also}. If it is right, pass class_axis=-1"
         )
         first = _longest(shape, but=(axis,))
         axes = [_longest(shape, but=(axis, first)), first, axis]

@@ -35,10 +35,10 @@ class Trip(NamedTuple):
 def _merged_axes(shape: tuple[int, ...], inputs: set[tuple[int, ...]], out: tuple[int, ...]) -> list[list[int]]:
     """The size and the number of each axis, innermost first, once those that follow on in memory have been joined."""
     merged: list[list[int]] = []
-    for axis in sorted(range(len(shape)), key=lambda axis: max(abs(own[axis]) for own in inputs)):
+    for axis in sorted(range(len(shape)), key=lambda axis: max(abs(steps[axis]) for steps in inputs)):
         if shape[axis] == 1:
             continue
-        if merged and all(own[axis] == own[merged[-1][1]] * merged[-1][0] for own in (*inputs, out)):
+        if merged and all(steps[axis] == steps[merged[-1][1]] * merged[-1][0] for steps in (*inputs, out)):
             merged[-1][0] *= shape[axis]
         else:
             merged.append([shape[axis], axis])
@@ -61,8 +61,8 @@ def _trip(program: Program, storage: str, arrays: Sequence[np.ndarray], out: np.
     if len(axes) > 2:
         return None
     samples, run = math.prod(leading), axes[0][0] if axes else 1
-    has_rows = width == 1 or all(own[-1] == item for own in strides)
-    is_planar = bool(axes) and (width == 1 or not has_rows) and all(own[axes[0][1]] == item for own in strides)
+    has_rows = width == 1 or all(stride[-1] == item for stride in strides)
+    is_planar = bool(axes) and (width == 1 or not has_rows) and all(stride[axes[0][1]] == item for stride in strides)
     across_classes = has_rows and width > 1 and program.prefers_rows(samples)
     if not (has_rows or is_planar) or (run < min(_SHORT_RUN, samples) and not across_classes):
         return None

@@ -54,9 +54,9 @@ def _column_names(entry: Any) -> list[Name]:
 
 def check_positive_class(entries: Sequence[Member]) -> list[list[Name]]:
     """The positive class goes by position, so names must not say otherwise. Returns those of the members with any."""
-    names = [own for own in map(_column_names, entries) if own]
-    negatives = NameIndex([own[0] for own in names if len(own) == 2])
+    names = [columns for columns in map(_column_names, entries) if columns]
+    negatives = NameIndex([columns[0] for columns in names if len(columns) == 2])
     # A lone column called 0 is what pandas makes of an array, whatever it holds.
-    if any(negatives.find(own[-1]) is not None for own in names if list(map(str, own)) != ["0"]):
+    if any(negatives.find(columns[-1]) is not None for columns in names if list(map(str, columns)) != ["0"]):
         raise ValueError(f"the members' columns, {names}, disagree on the positive class; put it last in each")
     return names

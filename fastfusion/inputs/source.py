@@ -110,7 +110,7 @@ class Source:
 
     def values(self) -> np.ndarray:
         """A copy (*leading, members, width) of all the values, unchecked."""
-        return self.select((slice(None),) * bool(self.leading))._copy()
+        return self.select((slice(None),) if self.leading else ())._copy()
 
     @property
     def is_stacked(self) -> bool:

@@ -112,9 +112,9 @@ def make_kernel(
     width, member_axis = any_program.setup.setting.width, -1 if call.form.is_binary else -2
 
     windows = _windows(call.form, members, width)
-    look, single, double = (
-        (0, 0, 0) if windows is None or JIT_DISABLED else (glance.address(FLOAT32), *map(address_of, windows))
-    )
+    glance_address = single_windows = double_windows = 0
+    if windows is not None and not JIT_DISABLED:
+        glance_address, (single_windows, double_windows) = glance.address(FLOAT32), map(address_of, windows)
     form = Form(call.form.input, member_axis, sanity_check=windows is not None)
 
     @njit(inline="always")
@@ -142,7 +142,8 @@ def make_kernel(
             return _BAD_ARRAYS
         data = stack_words(1)
         data[0] = profile.ctypes.data
-        if look and out.size and call_at(look, (0, single if profile.itemsize == 4 else double, data, 1)):
+        records = single_windows if profile.itemsize == 4 else double_windows
+        if glance_address and out.size and call_at(glance_address, (0, records, data, 1)):
             return _BAD_VALUE
         status = fuse_contiguous(plan, data[0], out.size // classes, np.int64(out.ctypes.data))
         if status == NO_MEMORY:
