@@ -45,6 +45,7 @@ Output = Literal["supports", "function", "proba", "log_proba", "labels"] | int
 
 _ENGINE_OUTPUTS = {"proba": NORMALISED, "log_proba": LOGARITHMS, "labels": LABELS}
 _REMEMBERED = 256
+_PLAIN_TYPES = frozenset([ndarray, float, int, bool, str, type(None)])
 _LARGEST_COPIED_BY_JAX = 2**17  # values of input; for more, the long way's aligned result spares a copy
 
 # The arrays in a list, a dict or a tensor; their shortcut's key; and for tensors, what makes the result one.
@@ -85,7 +86,9 @@ class Call:
         # Whether to point out rows that do not sum to 1, which could be multi-label outputs.
         self._hints = normalises and form.input == "probabilities" and form.sanity_check and not form.multi_label
         # An optimiser changes tensors in place, so nothing that was prepared from them may be kept.
-        self._has_names, self._has_tensors = formula.has_names(), holds_tensors(formula)
+        is_plain = _PLAIN_TYPES.issuperset(map(type, formula.values()))
+        self._has_tensors = not is_plain and holds_tensors(formula)
+        self._has_names = not is_plain and formula.has_names()
         self._programs: dict[Hashable, Program] = {}
         self._shortcuts: dict[Hashable, Shortcut] = {}
 

@@ -11,6 +11,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from fastfusion.errors import ImplausibleInput
 from fastfusion.inputs import evidence
@@ -102,8 +103,10 @@ def _columns_are_classes(source: Source) -> Iterator[Suspicion]:
             "one member's classes do. Pass only each member's positive class, or give the classes an axis of their "
             "own and pass member_axis= and class_axis=-1. If it is right, pass member_axis=-1"
         )
-        runs = np.lib.stride_tricks.sliding_window_view(scores, size, axis=0)
-        yield Suspicion(Pattern.SUM_TO_ONE, [runs if size == 2 else runs[:1]], message, fewest_rows=_FEWEST_LINES)
+        # Every pair of neighbours is a group. Of longer runs, only the first is.
+        shape = columns - 1 if size == 2 else 1, scores.shape[1], size
+        runs = as_strided(scores, shape, (*scores.strides, scores.strides[0]))
+        yield Suspicion(Pattern.SUM_TO_ONE, [runs], message, fewest_rows=_FEWEST_LINES)
 
 
 def _rows_are_whole_profiles(source: Source) -> Iterator[Suspicion]:

@@ -18,7 +18,7 @@ from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.engine.stages import entries
 from fastfusion.errors import BadValue, ImplausibleInput, warn
 from fastfusion.execution.call import Call, Output, Unpacked
-from fastfusion.execution.formula import Formula, is_mutable
+from fastfusion.execution.formula import is_mutable
 from fastfusion.execution.glance import glance
 from fastfusion.execution.labelling import labels_of
 from fastfusion.execution.tensor_calls import TensorCall, needs_formula
@@ -83,12 +83,17 @@ def _kernels_of(setup: Setup) -> Hashable:
     return *choices, *shapes, setup.setting, *dict.fromkeys(map(_kernels_of, setup.parts))
 
 
-def _private_copy(model: Model, formula: Formula) -> Model:
+def _private_copy(model: Model, output: Output) -> tuple[Model, Call]:
     """A fit replaces a model's state and never writes to it, so only parameters may need a deep copy."""
-    values = [value for value in formula.values() if is_mutable(value)]
+    model = copy.copy(model)
+    call = model._call(output)
+    values = [value for value in call.formula.values() if is_mutable(value)]
+    if not values:
+        return model, call
     # A tensor that carries a gradient cannot be copied as it is, and only its values are needed.
     arrays = {id(tensor): real_array(tensor, "a parameter").copy() for tensor in filter(is_tensor, values)}
-    return copy.deepcopy(model, arrays) if values else copy.copy(model)
+    model = copy.deepcopy(model, arrays)
+    return model, model._call(output)
 
 
 class _Requests(Call):
@@ -200,8 +205,8 @@ class Scorer:
         output: Literal["proba", "supports", "log_proba"],
     ) -> None:
         choice(output, "output", ("proba", "supports", "log_proba"))
-        self._model = _private_copy(model, model._call(output).formula)
-        self._requests = requests = _Requests(self._model._call(output), dtype, shape)
+        self._model, call = _private_copy(model, output)
+        self._requests = requests = _Requests(call, dtype, shape)
         self._shortcuts, self._unpack, self._fuse_any = requests._shortcuts, requests._unpack, requests._fuse_any
         setup = requests.setup(*requests._shape, precisions(dtype)[-1])
         if setup.recipe.warning:
