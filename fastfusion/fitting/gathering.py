@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +21,7 @@ from fastfusion.inputs.lazy import read_dask
 from fastfusion.inputs.names import NameIndex
 from fastfusion.inputs.plausibility import refuse_implausible
 from fastfusion.inputs.source import Source
-from fastfusion.inputs.types import Labels, Name
+from fastfusion.inputs.types import Labels, Name, Profiles
 
 _Gathered = tuple[Sums, np.ndarray]  # with the evidence for the check of the labels
 _Scores = tuple[np.ndarray, np.ndarray]  # the labels that occur; the weight of the right predictions, and of all
@@ -52,7 +53,7 @@ def gather_sums(
         return training.names(), {name: SUMS[name].compute(training) for name in names}
     from fastfusion.fitting import distributed
 
-    lazy = read_dask(given.profiles, form)
+    lazy = read_dask(cast(Profiles, given.profiles), form)
     model._check_limits(lazy.members, lazy.classes)
     found = distributed.distinct_labels(given.y, given.ignore_label) if form.classes is None else None
     classes = labels.choose_classes(form.classes, None, found, lazy.classes)
@@ -92,7 +93,7 @@ def accuracy(call: Call, given: Given) -> float:
     if library_in(given.profiles) == "dask":
         from fastfusion.fitting.distributed import reduce_samples
 
-        lazy = read_dask(given.profiles, form)
+        lazy = read_dask(cast(Profiles, given.profiles), form)
         found, (right, total) = reduce_samples(score_chunk, _merge_scores, lazy, given.y, given.sample_weight)
         classes, are_named = np.arange(lazy.classes) if form.classes is None else form.classes, form.classes is not None
     else:

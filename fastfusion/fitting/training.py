@@ -114,7 +114,7 @@ def without_ignored(source: Source, is_ignored: np.ndarray | None) -> Source:
 class Given(NamedTuple):
     """The arguments of a fit, as they came."""
 
-    profiles: Profiles
+    profiles: Profiles | Source
     y: Labels
     sample_weight: ArrayLike | None = None
     classes: Labels | None = None
@@ -169,7 +169,7 @@ def form_for_fit(model: Learner, classes: Labels | None, resume: bool) -> Form:
 
 def read_training(
     model: Learner,
-    profiles: Profiles,
+    profiles: Profiles | Source,
     y: Labels,
     sample_weight: ArrayLike | None,
     classes: Labels | None,

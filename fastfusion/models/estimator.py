@@ -255,7 +255,6 @@ class Estimator:
     def _check_state(self) -> None:
         """Raise if what was read from a file does not fit together."""
         self._fresh_form()
-        self._check_parameters()
         if not self._state().keys() - self._SETTINGS:
             return
         classes, members, names = self.classes_, self.n_members_, self.member_names_

@@ -200,6 +200,10 @@ class FixedRule(Combiner):
         check_mergeable(self, other, ["rule", "classes_", "member_names_" if are_named else "n_members_"])
         return self if hasattr(self, "classes_") or not hasattr(other, "classes_") else self._adopt(other._state())
 
+    def _check_state(self) -> None:
+        self._check_parameters()
+        super()._check_state()
+
     def __sklearn_is_fitted__(self) -> bool:
         return True
 

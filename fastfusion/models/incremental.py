@@ -197,6 +197,7 @@ class IncrementalCombiner(Combiner):
         if not self._state():
             return
         shape = self.n_members_, len(self.classes_)
+        self._check_parameters()
         self._check_limits(*shape)
         sums = vars(self).get("_sums", {})
         if sums.keys() != set(self._all_sum_names()):

@@ -47,6 +47,7 @@ def test_every_fit_gives_the_order_that_fits(fit):
 
 
 @each([ff.WeightedAverage(), ff.FixedRule()])
+@pytest.mark.slow
 def test_on_dask_even_if_each_chunk_holds_one_class(blank):
     order = np.argsort(TRUTH, kind="stable")
     lazy = pytest.importorskip("dask.array").from_array(DIGITS[order], chunks=(90, 7, 10))

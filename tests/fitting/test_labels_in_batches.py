@@ -38,6 +38,7 @@ COLLECTED = {
 
 
 @pytest.mark.parametrize("collect", COLLECTED.values(), ids=COLLECTED)
+@pytest.mark.slow
 def test_a_list_of_tensors(tensor, collect):
     y, weights = ([tensor(part) for part in collect(values)] for values in (Y, WEIGHTS))
     model, expected = ff.DecisionTemplates().fit(PROFILES, y, weights), ff.DecisionTemplates().fit(PROFILES, Y, WEIGHTS)

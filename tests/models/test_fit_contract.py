@@ -27,6 +27,7 @@ def test_whole_weights_equal_repeats(blank):
 
 
 @each(FITS + SEARCHING)
+@pytest.mark.slow
 def test_the_scale_of_the_weights_matters_only_as_a_count(blank):
     profiles, y = ensemble()
     plain = fresh(blank).fit(profiles, y)
@@ -150,6 +151,7 @@ def degenerate_sets():
 
 
 @each(FITS + SEARCHING)
+@pytest.mark.slow
 def test_degenerate_data(blank):
     warnings.filterwarnings("ignore", ".*rows do not sum to 1")
     for name, profiles, y, accuracy in degenerate_sets():

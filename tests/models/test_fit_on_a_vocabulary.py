@@ -35,6 +35,7 @@ def test_supports_for_a_class_that_never_occurs_count_as_errors():
 
 
 @each([ff.WeightedAverage(), ff.WeightedAverage(method="greedy"), ff.FuzzyIntegral(), ff.FuzzyIntegral(measure="full")])
+@pytest.mark.slow
 def test_a_language_models_logits_take_memory_in_proportion(blank, tmp_path):
     rng, count = np.random.default_rng(0), 50_000
     tokens, logits = rng.integers(0, count, 6), rng.standard_normal((2, 6, count), np.float32)

@@ -49,6 +49,7 @@ def test_a_log_pool_of_logits_has_a_floor_only_where_one_is_needed():
 
 @each([ff.LogPool(), ff.PowerPool()])
 @pytest.mark.parametrize(("count", "classes"), [(60, 2000), (400, 200)])
+@pytest.mark.slow
 def test_a_pool_of_many_classes_does_not_lose_to_the_mean(blank, count, classes):
     logits, y = noisy_logits(count + 500, classes)
     model, new = fresh(blank, input="logits").fit(logits[:count], y[:count]), logits[count:]
@@ -87,6 +88,7 @@ def test_any_value_may_stand_at_an_ignored_position(blank, input, junk):
         model.fit(profiles, y, ignore_label=-100)
 
 
+@pytest.mark.slow
 def test_every_argument_of_a_fit_may_be_a_tensor():
     torch = pytest.importorskip("torch")
     profiles, y = torch.tensor(P, requires_grad=True), torch.tensor(Y.astype(float), requires_grad=True)
@@ -96,6 +98,7 @@ def test_every_argument_of_a_fit_may_be_a_tensor():
     assert model.score(profiles, list(y.split(100))) == model.score(P, Y)
 
 
+@pytest.mark.slow
 def test_temperature_scaling_keeps_tensors_and_drops_no_gradient_silently():
     torch, scaling = pytest.importorskip("torch"), ff.TemperatureScaling(member_axis=0).fit(P.swapaxes(0, 1), Y)
     stacked = torch.tensor(P.swapaxes(0, 1))

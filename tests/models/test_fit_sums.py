@@ -114,6 +114,7 @@ def test_no_kernel_writes_beside_its_sums(dtype, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.slow
 def test_no_kernel_of_a_fit_or_converter_touches_a_guard_page():
     here = Path(__file__).parent
     path = os.pathsep.join(filter(None, [str(here.with_name("rules")), os.environ.get("PYTHONPATH")]))

@@ -49,10 +49,12 @@ def log_loss(probabilities, y):
 
 
 @pytest.mark.parametrize(("blank", "error"), MFEAT, ids=repr)
+@pytest.mark.slow
 def test_held_out_error_on_mfeat(mfeat, blank, error):
     assert np.mean(held_out(blank, *mfeat).argmax(axis=1) != mfeat[1]) == pytest.approx(error, abs=0.0011)
 
 
+@pytest.mark.slow
 def test_held_out_log_loss_on_mfeat(mfeat):
     assert log_loss(held_out(ff.WeightedAverage(method="greedy"), *mfeat), mfeat[1]) < 0.14
     assert log_loss(held_out(ff.LogPool(), *mfeat), mfeat[1]) < 0.083

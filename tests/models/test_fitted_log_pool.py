@@ -33,6 +33,7 @@ def independent_posteriors(n, L, priors=(1 / 3,) * 3):
 
 @pytest.mark.parametrize("decimals", [1, 2, 16])
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_the_fit_is_the_best_at_the_largest_floor_within_a_nat(seed, decimals):
     profiles, y = ensemble(seed=seed)
     profiles = profiles.round(decimals)

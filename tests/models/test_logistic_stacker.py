@@ -26,6 +26,7 @@ def test_it_finds_the_most_probable_coefficients(variance):
     np.testing.assert_allclose(model.weights_, weights(best.x), atol=2e-3)
 
 
+@pytest.mark.slow
 def test_with_few_samples_of_many_classes_auto_takes_the_best_variance_around_the_centres():
     profiles, y = ensemble(100, 3, 20)
 
@@ -38,6 +39,7 @@ def test_with_few_samples_of_many_classes_auto_takes_the_best_variance_around_th
     np.testing.assert_allclose(ff.LogisticStacker("auto").fit(profiles, y).weights_, right.weights_, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_where_the_centres_are_of_no_use_auto_is_scikit_learn_s_search():
     peer, (profiles, y) = pytest.importorskip("sklearn.linear_model").LogisticRegression, ensemble(300)
     flat = np.roll(profiles, 1, axis=2).reshape(300, 12)
@@ -79,6 +81,7 @@ def test_too_large_a_profile_is_refused():
         ff.LogisticStacker().fit(np.full((2, 3000, 2), 0.5), [0, 1])
 
 
+@pytest.mark.slow
 def test_fits_on_many_threads_leave_blas_as_it_was():
     from concurrent.futures import ThreadPoolExecutor
 

@@ -55,6 +55,7 @@ def test_the_power_pool_tells_a_product_from_a_mean():
 
 
 @pytest.mark.parametrize("has_matrices", [True, False])
+@pytest.mark.slow
 def test_the_log_stacker_is_the_mean_of_the_folds_under_the_best_prior(has_matrices, monkeypatch):
     if not has_matrices:
         monkeypatch.setattr("fastfusion.models.log_stacker.MOST_SEARCHED", 0)
