@@ -37,7 +37,8 @@ def product_of_powers(
 
     # As a floor under the zeros shrinks to nothing, only the classes with the fewest zeros keep any mass.
     zeros = np.where(masked, np.inf, zeros)
-    survives = zeros == zeros.min(axis=1, keepdims=True)
+    fewest = zeros.min(axis=1, keepdims=True)
+    survives = zeros <= fewest + 1e-12 * abs(fewest)  # Equal sums of rescaled powers can round differently.
     coarse = np.where(survives, coarse, -np.inf)
     return Logs((coarse - coarse.max(axis=1, keepdims=True) + fine) * _LOG_2)
 

@@ -36,16 +36,19 @@ def test_every_variant_on_usual_shapes(name, dtype):
     check_shapes(name, dtype, [(1, 2), (2, 1), (7, 10), (4, 37), (100, 3)], seed=0)
 
 
+@pytest.mark.slow
 def test_every_member_count(name, dtype):
     check_shapes(name, dtype, [(L, 2 + L % 4) for L in MEMBER_COUNTS], seed=1, most_variants=8)
 
 
+@pytest.mark.slow
 def test_every_class_count(name, dtype):
     shapes = [(3 if c > 100 else 2 + c % 5, c) for c in CLASS_COUNTS]
     check_shapes(name, dtype, shapes[:-1], seed=2, most_variants=8)
     check_shapes(name, dtype, shapes[-1:], seed=2, most_variants=2)
 
 
+@pytest.mark.slow
 def test_many_members_and_many_classes(name, dtype):
     check_shapes(name, dtype, [(16, 17), (33, 33), (200, 40), (17, 100)], seed=3, most_variants=2)
 

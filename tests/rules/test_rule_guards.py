@@ -23,11 +23,13 @@ def run_guarded(task):
 
 
 @needs_mprotect
+@pytest.mark.slow
 def test_the_guard_pages_catch_an_overrun():
     assert -run_guarded("overrun").returncode in (signal.SIGSEGV, signal.SIGBUS)
 
 
 @needs_mprotect
+@pytest.mark.slow
 def test_no_rule_touches_a_guard_page():
     result = run_guarded("rules")
     assert result.returncode == 0, f"{result.stdout.splitlines()[-1:]}\n{result.stderr}"

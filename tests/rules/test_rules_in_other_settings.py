@@ -5,9 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from fastfusion.engine.runtime.compiler import vector_bytes
 
 HERE = Path(__file__).parent
+
+pytestmark = pytest.mark.slow
 
 
 def run_tests(setting, *selection):
