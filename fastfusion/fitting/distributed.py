@@ -97,7 +97,7 @@ def reduce_samples(
     """Merge `function(source, y[, sample_weight])` over the chunks."""
     array = profiles.array
     weights = [] if sample_weight is None else [_per_sample(sample_weight, array, "sample_weight")]
-    on_chunk = functools.partial(_on_samples, function, profiles.reader)
+    on_chunk = functools.partial(_on_samples, function, profiles.reader)  # type: ignore[arg-type]
     return _reduce(on_chunk, merge, [array, _per_sample(y, array, "y"), *weights], array.ndim - 2)
 
 

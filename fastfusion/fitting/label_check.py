@@ -61,7 +61,7 @@ def _halves_the_errors(votes: np.ndarray, given: np.ndarray, better: np.ndarray,
     firsts = np.unique(given, return_index=True)[1]
     luck = 2 * weights[firsts] @ (better != given)[firsts] if votes.shape[1] > 2 else 0
     gain, errors = gains.sum() - luck, weights @ (1 - votes[samples, given]) - luck
-    return bool(gain >= errors / 2 and gain > _CERTAIN * np.linalg.norm(gains))
+    return bool(gain > max(errors / 2, 0) and _standard_errors(gains) > _CERTAIN)
 
 
 def better_columns(excerpt: Excerpt) -> dict[int, int] | None:

@@ -88,9 +88,8 @@ def as_combiner(given: CombinerLike, /, **parameters: Any) -> Combiner:
     kind, arguments = combiner_names()[name]
     defaults = kind._defaults()
     # With values that its model would otherwise fit, such as weights, the name means the rule itself.
-    if name in RULES and (parameters.keys() & RULES[name].parameters.keys()) - defaults.keys():
-        return FixedRule(name, **parameters)
-    if name in RULES and "measure" in parameters and not isinstance(parameters["measure"], str):
+    rule_values = parameters.keys() & RULES[name].parameters.keys() if name in RULES else set()
+    if rule_values - defaults.keys() or ("measure" in rule_values and not isinstance(parameters["measure"], str)):
         return FixedRule(name, **parameters)
     missing = [key for key, default in defaults.items() if default is inspect.Parameter.empty and key not in parameters]
     if missing:

@@ -56,6 +56,11 @@ def test_on_dask_even_if_each_chunk_holds_one_class(blank):
     assert fresh(blank).fit(lazy, TRUTH[order]).score(DIGITS, TRUTH) > 0.9
 
 
+def test_a_few_samples_of_each_class_show_a_wrong_order():
+    with refused("'zero', 'one', 'two'"):
+        ff.FixedRule().fit(DIGITS[:40], NAMES[TRUTH[:40]])
+
+
 def test_a_first_chunk_that_is_too_small_to_judge_settles_nothing():
     model = ff.WeightedAverage().partial_fit(DIGITS[:10], NAMES[TRUTH[:10]])
     with refused():

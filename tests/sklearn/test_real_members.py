@@ -30,12 +30,13 @@ from sklearn.svm import SVC
 
 from fastfusion.sklearn import FusionClassifier, StackedProfiles
 
-pytestmark = pytest.mark.filterwarnings(
+_QUIET = pytest.mark.filterwarnings(
     "error::UserWarning",
     "ignore:X does not have valid feature names, but LGBM",
     "ignore:y contains no unlabeled samples",
     "ignore:The scoring .* does not support sample_weight",
 )
+pytestmark = [_QUIET, pytest.mark.slow]
 X, CODES = load_iris(return_X_y=True)
 X = X + np.random.default_rng(0).normal(0, 0.3, X.shape)
 TEXT = np.array(["setosa", "versicolor", "virginica"])[CODES]
