@@ -344,7 +344,7 @@ def as_metric(metric: MetricLike, classes: np.ndarray | None = None) -> Metric:
             'as in metric=sklearn.metrics.make_scorer(function, greater_is_better=True, response_method="predict")'
         )
     if described is None:
-        return METRICS[choice(metric, "metric", METRICS)]
+        return METRICS[choice(str(metric), "metric", METRICS)]
     if not described["labels"] and "'predict_proba'" not in str(metric):
         raise BadParameter(
             f'{metric} asks for what no combiner gives; use response_method="predict_proba" or "predict"'

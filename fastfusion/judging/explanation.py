@@ -217,7 +217,7 @@ def _shapley_values(
             size = min(step, count - start)
             batches, sums = math.ceil(total / (most_profiles // size)), np.zeros((members, size * source.classes))
             for batch, worths in _fused_batches(call, source, values[:, start : start + size], means, batches):
-                sums += batch.factors @ worths.astype(np.float64, copy=False)
+                sums += batch.factors.astype(worths.dtype, copy=False) @ worths
                 bar.update(size * len(worths))
             result[start : start + size] = sums.reshape(members, size, -1).swapaxes(0, 1)
     return result

@@ -87,35 +87,29 @@ class ForwardSearch:
         # Dividing a loss by the cost would favour the dearest of the members that do harm.
         return gain / cost if gain > 0 else gain * cost, -_log_loss(step)
 
-    def _candidates(self) -> list[int]:
-        """The members left, with those first that deserve a trial, as far as the screens can tell."""
+    def _shortlist(self, left: list[int]) -> list[int]:
+        """Of members in the order of the score test, those that deserve a trial."""
+        if not self._combiner._needs_fit() or len(left) <= _ALL_FITTED:
+            return left
         current = self._last.outcome.probabilities
-        promise = self._screen.score_tests(self.chosen, current) / self._costs
-        left = [i for i in np.argsort(-promise, kind="stable").tolist() if i not in self.chosen]
-        if self._combiner._needs_fit() and len(left) > _ALL_FITTED:
-            # The score test knows only the log loss, so hill climbing's choice by the metric is tried too.
-            others = left[_BY_SCORE_TEST:_ALL_FUSED]
-            averaged = (self._step_with(i, self._screen.averaged_in(i, len(self.chosen), current)) for i in others)
-            best = max(averaged, key=self._merit).member
-            left.remove(best)
-            left.insert(_BY_SCORE_TEST, best)
-        return left
+        averaged = (self._step_with(i, self._screen.averaged_in(i, len(self.chosen), current)) for i in left)
+        # The score test knows only the log loss, so hill climbing's choice by the metric is tried too.
+        return list(dict.fromkeys([*left[:_BY_SCORE_TEST], max(averaged, key=self._merit).member]))
 
     def advance(self) -> Step | None:
         """None, with the reason in `refusal`, if no member that is left can join."""
-        candidates = self._candidates()
-        wanted = _ALL_FUSED
-        if self._combiner._needs_fit():
-            wanted = _ALL_FITTED if len(candidates) <= _ALL_FITTED else _BY_SCORE_TEST + 1
+        promise = self._screen.score_tests(self.chosen, self._last.outcome.probabilities) / self._costs
+        left = [i for i in np.argsort(-promise, kind="stable").tolist() if i not in self.chosen][:_ALL_FUSED]
+        shortlist = self._shortlist(left)
         steps = []
-        for member in candidates[:_ALL_FUSED]:
+        for member in dict.fromkeys(shortlist + left):  # the others stand in for those that cannot be fitted
             try:
                 steps.append(self._refit_with(member))
             except BadParameter:
                 raise
             except ValueError as error:  # such as a member that is absent throughout a fold
                 self.refusal = str(error)
-            if len(steps) == wanted:
+            if len(steps) == len(shortlist):
                 break
         if not steps:
             return None

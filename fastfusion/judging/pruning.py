@@ -165,9 +165,9 @@ def prune(
 
     Notes
     -----
-    At each step three members are refitted: the two that a score test favours, and the best of the others when it is
-    averaged in. The last six are all refitted, and a rule that needs no fit tries 64. The same folds choose the members
-    and score them, so the scores are a little hopeful.
+    At each step up to three members are refitted: the two that a score test favours, and the one that does best when
+    it is averaged in. The last six are all refitted, and a rule that needs no fit tries 64. The same folds choose the
+    members and score them, so the scores are a little hopeful.
 
     Examples
     --------
