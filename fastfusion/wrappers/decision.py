@@ -77,10 +77,10 @@ def _multipliers_for_rate(logs: np.ndarray, columns: np.ndarray, weights: np.nda
     order = np.argsort(-margins[is_negative])
     passed = np.cumsum(weights[is_negative][order]) / weights[is_negative].sum()
     stopped = margins[is_negative][order][min(passed.searchsorted(rate + 1e-12, "right"), len(order) - 1)]
-    if stopped == _WIDEST_MARGIN:
+    if margins.max() <= stopped + _ROUNDING:
         raise ValueError(
-            f"over {rate:g} of the negative samples are called positive with certainty, so no threshold keeps to that "
-            "rate; allow a higher one, or use a rule that is less sure of itself, such as 'log_pool'"
+            f"over {rate:g} of the negative samples tie for the highest probability, so only a model that flags "
+            "nothing keeps to that rate; allow a higher one, or use a rule with finer results, such as 'log_pool'"
         )
     next_up = margins.min(where=margins > stopped + _ROUNDING, initial=stopped + 2)
     cut = (stopped + next_up) / 2

@@ -362,7 +362,8 @@ def test_a_false_positive_rate_is_kept_with_the_most_recall(rate, decimals):
     ("rate", "profiles", "message"),
     [
         (0.001, PROFILES[:, :, :2], "shows only in 1,000 samples"),
-        (0.1, np.tile([0.0, 1], (240, 1, 1)), "with certainty"),
+        (0.1, np.tile([0.0, 1], (240, 1, 1)), "flags nothing"),
+        (0.1, np.tile([0.4, 0.6], (240, 1, 1)), "flags nothing"),
         (0.1, PROFILES, "needs two classes"),
         (0, PROFILES, "strictly between"),
         (5, PROFILES, "max_false_positive_rate must"),

@@ -175,3 +175,10 @@ def test_an_inner_rule_may_repeat_a_multi_label_input():
     for wrap, truth in (ff.MultiLabel, y), (ff.Calibrated, margins.mean(axis=1).argmax(axis=1)):
         plain, repeated = (wrap(rule, **options).fit(margins, truth) for rule in ("mean", ff.FixedRule(**options)))
         assert_array_equal(repeated.predict_proba(margins), plain.predict_proba(margins))
+
+
+def test_a_file_opens_though_an_inner_model_repeats_the_outermost_options(tmp_path):
+    (logits, y), inner = data_for("", "logits"), ff.Calibrated(ff.FixedRule("mean", input="logits"))
+    model = ff.Decision(inner, COSTS, input="logits").fit(logits, y)
+    model.save(tmp_path / "model")
+    assert_array_equal(ff.load(tmp_path / "model").predict(logits), model.predict(logits))
