@@ -1,143 +1,98 @@
-"""Measure `fastfusion fuse` against copying and against PyArrow, and its peak memory.
+"""Measure `fastfusion fuse` against Polars, its memory on longer files, and its answer on a live pipe.
 
-    python asv_benchmarks/streaming_report.py [FORMAT...] [--rows N] [--folder DIR] [--write docs]
-
-Five members give ten float32 scores a sample, at N samples and at ten times as many. Every contender is a process
-of its own, warmed on a small file. It needs Linux, the cli extra, about 8 GB in the folder and as much memory.
+Five members give ten float32 scores a sample. It needs Linux, the cli extra and 1 GB in the temporary folder.
 """
 
 from __future__ import annotations
 
-import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from benchmarks.streaming import CLASSES, FORMATS, MEMBERS, write_member
-from reporting import describe_machine, markdown_table, replace_section
+import polars as pl
+from benchmarks.streaming import MEMBERS, write_ensemble, write_member
+from reporting import Finding, report_findings
 
-# Each defines run(files, output).
-FASTFUSION = """
 from fastfusion.cli import main
-def run(files, output):
-    assert main(["fuse", *files, "--rule", "mean", "--quiet", "-o", output]) == 0
-"""
-COPY = """
-import shutil
-def run(files, output):
-    for k, file in enumerate(files):
-        shutil.copyfile(file, f"{output}.{k}")
-"""
-ARROW_PARQUET = """
-import pyarrow.parquet as pq
-def run(files, output):
-    for file in files:
-        table = None
-        table = pq.read_table(file, memory_map=True)
-    pq.write_table(table, output, use_dictionary=False, compression="none", write_statistics=False)
-"""
-ARROW_CSV = f"""
-import pyarrow.csv as csv
-types = csv.ConvertOptions(column_types={{"id": "int64"}} | {{f"class_{{j}}": "float64" for j in range({CLASSES})}})
-def run(files, output):
-    for file in files:
-        table = None
-        table = csv.read_csv(file, convert_options=types)
-    csv.write_csv(table, output, csv.WriteOptions(batch_size=8192))
-"""
-HARNESS = f"""
-import glob, os, sys, time
-runs, output, small, large = sys.argv[1:]
-seconds = []
-for file in [small] + [large] * int(runs):
-    for earlier in glob.glob(output + "*"):
-        os.remove(earlier)
-    start = time.perf_counter()
-    run([file] * {MEMBERS}, output)
-    seconds.append(time.perf_counter() - start)
-print(min(seconds[1:]))
-"""
-PEERS = {
-    "npy": (".npy", "Copying the input", COPY),
-    "parquet": ("Parquet", "PyArrow", ARROW_PARQUET),
-    "csv": ("CSV", "PyArrow", ARROW_CSV),
-}
-HEADER = ["In and out", "Samples", "fastfusion", "Against", "Its time", "Ratio", "Our peak heap"]
+
+ROWS = 500_000
+FUSE = [sys.executable, "-m", "fastfusion", "fuse", "--rule", "mean", "--quiet"]
 
 
-class Cost(NamedTuple):
-    seconds: float
-    heap_mb: float
+def _ours(files: list[str], output: Path) -> None:
+    assert main([*FUSE[3:], *files, "-o", str(output)]) == 0
 
 
-def measure(script: str, small: Path, large: Path, runs: int) -> Cost:
-    with tempfile.TemporaryDirectory(dir=large.parent) as outputs:
-        words = [str(runs), f"{outputs}/out{large.suffix}", str(small), str(large)]
-        os.sync()
-        heap, pipe = 0.0, subprocess.PIPE
-        with subprocess.Popen([sys.executable, "-c", script + HARNESS, *words], stdout=pipe, stderr=pipe) as child:
-            while child.poll() is None:
-                heap = max(heap, _heap_mb(child.pid))
-                time.sleep(0.02)
-            printed, complaints = child.communicate()
-        if child.returncode:
-            raise RuntimeError(complaints.decode())
-        return Cost(float(printed), heap)
+def _polars(files: list[str], output: Path) -> None:
+    is_text = output.suffix == ".csv"
+    first, *others = map(pl.read_csv if is_text else pl.read_parquet, files)
+    assert all(frame["id"].equals(first["id"]) for frame in others)
+    mean = sum((frame.drop("id") for frame in others), first.drop("id")) / len(files)
+    fused = mean.insert_column(0, first["id"])
+    (fused.write_csv if is_text else fused.write_parquet)(output)
 
 
-def _heap_mb(pid: int) -> float:
+def against_polars() -> Iterator[Finding]:
+    """`fuse` on five files of 500,000 × 10, over Polars reading, comparing ids, averaging and writing"""
+    for name, most in (("CSV", 1), ("Parquet", 0.8)):
+        with tempfile.TemporaryDirectory() as folder:
+            files, output = write_ensemble(Path(folder), name.lower(), ROWS), Path(folder, f"out.{name.lower()}")
+            best = {_ours: np.inf, _polars: np.inf}
+            for contender in [*best] * 5:
+                output.unlink(missing_ok=True)
+                os.sync()
+                start = time.perf_counter()
+                contender(files, output)
+                best[contender] = min(best[contender], time.perf_counter() - start)
+        note = f"{best[_ours]:.2f} s against {best[_polars]:.2f} s"
+        yield Finding(name, [best[_ours] / best[_polars]], most, note=note)
+
+
+def _peak_heap_mb(words: list[str]) -> float:
     """Resident memory that no file backs."""
-    with suppress(OSError, IndexError):
-        return int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0]) * 1024 / 1e6
-    return 0.0
+    peak = 0
+    with subprocess.Popen(words, stderr=subprocess.DEVNULL) as child:
+        while child.poll() is None:
+            with suppress(OSError, IndexError):
+                peak = max(peak, int(Path(f"/proc/{child.pid}/status").read_text().split("RssAnon:")[1].split()[0]))
+            time.sleep(0.02)
+    assert child.returncode == 0
+    return peak * 1024 / 1e6
 
 
-def table_row(kind: str, rows: int, runs: int, folder: Path) -> list[str]:
-    # Neither time nor memory depends on the values, so one file stands for every member and spares the disk.
-    small, large = (Path(write_member(folder / f"{count}.{kind}", np.arange(count), 0)) for count in (100, rows))
-    measure(FASTFUSION, small, small, 1)  # so that the compiler's memory is not counted
-    name, peer, script = PEERS[kind]
-    ours, theirs = (measure(own, small, large, runs) for own in (FASTFUSION, script))
-    ratio = f"{ours.seconds / theirs.seconds:.2f}×"
-    return [
-        name,
-        f"{rows:,}",
-        f"{ours.seconds:.2f} s",
-        peer,
-        f"{theirs.seconds:.2f} s",
-        ratio,
-        f"{ours.heap_mb:.0f} MB",
-    ]
+def memory() -> Iterator[Finding]:
+    """Peak heap of `fuse` on 2,000,000 samples, over 500,000"""
+    for name, extension in (("CSV", "csv"), ("Parquet", "parquet"), (".npy", "npy")):
+        peaks = []
+        for rows in (ROWS, 4 * ROWS):
+            with tempfile.TemporaryDirectory() as folder:  # One file stands for every member, and spares the disk.
+                file = write_member(Path(folder, f"in.{extension}"), np.arange(rows), 0)
+                if rows == ROWS:  # so that the compiler's memory is not counted
+                    _ours([file] * MEMBERS, Path(folder, f"out.{extension}"))
+                peaks.append(_peak_heap_mb([*FUSE, *[file] * MEMBERS, "-o", f"{folder}/out.{extension}"]))
+        yield Finding(name, [peaks[1] / peaks[0]], 1.25, note=f"{peaks[1]:.0f} MB against {peaks[0]:.0f} MB")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("formats", nargs="*", metavar="FORMAT", help=f"by default all of: {', '.join(FORMATS)}")
-    parser.add_argument("--rows", type=int, default=2_000_000, help="the smaller size")
-    parser.add_argument("--repeats", type=int, default=3, help="at the smaller size, the best time of this many counts")
-    parser.add_argument("--folder", help="where to put the files; by default the temporary folder")
-    parser.add_argument("--write", type=Path, metavar="FOLDER", help="the folder of files.md")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.formats) - set(FORMATS):
-        parser.error(f"no such format: {', '.join(unknown)}")
-    if arguments.write and arguments.formats:
-        parser.error("--write renews the whole table, so it takes no FORMAT")
-    table = []
-    for kind in arguments.formats or FORMATS:
-        for rows, runs in ((arguments.rows, arguments.repeats), (10 * arguments.rows, 1)):
-            with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-                table.append(table_row(kind, rows, runs, Path(folder)))
-            print(*table[-1], sep="  ", flush=True)
-    if arguments.write:
-        text = f"{markdown_table(HEADER, table)}\n\n{describe_machine('numba', 'pyarrow')}"
-        replace_section(arguments.write / "files.md", "streaming", text)
+def live_pipe() -> Iterator[Finding]:
+    """Milliseconds from a line on a pipe to its answer"""
+    waits = []
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*FUSE, "-", "--wide", "--id", "id"], bufsize=0, **pipes) as child:
+        child.stdin.write(b"id,a,b\n")
+        for row in range(201):
+            start = time.perf_counter()
+            child.stdin.write(b"u%d,0.25,0.75\n" % row)
+            assert child.stdout.read(100).endswith(b"u%d,0.5\n" % row)
+            waits.append(1000 * (time.perf_counter() - start))
+    note = f"The first line waits {waits[0] / 1000:.1f} s for the process to start"
+    yield Finding("Median and longest of 200", [np.median(waits[1:]), max(waits[1:])], 50, note=note)
 
 
 if __name__ == "__main__":
-    main()
+    report_findings(__doc__, "files", [against_polars, memory, live_pipe], ["polars", "pyarrow"])

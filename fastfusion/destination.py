@@ -7,6 +7,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -14,6 +15,7 @@ from typing import IO
 from fastfusion.errors import printable
 
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+_SYNC_BYTES = 1 << 22
 
 
 class Destination:
@@ -28,7 +30,8 @@ class Destination:
     def __init__(self, path: str | None) -> None:
         self._path = path
         self._draft: str | None = None
-        self._is_named = False
+        self._is_named, self._synced = False, 0
+        self._syncer, self._syncs = ThreadPoolExecutor(1), list[Future[None]]()
         if path is None:
             sys.stdout.flush()
             # Under a notebook or a test, standard output may take only text.
@@ -67,11 +70,23 @@ class Destination:
         self._is_named = True
         return open(draft, "xb")
 
+    def send(self, data: bytes) -> None:
+        """Write. Now and then a thread puts it all on the disk, so that little is left to wait for at the end."""
+        rest = memoryview(data)
+        while rest:  # Unbuffered standard output may take only a part at a time.
+            rest = rest[self.file.write(rest) or len(rest) :]
+        self.file.flush()
+        if self.is_file and self.file.tell() > self._synced + _SYNC_BYTES and all(sync.done() for sync in self._syncs):
+            self._synced = self.file.tell()
+            self._syncs.append(self._syncer.submit(os.fsync, self.file.fileno()))
+
     def publish(self) -> None:
         self.file.flush()
         if self._draft is None:
             self.discard()
             return
+        for sync in self._syncs:  # The system reports a failure only once.
+            sync.result()
         os.fsync(self.file.fileno())
         if not self._is_named:
             descriptors = os.open("/proc/self/fd", os.O_RDONLY)
@@ -86,6 +101,7 @@ class Destination:
         os.replace(self._draft, self._target)
 
     def discard(self) -> None:
+        self._syncer.shutdown()
         if self._path is not None:
             with suppress(OSError):
                 self.file.close()

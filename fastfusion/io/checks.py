@@ -30,6 +30,10 @@ def with_left_out(spec: FileSpec, flags: Flags) -> FileSpec:
     if fractions := [j for j in free if graded[j] and not flags.votes]:
         _warn_of_fractions(spec, fractions)
     others = [j for j in free if not graded[j] and j not in table.head.vectors]
+    may_lack_one = len(spec.scores) > 1 and graded[list(spec.scores)].any() and not (spec.sums_to_one or flags.wide)
+    for j in (j for j in others if may_lack_one and not (table.hint(j) or any(table.head.cells(j)))):
+        if table.name(j) or (spec.scale == "probabilities" and not np.any(spec.head_scores.sum(axis=1) > 1.01)):
+            flags.refuse(f"{table.path}: column {table.flag(j)} is empty. If it is no class, --ignore it.")
     if names := [table.name(j) or f"#{j + 1}" for j in others if table.hint(j) != "index"]:
         flags.note(f"Not fused, since they hold no scores: column(s) {listed(names)}.")
     return replace(spec, left_out=tuple(others))

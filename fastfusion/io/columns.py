@@ -70,7 +70,8 @@ def as_text(column: Column, trim: bool = True) -> pa.Array:
 
 
 def are_formulas(texts: pa.Array) -> pa.Array:
-    return pc.and_not(pc.match_substring_regex(texts, FORMULA), pc.match_substring_regex(texts, SIGNED_NUMBER))
+    found = pc.match_substring_regex(texts, FORMULA)
+    return pc.and_not(found, pc.match_substring_regex(texts, SIGNED_NUMBER)) if found.true_count else found
 
 
 def unguarded(texts: pa.Array) -> pa.Array:

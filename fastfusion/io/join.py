@@ -3,21 +3,18 @@
 For a match, the ids are held in memory. Scores wait in temporary files, which are read out of order.
 """
 
+from __future__ import annotations
+
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 
 import numpy as np
-import polars as pl
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastfusion.errors import warn
-from fastfusion.io.columns import Column, as_text, comparable
+from fastfusion.io.columns import Column, as_text, comparable, pa, pc, pl
 from fastfusion.io.spec import ID, TRUTH, Rows
 from fastfusion.io.stream import Stream, merge_labels
-
-Ids = pa.ChunkedArray
 
 _KEPT_IN_MEMORY, _HASHES_AT_ONCE = 1 << 22, 1 << 20
 
@@ -28,7 +25,7 @@ class IdLedger(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._ids = self.enter_context(tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY))  # noqa: SIM115
-        self._hashes = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._hashes = self.enter_context(tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY))  # noqa: SIM115
         self._sizes: list[int] = []
 
     def add(self, ids: pa.Array) -> None:
@@ -77,15 +74,13 @@ class _Remainder:
                     columns[name].append(block.columns[name])
                 self.length, block = self.length + len(block), stream.take(count)
             file.flush()
-            shape = (self.length, *stream.shape)
+            shape = (max(self.length, 1), *stream.shape)  # Even an absent sample is gathered from some row.
             self.scores = np.memmap(file, dtype, "r", shape=shape) if file.tell() else np.empty(shape, dtype)
         self.ids: list[pa.Array] = columns.pop(ID)
         self.labels = {name: np.concatenate(parts, dtype=float) for name, parts in columns.items() if parts}
 
     def gather(self, start: int, stop: int) -> Rows:
         rows = np.pad(self.rows[start:stop], (0, stop - start - len(self.rows[start:stop])), constant_values=-1)
-        if self.length == 0:
-            return Rows(np.full((len(rows), *self.stream.shape), np.nan))
         found = Rows(np.asarray(self.scores).take(rows, axis=0), {name: x[rows] for name, x in self.labels.items()})
         for values in (found.scores, *found.columns.values()):
             values[rows < 0] = np.nan
@@ -115,7 +110,7 @@ def joined_rows(streams: list[Stream], taken: list[Rows | None], ledger: IdLedge
         yield run
 
 
-def _place(file: _Remainder, file_ids: Ids, ids: Ids, done: int, first: _Remainder) -> Ids:
+def _place(file: _Remainder, file_ids: pa.Array, ids: pa.Array, done: int, first: _Remainder) -> pa.Array:
     """Find each of a file's rows among the ids, and return them with any that it adds."""
     file_keys, keys = (x if pa.types.is_primitive(x.type) else comparable(x) for x in (file_ids, ids))
     places = pc.index_in(file_keys, value_set=keys).fill_null(-1).to_numpy().astype(np.int64)
@@ -137,11 +132,11 @@ def _place(file: _Remainder, file_ids: Ids, ids: Ids, done: int, first: _Remaind
     return ids
 
 
-def _shown(ids: Ids, row: int) -> str:
+def _shown(ids: pa.Array, row: int) -> str:
     return str(as_text(ids.slice(row, 1))[0])
 
 
-def _check_complete(file: _Remainder, ids: Ids, done: int, keyed: list[_Remainder]) -> None:
+def _check_complete(file: _Remainder, ids: pa.Array, done: int, keyed: list[_Remainder]) -> None:
     lacking = len(ids) - done - int(np.count_nonzero(file.rows >= 0))
     if lacking and file.stream.flags.omit and file.stream.is_member:
         warn(f"{file.table.path} lacks {lacking:,} of the {len(ids):,} ids, and is absent for those samples.")

@@ -70,12 +70,10 @@ class Reader:
         The scores are logits; run from 0 to 100; are to be clipped to [0, 1]; or are to be replaced by their ranks.
     wide, votes, confidence : bool
         There is one file with a column for each member; each file holds hard labels; or a label and its probability.
-    multilabel : bool
-        There is a score for each label, so logits get a sigmoid, and `labels` may have a column for each.
+    multilabel, sanity_check : bool
+        There is a score for each of several labels; and whether to refuse files that only look as if misread.
     class_axis : int, optional
         The arrays are images or volumes with the classes on this axis. Each pixel is a sample.
-    sanity_check : bool
-        False reads on where the files only look as if they meant something else.
     positive : str, optional
         The one of two classes whose score is the result. It comes last in `classes`.
     nan_policy : {"raise", "omit"}

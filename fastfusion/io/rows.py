@@ -1,12 +1,12 @@
 """Walk through several files together, row against row."""
 
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack
 
 import numpy as np
 
 from fastfusion.io.checks import check_keys
 from fastfusion.io.columns import first_difference
+from fastfusion.io.join import IdLedger, joined_rows
 from fastfusion.io.spec import ID, Rows
 from fastfusion.io.stream import Stream, merge_labels
 
@@ -18,11 +18,7 @@ def aligned_rows(streams: list[Stream], count: int) -> Generator[list[Rows], Non
     whole file come before the last run, so a small file with a fault yields nothing.
     """
     keyed = [position for position, stream in enumerate(streams) if stream.spec.ids]
-    with ExitStack() as stack:
-        if keyed:  # Ids need the cli extra.
-            from fastfusion.io.join import IdLedger, joined_rows
-
-            ledger = stack.enter_context(IdLedger())
+    with IdLedger() as ledger:
         is_last = False
         while not is_last:
             arrived = min((stream.waiting() or count for stream in streams if stream.table.is_live), default=count)

@@ -78,8 +78,8 @@ class Flags:
             if f"{one} {other}" not in _GO_TOGETHER and (other != "wide" or one == "confidence"):
                 raise ValueError(f"A file cannot be read both ways: drop --{one} or --{other}.")
         mark = self.delimiter
-        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n.'):
-            raise ValueError(f"--delimiter must be one ASCII character such as ';', not {mark!r}.")
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n.+-'):
+            raise ValueError(f"--delimiter must be one ASCII sign such as ';', not {mark!r}.")
         if self.batch_size is not None and self.batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {self.batch_size}.")
 
@@ -278,4 +278,4 @@ class FileSpec:
     @property
     def sums_to_one(self) -> bool:
         scores = self.head_scores[~np.isnan(self.head_scores).any(axis=1)]
-        return len(scores) > 0 and not misses_one(scores).any()
+        return len(scores) > 0 and not misses_one(scores / 100 if self.scale == "percent" else scores).any()

@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -90,13 +89,13 @@ class Writer:
         self._path = None if path is None else os.fspath(path)
         kind, self._zipped = format_of(self._path)
         self._kind, self._guards, self._guarded = format or kind, not verbatim and (format or kind) != "jsonl", 0
-        if format not in (None, "csv", "tsv", "jsonl") or (self._kind != kind and Path(self._path or "").suffix):
+        if format not in (None, "csv", "tsv", "jsonl") or (self._kind != kind and os.path.splitext(path or "")[1]):
             raise ValueError(f"--format is csv, tsv or jsonl, and must suit the output's name, unlike {format!r}.")
         if predicted and self._kind == "npy":
             raise ValueError("A .npy file holds only scores. For --predict, write CSV or Parquet.")
-        self._width, self._has_ids, self._has_predicted = len(columns), id_column is not None, predicted
+        self._width, self._has_predicted = len(columns), predicted
         self._id_names = [id_column] if isinstance(id_column, str) else list(id_column or ())
-        self._names = [*self._id_names, *map(str, columns), *["predicted"] * predicted]
+        self._names = [*self._id_names, *map(str, columns), *(["predicted"] if predicted else [])]
         if not self._width or len(set(self._names)) < len(self._names):
             raise ValueError(f"The output needs score columns, and distinct names for all: {listed(self._names)}.")
         self._workers, self._rows, self._closed = worker_count(threads), 0, False
@@ -122,10 +121,10 @@ class Writer:
                     self._write_npy_header(scores.dtype)
                 self._destination.file.write(np.ascontiguousarray(scores).data)
                 return
-            ids = _column(ids, self._has_ids, len(scores), "ids", "id_column")
-            predicted = _column(predicted, self._has_predicted, len(scores), "predicted", "predicted=True")
-            keys = ids.flatten() if len(self._id_names) > 1 and len(ids) else [ids] * len(self._id_names)
-            names, texts = self._names, [*keys, *[predicted] * self._has_predicted]
+            key = _column(ids, bool(self._id_names), len(scores), "ids", "id_column")
+            labels = _column(predicted, self._has_predicted, len(scores), "predicted", "predicted=True")
+            keys = key.flatten() if len(self._id_names) > 1 and len(key) else [key] * len(self._id_names)
+            names, texts = self._names, [*keys, labels] if self._has_predicted else keys
             if self._kind != "parquet":
                 names = self._spelt(pa.array(names)).to_pylist() if is_first else names
                 texts = list(map(self._spelt, texts))
@@ -178,8 +177,8 @@ class Writer:
 
     def _add_to_parquet(self, batch: pa.RecordBatch, is_first: bool) -> bytes:
         if is_first:  # Scores seldom repeat, so a dictionary of them, Snappy or their range is wasted work.
-            others = self._id_names + ["predicted"] * self._has_predicted
-            packing = dict.fromkeys(self._names, "none") | dict.fromkeys(others, "snappy")
+            others = [*self._id_names, "predicted"]
+            packing = {name: "snappy" if name in others else "none" for name in self._names}
             options = {"use_dictionary": ["predicted"], "compression": packing, "write_statistics": others}
             self._parquet = pq.ParquetWriter(self._destination.file, batch.schema, write_page_checksum=True, **options)
         self._row_group.append(batch)
@@ -193,17 +192,14 @@ class Writer:
 
     def _drain(self, most: int) -> None:
         while self._pending and (len(self._pending) > most or self._pending[0].done()):
-            rest = memoryview(self._pending.popleft().result())
-            while rest:  # Unbuffered standard output may take only a part at a time.
-                rest = rest[self._destination.file.write(rest) or len(rest) :]
-            self._destination.file.flush()
+            self._destination.send(self._pending.popleft().result())
 
     def close(self) -> None:
         """Complete the file and give it its name."""
         if self._closed:
             return
         if self._dtype is None:
-            self.write(np.empty((0, self._width)), [] if self._has_ids else None, [] if self._has_predicted else None)
+            self.write(np.empty((0, self._width)), [] if self._id_names else None, [] if self._has_predicted else None)
         with self._discarding_on_failure():
             self._drain(0)
             if self._parquet is not None:

@@ -65,13 +65,13 @@ def test_ids_keep_their_bytes_and_their_type_in_parquet(ids, order, command):
     assert pq.read_table("out.parquet").equals(pa.table({"id": ids, "p": scores}))
 
 
-def test_spaces_belong_to_an_id_unless_the_whole_file_is_padded(read):
+def test_spaces_belong_to_an_id_unless_the_whole_file_is_padded(read, either_parser):
     for content, ids in (('id,p\n" x ",0.25\ny ,0.5\n', [" x ", "y "]), ("id , p\nx , 0.25\ny , 0.5\n", ["x", "y"])):
         assert read(write_all(content))[1].ids.to_pylist() == ids
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv"])
-def test_text_stays_text_in_a_spreadsheet_and_is_read_back(name, read):
+def test_text_stays_text_in_a_spreadsheet_and_is_read_back(name, read, either_parser):
     ids = ["=1+1", "+A1", "-A1", "@SUM(1)", "\t=1", "\r=1", "'=x", "-7", "+1.5e3", "'-7", "it's", "'tis"]
     writer = Writer(name, ["=a", "@b"], id_column="id", predicted=True)
     writer.write([[0.75, 0.25]] * len(ids), ids, ["=a"] * len(ids))

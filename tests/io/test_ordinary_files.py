@@ -47,6 +47,7 @@ JSON = {
     "an array": json.dumps(RECORDS),
     "an indented array": json.dumps(RECORDS, indent=2).encode("utf-16"),
     "a pipeline's lines": lines(RANKED),
+    "the same, from an old Mac": lines(RANKED).replace("\n", "\r"),
     "a pipeline's lines, one call each": lines([sample] for sample in RANKED),
     "a pipeline's whole result": json.dumps(RANKED, indent=1),
     "a pipeline's output in a field": json_lines(id=[1, 2], output=RANKED),
@@ -75,12 +76,14 @@ def test_a_pipelines_one_sample_and_its_top_labels(read):
         (json.dumps(RECORDS, indent=1).replace("0.2", "0,2"), "not valid JSON: .* line 9"),
         (lines(RECORDS).replace("0.9", "Infinity"), "row 1, column 'cat': the score is inf"),
         (lines(RANKED).replace('"cat", "score": 0.2', '"fox", "score": 0.2'), "row 2 has other labels .*top_k=None"),
+        ("id,cat,dog,bird\n1,0.5,0.25,\n2,0.25,0.5,\n", "column 'bird' is empty"),
+        ("```json\n" + lines(RECORDS) + "```\n", "not valid JSON: .* line 1"),
         ("id,target\n1,\n2,\n", "'target'.* (empty|missing)"),
         ("name,p\nann,0.75\nbob,0.5\ncy,0.25\nTotal,7.5\n", "'Total,7.5' is no sample"),
         (npz(id=np.array(["x", "y"], object), p=[0.1, 0.9]), "'id' holds objects"),
         (npz(p=np.full((3, 4, 5, 6), 1 / 3)), "--class-axis"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_refusal_names_the_true_cause(content, message, read):
     with pytest.raises(ValueError, match=message):

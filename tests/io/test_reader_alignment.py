@@ -167,7 +167,7 @@ def test_under_omit_a_missing_id_is_an_absent_member(save, read):
 @pytest.mark.parametrize(
     ("header", "row", "empty"), [("a,b\n", "0.5,0.5\n", ",\n"), ("", "0.5,0.5\n", ",\n"), ("p\n", "0.5\n", "\n")]
 )
-def test_under_omit_a_row_of_empty_cells_keeps_its_place(header, row, empty, batch_size, save, read):
+def test_under_omit_a_row_of_empty_cells_keeps_its_place(header, row, empty, batch_size, save, read, either_parser):
     files = save(header + empty + row + empty + row + empty * 2, header + row * 5 + empty)
     _, batch = read(files, nan_policy="omit", batch_size=batch_size)
     np.testing.assert_array_equal(batch.profiles[:, :, 0].T, [[NAN, 0.5, NAN, 0.5, NAN], [0.5] * 5])

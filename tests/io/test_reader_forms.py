@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.usefixtures("either_parser")
 SCORES = [[0.701, 0.199, 0.1], [0.000035, 0.5, 0.499965], [0.25, 0.25, 0.5], [0.1, 0.8, 0.1], [0.6, 0.0, 0.4]]
 ROWS = ["0.701,0.199,0.1", "0.000035,0.5,0.499965", "0.25,0.25,0.5", "0.1,0.8,0.1", "0.6,0.0,0.4"]
 IDS = ["007", "1234567890123456789", "8", "x-1", "café"]

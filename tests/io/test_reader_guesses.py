@@ -241,6 +241,7 @@ def test_blank_lines_at_the_end_cost_nothing_and_millions_within_are_refused(rea
         read(within)
 
 
+@pytest.mark.slow
 def test_300_million_blank_lines_are_passed_over_or_refused(read):
     table, blank = gzip.compress(b"a,b\n0.25,0.75\n"), gzip.compress(b"\n" * 10_000_000) * 30
     ending, only = write_all(table + blank, blank)
@@ -249,6 +250,7 @@ def test_300_million_blank_lines_are_passed_over_or_refused(read):
         read(only)
 
 
+@pytest.mark.slow
 def test_20_rows_of_50_000_columns(read):
     scores = np.eye(20, 50_000) / 2 + 1e-5
     rows = [[k, *row] for k, row in enumerate(scores.round(5).tolist())]

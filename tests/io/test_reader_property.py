@@ -71,6 +71,7 @@ FORMATS = [
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.slow
 def test_the_right_numbers_or_a_message_that_names_the_cause(seed, read, small_blocks):
     random = np.random.default_rng(seed)
     names, telling = CLASS_NAMES[random.integers(len(CLASS_NAMES))], int(random.choice([0, 1, 499, 500, 600, ROWS - 1]))

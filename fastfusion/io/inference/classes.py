@@ -10,7 +10,7 @@ from fastfusion.io.cells import bare_keys, key, name_suggests
 from fastfusion.io.spec import FileSpec, Flags, Table
 
 _BY_POSITION = "Rename the columns, or pass --by-position if they are in the same order in every file."
-_POSITIVE, _NEGATIVE = ("1", "true", "yes", "pos", "positive"), ("0", "false", "no", "neg", "negative")
+_ANSWERS = (("1", "0"), ("true", "false"), ("yes", "no"), ("pos", "neg"), ("positive", "negative"))
 _OF_A_CLASS = re.compile(r"\W?(?:p|pr|pred|probs?|proba|probability|class|.*_class)(?:[\W_]+|(?=\d))(\w+)\W?")
 _NO_CLASS = re.compile(r"oof|test|train|val(id)?|mean|avg|raw|cal(ibrated)?|final|value")
 
@@ -86,7 +86,7 @@ def _union(named: list[tuple[Table, list[str]]], flags: Flags) -> tuple[list[str
         both = f"{table.path} has the classes {listed(names)}, and {first.path} has {listed(first_names)}"
         ways = [list(map(NameIndex(spell(classes)).find, spell(names))) for spell in ([list] if exact else _SPELLINGS)]
         found = min(ways, key=lambda way: way.count(None))
-        # prob_cat and p_cat are one class. V1 and 1 need not be: V1 is R's name for a first column.
+        # V1 and 1 need not be one class: V1 is R's name for a first column.
         from_0_and_from_1 = [[str(j + start) for j in range(len(names))] for start in (0, 1)]
         if len(names) > 2 and sorted([bare_keys(names), bare_keys(classes)]) == from_0_and_from_1:
             raise ValueError(f"{both}: they are numbered one apart. {_BY_POSITION}")
@@ -125,14 +125,14 @@ def class_called(name: str, classes: Sequence[str]) -> int | None:
 
 def is_positive(classes: Sequence[str], position: int) -> bool:
     """Whether one of two classes is the positive one by its name."""
-    return len(classes) == 2 and bare_keys(classes)[position] in _POSITIVE
+    return len(classes) == 2 and any(bare_keys(classes)[position] == yes for yes, _ in _ANSWERS)
 
 
 def digit_keys(classes: Sequence[str]) -> list[str]:
     """`bare_keys`, with a pair such as yes and no as 1 and 0."""
     bare = bare_keys(classes)
-    is_yes_or_no = any(set(pair) == set(bare) for pair in zip(_POSITIVE, _NEGATIVE, strict=True))
-    return [str(int(name in _POSITIVE)) for name in bare] if is_yes_or_no else bare
+    yes = next((yes for yes, no in _ANSWERS if {yes, no} == set(bare)), None)
+    return bare if yes is None else ["1" if name == yes else "0" for name in bare]
 
 
 def sorted_labels(labels: Sequence[str]) -> list[str]:
@@ -179,7 +179,7 @@ def _single_scores(tables: list[Table], names: list[str], labels: list[str], pos
     """Each score is the positive class's, unless it is named for the other."""
     wanted, words = key(positive), [class_in(name) or key(name) for name in names]
     others = [label for label in labels if key(label) != wanted] if wanted in map(key, labels) else []
-    others += [pair[pair[0] == wanted] for pair in zip(_POSITIVE, _NEGATIVE, strict=True) if wanted in pair]
+    others += [no if wanted == yes else yes for yes, no in _ANSWERS if wanted in (yes, no)]
     unknown = set(map(class_in, names)) - {"", wanted} or (set(words) - {wanted} if wanted in words else set())
     if not others and len(unknown) == 1 and not name_suggests(word := unknown.pop()):
         name = names[words.index(word)]

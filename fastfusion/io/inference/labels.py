@@ -26,8 +26,8 @@ def _could_hold_labels(spec: FileSpec) -> list[int]:
 
 def _without_an_id(spec: FileSpec, columns: list[int]) -> list[int]:
     """The columns, less a first one of distinct values, which is an id under some other name."""
-    cells = spec.table.head.cells(columns[0]) if len(columns) > 1 else ["", ""]
-    return columns[len(set(cells)) == len(cells) :]
+    cells = spec.table.head.cells(columns[0]) if columns else []
+    return columns[1:] if len(columns) > 1 and len(set(cells)) == len(cells) else columns
 
 
 def find_truth(spec: FileSpec, column: str | None, flags: Flags) -> FileSpec:

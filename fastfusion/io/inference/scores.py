@@ -76,7 +76,7 @@ class _File:
         """In how many rows these columns are not probabilities that sum to 1. With no complete row, in all."""
         values = self.values[:, list(columns)]
         values = values[~np.isnan(values).any(axis=1)]
-        scaled = [values, values / 100][: 1 + self.flags.percent]
+        scaled = [values, values / 100] if self.flags.percent else [values]
         return min(int(misses_one(shares).sum()) for shares in scaled) if len(values) else len(self.values)
 
     def edges(self, columns: Sequence[int]) -> list[int]:

@@ -54,12 +54,12 @@ class _Array:
 
 class NpyTable(Table):
     def __init__(self, path: str, location: str, flags: Flags) -> None:
-        self.path = path
-        self._array = array = _Array(location, path, flags.class_axis)
+        array = self._array = _Array(location, path, flags.class_axis)
         if not array.shape:
             raise ValueError(f"{path} holds one value, and not one for each sample.")
-        self.score_bytes, self.members, self.length = array.score_bytes, array.shape[1:-1], array.shape[0]
-        head, self.volume = array.rows(0, head_rows(math.prod(array.shape[1:]))), array.volume
+        self.path, self.score_bytes, self.members = path, array.score_bytes, array.shape[1:-1]
+        self.length, self.volume = array.shape[0], array.volume
+        head = array.rows(0, head_rows(math.prod(array.shape[1:])))
         table = head[:, None] if head.ndim == 1 else head[:, 0] if self.members else head
         is_text = np.full(table.shape[1], array.dtype.kind in "US")
         values = np.full(table.shape, np.nan) if is_text.any() else table.astype(float)
@@ -108,4 +108,4 @@ class NpzTable(Table):
             scores = [self._arrays[j].rows(start, block_rows) for j in spec.scores]
             others = {j: self._arrays[j].rows(start, block_rows) for j in spec.others}
             stacked = np.column_stack(scores) if scores else np.empty((len(others[spec.others[0]]), 0))
-            yield Rows(np.ascontiguousarray(stacked, f"f{size}"), others)
+            yield Rows(np.ascontiguousarray(stacked, f"f{size}"), dict(others.items()))

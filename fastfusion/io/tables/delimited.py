@@ -3,14 +3,14 @@
 import re
 from bisect import bisect_right
 from collections.abc import Generator, Iterable, Iterator
-from itertools import chain
+from contextlib import suppress
+from itertools import chain, islice
 
 import numpy as np
-import pyarrow as pa
 
 from fastfusion.errors import listed, warn
 from fastfusion.io.cells import is_number, number
-from fastfusion.io.columns import BadCell, as_vectors, unguarded
+from fastfusion.io.columns import BadCell, as_vectors, pa, unguarded
 from fastfusion.io.spec import FileSpec, Flags, Head, Rows, Table, head_rows
 from fastfusion.io.tables.layout import find_layout, header_names
 from fastfusion.io.tables.parsing import BlockParser, Parsed
@@ -40,7 +40,7 @@ class LineTable(Table):
         blocks, first, lines, skip = self._read_blocks(), [], list[bytes](), flags.skip_lines
         for block in blocks:
             first.append(block)
-            lines += block.splitlines(keepends=True)
+            lines += _first_lines(block, skip + _HEAD_LINES + 1)
             if len(lines) - skip > (_HEAD_LINES if sum(map(len, first)) < _HEAD_BYTES else _FEWEST_HEAD_LINES):
                 break
             if self.is_live and _ENDS_IN_A_SAMPLE.search(b"".join(line[:1000] for line in lines[skip:][-2:])):
@@ -67,7 +67,7 @@ class LineTable(Table):
 class TextTable(LineTable):
     def __init__(self, stream: ByteStream, flags: Flags) -> None:
         super().__init__(stream, flags)
-        lines, skipped = self.first_lines, " after the lines that --skip-lines skips" * bool(flags.skip_lines)
+        lines, skipped = self.first_lines, " after the lines that --skip-lines skips" if flags.skip_lines else ""
         if re.match(r"\s*<[?!a-zA-Z]+[ >]", start := "".join(lines[:9])) or "\1" in start:
             raise ValueError(f"{self.path} is not a table. {FORMATS}")
         if any(line.count(mark) >= _MOST_COLUMNS for line in lines for mark in ",;\t|"):
@@ -99,7 +99,7 @@ class TextTable(LineTable):
         self.names = _unguarded(header_names(first, width, body) or [""] * width) if present else None
         self._lines_above = first.end if present else first.line
         columns = [_unguarded([row.cells[j] for row in body]) for j in range(width)]
-        values = np.array([list(map(number, row.cells)) for row in body], float).reshape(len(body), width)
+        values = np.array(list(map(_numbers, columns)), float).T
         lists = [j for j, cells in enumerate(columns) if any(cells) and all(map(_VECTOR.fullmatch, cells))]
         is_text = np.array([_is_text(cells, values[:, j]) for j, cells in enumerate(columns)])
         self.head = Head(values, is_text, columns.__getitem__, {j: as_vectors(pa.array(columns[j])) for j in lists})
@@ -114,8 +114,8 @@ class TextTable(LineTable):
         to_skip = self._lines_above
         for block in self._text():
             if to_skip:
-                lines = block.splitlines(keepends=True)
-                block, to_skip = b"".join(lines[to_skip:]), max(to_skip - len(lines), 0)
+                lines = _first_lines(block, to_skip)
+                block, to_skip = block[sum(map(len, lines)) :], to_skip - len(lines)
             start, end = _last_row(block)
             start = start if _total_word(block[start:end]) else end
             yield from filter(None, [block[:start], block[start:end]])
@@ -135,9 +135,10 @@ class TextTable(LineTable):
                 continue
             if line - 4 * rows - self._lines_above > _MOST_EMPTY_LINES and not text.isspace():
                 raise ValueError(f"{self.path} has over {_MOST_EMPTY_LINES:,} empty lines, the limit. Delete them.")
-            # Those that end a block are held back, since they may end the file.
+            # Empty rows that end a block are held back, since they may end the file.
+            blank = block.blank_lines if self.width == 1 else 0
             held, final = self.trailing_gaps, np.logical_and.accumulate(block.is_gap[::-1])[::-1]
-            self.trailing_gaps = int(final.sum()) + held * bool(final.all()) + block.blank_lines * (self.width == 1)
+            self.trailing_gaps = int(final.sum()) + (held if final.all() else 0) + blank
             block.keep(~final)
             if len(block.rows) and not keeps_gaps:
                 places = np.flatnonzero(block.is_gap)
@@ -148,7 +149,7 @@ class TextTable(LineTable):
                 rows += held
             self._remember_lines(rows, line + block.lines)
             self._check_header_is_alone(spec, text, block, rows)
-            sums += block.rows.scores.sum(axis=0, where=~np.isnan(block.rows.scores) if self._flags.omit else True)
+            sums += np.einsum("ij->j", np.nan_to_num(block.rows.scores) if self._flags.omit else block.rows.scores)
             rows, line = rows + len(block.rows), line + block.line_count + block.blank_lines
             self.length = self._stream.estimate_length(rows)
             yield block.rows
@@ -209,8 +210,19 @@ class TextTable(LineTable):
         return f"{place}, column {name}: {bad.problem} {mend}"
 
 
+def _numbers(cells: list[str]) -> list[float | None]:
+    with suppress(ValueError):  # Few columns need more than float, which is far quicker.
+        if "_" not in "".join(cells):
+            return list(map(float, cells))
+    return list(map(number, cells))
+
+
 def _unguarded(cells: list[str]) -> list[str]:
     return unguarded(pa.array(cells)).to_pylist() if "'" in "".join(cells) else cells
+
+
+def _first_lines(text: bytes, count: int) -> list[bytes]:
+    return [line[0] for line in islice(re.finditer(rb"[^\r\n]*(\r\n?|\n)|[^\r\n]+", text), min(count, len(text)))]
 
 
 def _count_lines(text: bytes) -> int:

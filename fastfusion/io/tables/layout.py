@@ -60,7 +60,8 @@ def split_rows(lines: Sequence[str], delimiter: str, width: int | None = None) -
                 is_in_quotes = not is_in_quotes
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     # Python 3.10's csv module refuses NUL, which fixed-width exports use as padding.
-    reader = csv.reader((line.replace("\0", "") for line in lines), delimiter=delimiter, skipinitialspace=True)
+    is_spaced = delimiter == " " or any(f'{delimiter} "' in line or line.startswith(' "') for line in lines)
+    reader = csv.reader((line.replace("\0", "") for line in lines), delimiter=delimiter, skipinitialspace=is_spaced)
     above = 0
     try:
         for cells in reader:
@@ -79,7 +80,7 @@ def _quoted(line: str) -> str:
 
 def find_layout(lines: list[str], delimiter: str | None) -> Layout | None:
     """The table in these lines, or None if they are blank."""
-    if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None:
+    if declared := re.fullmatch(r'"?sep=([,;:|\t ])"?\s*', lines[0]) if lines else None:
         lines = ["\n", *lines[1:]]
     delimiter = delimiter or (declared[1] if declared else _find_delimiter(lines))
     rows = list(split_rows(lines, delimiter))
@@ -108,7 +109,7 @@ def _find_delimiter(lines: list[str]) -> str:
     lines = [line for line in lines[: 2 * _ROWS_TO_SNIFF] if line.strip()][:_ROWS_TO_SNIFF]
     if _is_one_column_of_decimal_commas(lines):
         return ";"
-    sample = "".join(line[:_LETTERS_TO_SNIFF].rstrip("\r\n") + "\n" for line in lines[-_MOST_TITLE_ROWS // 2 :])
+    sample = "".join(line[:_LETTERS_TO_SNIFF].rstrip("\r\n") + "\n" for line in lines[-10:])
     dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t| "))
     found = (dialect and dialect.delimiter) or ","
     is_mixed = found == "\t" and all(map(is_fraction, lines[-1].split()))  # Tabs and spaces may take turns.
@@ -188,7 +189,7 @@ def _find_text_header(rows: list[Row], width: int, columns: list[int], body: lis
     """The row with words above the columns of numbers."""
     best, best_rank, seen_values = None, (False, False), False
     for position, row in enumerate(rows):
-        if (names := header_names(row, width, body)) is None:
+        if all(best_rank) or (names := header_names(row, width, body)) is None:
             continue
         above = [names[j] for j in columns]
         if " " in (text := lines[row.line].strip()) and text == " ".join(row.cells) and _stands_alone(rows, position):

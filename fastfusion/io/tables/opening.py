@@ -25,7 +25,7 @@ from fastfusion.io.tables.streams import FORMATS, ByteStream
 _FOREIGN = {b"\x89HDF": "an HDF5 file", b"ARROW1": "a Feather file"}
 _FOREIGN |= {b"SQLite format": "an SQLite database"} | {bytes([0x80, protocol]): "a pickle" for protocol in range(2, 6)}
 # With the zero bytes and the byte-order mark that any of the encodings may put among them.
-_JSON = re.compile(rb'[\s\0\xef\xbb\xbf\xfe\xff]*(\{[\s\0]*"|\[[\s\0]*[\[{])')
+_JSON = re.compile(rb'[\s\0\xef\xbb\xbf\xfe\xff]*((```|//).*\n)?(\{[\s\0]*"|\[[\s\0]*[\[{])')
 _PART_NAME = re.compile(r"(?i)[\W\d_]*(\..*)?|(.*[\W_])?(part|data|chunk|shard|batch|block|export)([\W\d_].*)?")
 _SERIAL = re.compile(r"[\da-f]{8}-[\da-f-]{27}|[\da-f]{32}|\d+")
 
@@ -162,8 +162,7 @@ class Folder(Table):
         found = [file for file in Path(path).rglob("*") if file.is_file() and file.stat().st_size]
         found = [file for file in found if all(name[0] not in "._" for name in file.relative_to(path).parts)]
         if len({_SERIAL.sub("0", file.name) for file in found}) != 1:
-            example = os.path.join(self.path, "*.csv")
-            raise ValueError(f"{self.path} is a folder, but not of one table's parts. Name its files, as in {example}.")
+            raise ValueError(f"{self.path} is a folder, but not of one table's parts. Name its files, with a *.")
         self.partitions = {str(file.parent.relative_to(path)) for file in found if "=" in file.parent.name}
         self.parts = sorted(map(str, found), key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
         flags.note(f"{self.path} is read as one table in {len(found):,} part(s).")

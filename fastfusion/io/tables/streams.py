@@ -59,6 +59,8 @@ class ByteStream(ExitStack):
                 parts.append(cast(io.BufferedIOBase, self._file).read1(size))
                 if not parts[-1]:
                     self._has_ended, self.is_live = True, False
+            if self.regular and not self._unread:  # A block that ends with a line need not be copied again.
+                parts.append(self._file.readline(4096))
             return b"".join(filter(None, parts))
         except Exception as error:  # Each decompressor has errors of its own.
             raise ValueError(f"{self.path} is damaged or cut short: {error}.") from None
@@ -98,10 +100,10 @@ def _decoded(stream: ByteStream, flags: Flags) -> Iterator[bytes]:
     encoding, decoder = flags.encoding, None
     is_wide = 5 * stream.head.count(0) > len(stream.head) or stream.head[:2] in (b"\xff\xfe", b"\xfe\xff")
     try:
-        while chunk := stream.read(flags.block_bytes):
+        while chunk := stream.read(2 * flags.block_bytes):
             if decoder is None and (encoding or is_wide or not chunk.isascii()):
                 sample = chunk if stream.at_end else chunk.rstrip(_NOT_ASCII)  # It may end within a letter.
-                encoding = encoding or _tell_encoding(stream.head if is_wide else sample, is_wide, stream.path)
+                encoding = encoding or _tell_encoding(stream.head[:4096] if is_wide else sample, is_wide, stream.path)
                 io.TextIOWrapper(io.BytesIO(), encoding)  # This refuses codecs that are not for text.
                 decoder = codecs.getincrementaldecoder(encoding)()
             yield decoder.decode(chunk, final=stream.at_end).encode() if decoder else chunk
@@ -117,8 +119,7 @@ def _tell_encoding(sample: bytes, is_wide: bool, path: str) -> str:
     from charset_normalizer import from_bytes
 
     found = from_bytes(sample, cp_isolation=_WIDE if is_wide else _NARROW, threshold=9, preemptive_behaviour=False)
-    names = [name for match in found for name in match.could_be_from_charset]
-    if not names:
+    if not (names := [name for match in found for name in match.could_be_from_charset]):
         raise UnicodeError
     if names == ["cp1252"]:
         warn(f"{path} is read as Windows-1252. Name another encoding with --encoding.")

@@ -9,9 +9,8 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 import pyarrow.json
-import pyarrow.parquet as pq
 
-from fastfusion.io.columns import BadCell, as_scores, as_vectors, cells_of, is_numeric, is_spark, numbers_in
+from fastfusion.io.columns import BadCell, as_scores, as_vectors, cells_of, is_numeric, is_spark, numbers_in, pq
 from fastfusion.io.spec import FileSpec, Flags, Head, Rows, Table, head_rows, holds_fractions
 from fastfusion.io.tables.delimited import LineTable
 from fastfusion.io.tables.streams import FORMATS, ByteStream, text_blocks
@@ -114,7 +113,8 @@ def _as_record(value: object) -> dict:
     fields = dict(value) if isinstance(value, dict) else {"scores": value}
     labels, scores = fields.get("labels"), fields.get("scores")
     if isinstance(labels, list) and isinstance(scores, list) and len(labels) == len(scores):
-        fields["scores"] = [{"label": x, "score": y} for x, y in zip(fields.pop("labels"), scores, strict=True)]
+        fields["scores"] = [{"label": x, "score": y} for x, y in zip(labels, scores, strict=True)]
+        del fields["labels"]
     return dict(item for name, field in fields.items() for item in (_scores_by_label(field) or {name: field}).items())
 
 
@@ -140,7 +140,7 @@ class JsonTable(LineTable, _TypedTable):
         """An array is read whole, and passed on with a record on each line."""
         blocks = text_blocks(self._stream, self._flags, has_quoted_lines=False)
         first = next(blocks)
-        line, _, below = first.strip().partition(b"\n")
+        line, *below = first.strip().splitlines()[:2] or [b""]
         if line.rstrip().endswith(b"}" if line[:1] == b"{" else b"]") and (line[:1] == b"{" or below or self.is_live):
             yield from chain([first], blocks)
             return
