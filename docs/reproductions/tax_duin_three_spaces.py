@@ -32,7 +32,7 @@ def three_spaces(labels, rng):
 def quadratic_posteriors(points, labels, queries):
     """One Gaussian per class, with its sample covariance and no regularisation."""
     classes = [points[labels == label] for label in (0, 1)]
-    densities = [multivariate_normal(own.mean(axis=0), np.cov(own.T)).logpdf(queries) for own in classes]
+    densities = [multivariate_normal(points.mean(axis=0), np.cov(points.T)).logpdf(queries) for points in classes]
     return ff.convert.softmax(np.column_stack(densities))
 
 

@@ -36,20 +36,22 @@ def _deal_groups(columns: np.ndarray, groups: np.ndarray, count: int, rng: np.ra
     sizes = np.bincount(groups)
     by_class = sorted(np.split(shuffled_by_class(columns, rng), np.cumsum(np.bincount(columns))[:-1]), key=len)
     holders = [np.unique(groups[rows], return_counts=True) for rows in by_class]
-    sole_holders = [own[0] for own, _ in holders if len(own) == 1]
+    sole_holders = [holding[0] for holding, _ in holders if len(holding) == 1]
     waiting = np.bincount(groups, _few_enough(np.isin(groups, sole_holders))) == 0
     fold_of, totals, lots = np.full(len(sizes), -1), [0] * count, rng.random(len(sizes))
-    for own, shares in holders:
-        held = np.bincount(fold_of[own] + 1, shares, count + 1)[1:].tolist()
+    for holding, shares in holders:
+        held = np.bincount(fold_of[holding] + 1, shares, count + 1)[1:].tolist()
         # An empty fold comes first, and so none stays empty while there are groups enough.
         loads = sorted(zip(held, totals, range(count), strict=True))
-        order = np.lexsort((lots[own], -shares))
-        order = order[waiting[own[order]]]
-        for group, share, size in zip(*(a[order].tolist() for a in (own, shares, sizes[own])), strict=True):
+        order = np.lexsort((lots[holding], -shares))
+        order = order[waiting[holding[order]]]
+        for group, share, size in zip(
+            *(column[order].tolist() for column in (holding, shares, sizes[holding])), strict=True
+        ):
             load, _, fold = loads[0]
             fold_of[group], totals[fold] = fold, totals[fold] + size
             heapq.heapreplace(loads, (load + share, totals[fold], fold))
-        waiting[own] = False
+        waiting[holding] = False
     return fold_of[groups]
 
 

@@ -76,14 +76,16 @@ class _Outputs(NamedTuple):
         """Of each member with the sum of a camp, less itself. One test a member sees more than one for each pair."""
         pool, inside = np.einsum("sij,i->sj", others.deviations, camp), camp * (others is self)
         together = self.present & ((others.present @ camp)[:, None] > inside)
-        own, cross = (np.einsum("sij,sij->si", self.deviations, side) for side in (self.deviations, pool[:, None]))
-        rest = np.einsum("sj,sj->s", pool, pool)[:, None] - inside * (2 * cross - own)
-        own, cross, rest = (np.sum(sums, axis=0, where=together) for sums in (own, cross - inside * own, rest))
+        squares, cross = (np.einsum("sij,sij->si", self.deviations, side) for side in (self.deviations, pool[:, None]))
+        rest = np.einsum("sj,sj->s", pool, pool)[:, None] - inside * (2 * cross - squares)
+        squares, cross, rest = (
+            np.sum(sums, axis=0, where=together) for sums in (squares, cross - inside * squares, rest)
+        )
         counts = np.where(together.sum(axis=0) >= _FEWEST_SAMPLES, together.sum(axis=0), np.nan)
         with np.errstate(divide="ignore", invalid="ignore"):
             noise = np.sqrt(self.concentration * _concentration(pool[:, None]) / counts)
             # A camp whose members cancel out, as two with opposite columns do, says nothing.
-            return _Agreement(np.where(rest > 1e-9 * counts, cross / np.sqrt(own * rest), np.nan), noise)
+            return _Agreement(np.where(rest > 1e-9 * counts, cross / np.sqrt(squares * rest), np.nan), noise)
 
     def main_camp(self) -> np.ndarray:
         """1 for the member that agrees most with the rest, and for all who can be joined to it."""

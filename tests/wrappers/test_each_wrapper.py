@@ -36,7 +36,7 @@ def best_temperature(logs, y, weights=1):
 
 def test_the_fused_temperature_is_the_best_out_of_fold_and_changes_no_label():
     model, inner = (
-        own.fit(PROFILES, COLUMNS) for own in (ff.Calibrated(ff.DecisionTemplates()), ff.DecisionTemplates())
+        each.fit(PROFILES, COLUMNS) for each in (ff.Calibrated(ff.DecisionTemplates()), ff.DecisionTemplates())
     )
     assert model.temperature_ == pytest.approx(
         best_temperature(np.log(out_of_fold(ff.DecisionTemplates)), COLUMNS), 1e-5
@@ -76,7 +76,7 @@ def test_multi_label_logits_are_scaled_each_against_the_rest():
     logits, answers = logits_and_columns()[0], np.eye(3, dtype=int)[COLUMNS].ravel()
     model = ff.Calibrated("mean", "members", input="multilabel_logits").fit(logits, COLUMNS)
     pairs = np.stack([0 * logits, logits], axis=-1).swapaxes(0, 1).reshape(4, -1, 2)
-    assert_allclose(model.temperatures_, [best_temperature(own, answers) for own in pairs], rtol=1e-5)
+    assert_allclose(model.temperatures_, [best_temperature(each, answers) for each in pairs], rtol=1e-5)
     assert_allclose(model.supports(logits), expit(logits / model.temperatures_[:, None]).mean(axis=1))
 
 
@@ -84,8 +84,8 @@ def test_multi_label_logits_are_scaled_each_against_the_rest():
 def test_supports_get_sound_probabilities(name):
     model = ff.Calibrated(name).fit(DIGITS[:900], DIGIT_LABELS[:900])
     loss, before = (
-        -own.predict_log_proba(DIGITS[900:])[np.arange(897), DIGIT_LABELS[900:]].mean()
-        for own in (model, model.combiner_)
+        -each.predict_log_proba(DIGITS[900:])[np.arange(897), DIGIT_LABELS[900:]].mean()
+        for each in (model, model.combiner_)
     )
     assert loss < min(0.25, before)
 
@@ -212,7 +212,7 @@ def test_multi_label_truth_in_other_forms():
     pd, (profiles, truth) = pytest.importorskip("pandas"), data_for("multi-label")
     expected = ff.MultiLabel("mean").fit(profiles, truth)
     frames, named = (
-        [pd.DataFrame(own, columns=CLASSES) for own in profiles.swapaxes(0, 1)],
+        [pd.DataFrame(each, columns=CLASSES) for each in profiles.swapaxes(0, 1)],
         pd.DataFrame(truth, columns=CLASSES),
     )
     for given, y in [
@@ -252,7 +252,7 @@ def ecg_macro_f1(folder, model):
 
 
 def test_tuned_thresholds_on_real_multi_label_outputs(shared_data):
-    plain, tuned = (ecg_macro_f1(shared_data / "ecg_multilabel", ff.MultiLabel("mean", own)) for own in (None, "f1"))
+    plain, tuned = (ecg_macro_f1(shared_data / "ecg_multilabel", ff.MultiLabel("mean", each)) for each in (None, "f1"))
     assert tuned >= max(0.84, plain + 0.1)
 
 

@@ -31,7 +31,7 @@ def shown(model, column=0):
         (ff.DempsterShafer(), lambda model: np.mean([model.templates_[j, :, j] for j in range(10)], axis=0)),
         (
             ff.LogisticStacker(),
-            lambda model: [np.diag(own).mean() - own[~np.eye(10, dtype=bool)].mean() for own in model.weights_],
+            lambda model: [np.diag(each).mean() - each[~np.eye(10, dtype=bool)].mean() for each in model.weights_],
         ),
     ],
     ids=lambda value: repr(value) if isinstance(value, Estimator) else "",

@@ -244,8 +244,8 @@ def test_a_refit_gives_other_threads_the_old_model_or_the_new(make):
     fits = [(PROFILES, CLASSES[COLUMNS], None, CLASSES), (PROFILES, CLASSES[2 - COLUMNS], None, CLASSES[[1, 2, 0]])]
     batch, model, stop, results = PROFILES[:30], make().fit(*fits[0]), threading.Event(), []
 
-    def answers(own):
-        return own.predict(batch).tobytes(), own.predict_proba(batch).tobytes(), str(own)
+    def answers(each):
+        return each.predict(batch).tobytes(), each.predict_proba(batch).tobytes(), str(each)
 
     def ask():
         try:
@@ -254,7 +254,7 @@ def test_a_refit_gives_other_threads_the_old_model_or_the_new(make):
         except Exception as error:
             results.append(repr(error))
 
-    allowed, interval = {own for fit in fits for own in answers(make().fit(*fit))}, sys.getswitchinterval()
+    allowed, interval = {each for fit in fits for each in answers(make().fit(*fit))}, sys.getswitchinterval()
     threads = [threading.Thread(target=ask) for _ in range(2)]
     sys.setswitchinterval(1e-5)
     try:
