@@ -52,12 +52,12 @@ def build_parser() -> argparse.ArgumentParser:
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
         )
 
-    command("demo", "fit and time every rule on the outputs of seven real classifiers")
+    command("demo", "fit, judge and time the rules on the outputs of seven real classifiers")
     rules = command("rules", "list the rules and combiners, with their parameters")
     rules.add_argument("name", nargs="?", metavar="NAME", help="describe this rule or combiner in full")
 
     warmup = command("warmup", "compile the kernels into the cache, as when building an image")
-    warmup.add_argument("rules", nargs="*", metavar="RULE", help="only these rules")
+    warmup.add_argument("rules", nargs="*", metavar="NAME", help="only these rules or combiners")
     precisions = ["float32", "float64", "float16", "bfloat16"]
     warmup.add_argument("--dtype", choices=precisions, action="append", help="only this precision")
     warmup.add_argument("--input", choices=list(INPUT_KINDS), action="append", help="only this kind of input")

@@ -98,7 +98,7 @@ def build_combiner(name: str, given: Parameters, metric: str | None = None) -> C
             inner = {key.split(".", 2)[2]: given.pop(key) for key in keys}
             given["combiners"].append(build_combiner(str(inner_name), inner))
     if metric is not None:
-        distance = " Its distance is --param metric=NAME." * ("metric" in defaults)
+        distance = " Its distance is --param metric=NAME." if "metric" in defaults else ""
         raise ValueError(f"--metric is for auto_fusion, decision and multi_label; {name} is judged by none.{distance}")
     if "rule" in defaults:
         name = rule_name(str(given.pop("rule", name if name in RULES else defaults["rule"])))

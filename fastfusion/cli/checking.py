@@ -25,7 +25,8 @@ _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 4096, 64, 1 << 20
 
 def checked(batches: Iterable[Batch], reader: Reader) -> Generator[Batch, None, None]:
     """Pass the batches on. The last is held back until all have passed, unless someone is waiting on a pipe for it."""
-    plan, classes, held = reader._plan, len(reader.classes), []
+    plan, classes = reader._plan, len(reader.classes)
+    held: list[Batch] = []
     if not plan.flags.sanity_check:
         yield from batches
         return

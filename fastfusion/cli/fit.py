@@ -95,7 +95,7 @@ def _fit_on_a_sample(model: Combiner, reader: Reader, arguments: Namespace, cons
     console.note(f"{model!r} learns in memory, so it takes a sample of large files.")
     lesson = read_lesson(reader, arguments, console)
     if arguments.max_members is not None and arguments.max_members < len(reader.members):
-        lesson = _pruned(lesson, reader, arguments, console)
+        lesson = _pruned(lesson, model, reader, arguments, console)
     parameters = model.get_params()
     silenced = {name: False for name in parameters if name.endswith("progress") and arguments.quiet}
     model.set_params(threads=arguments.threads, **silenced)
@@ -109,12 +109,16 @@ def _fit_on_a_sample(model: Combiner, reader: Reader, arguments: Namespace, cons
     return len(lesson.y)
 
 
-def _pruned(lesson: Lesson, reader: Reader, arguments: Namespace, console: Console) -> Lesson:
+def _pruned(lesson: Lesson, model: Combiner, reader: Reader, arguments: Namespace, console: Console) -> Lesson:
     if not isinstance(lesson.profiles, dict):
         raise ValueError("--max-members keeps members by name, so it needs a file, or a named column, for each.")
+    # The members are chosen for the innermost model. One that blends or compares others is too slow to refit so often.
+    while inner := model.get_params().get("combiner"):
+        model = inner
     pruning = ff.prune(
         lesson.profiles,
         lesson.y,
+        "log_stacker" if {"combiners", "candidates"} & model.get_params().keys() else model,
         max_members=arguments.max_members,
         metric=arguments.metric or "log_loss",
         cv=5 if lesson.times is None else InTimeOrder(lesson.times),

@@ -35,6 +35,8 @@ class Sample:
     def add(self, batch: Batch) -> None:
         strata, tickets = self._strata(batch), self._random.random(len(batch))
         self._counts += np.bincount(strata, minlength=len(self._counts))
+        # No class has room for more than `size` rows, so tickets far above that many need not be looked at.
+        np.minimum(self._highest_tickets, (1.2 * self._size + 50) / (self._counts + 1), out=self._highest_tickets)
         rows, parts = np.flatnonzero(tickets <= self._highest_tickets[strata]), batch._unstacked
         columns = {name: values for name, values in batch._columns.items() if name != ID}
         columns |= {_TICKET: tickets, _STRATUM: strata} | ({} if batch.labels is None else {TRUTH: batch.labels})

@@ -56,16 +56,16 @@ class Ranked(Combiner):
             raise ValueError("a model on ranks cannot judge one sample alone; pass all that are to be compared at once")
         return ranked
 
-    def supports(self, profiles: Profiles) -> Fused:
+    def supports(self, profiles: Profiles) -> Fused:  # type: ignore[override]
         return self.combiner_.supports(self._ranks(profiles))
 
-    def predict_proba(self, profiles: Profiles) -> Fused:
+    def predict_proba(self, profiles: Profiles) -> Fused:  # type: ignore[override]
         return self.combiner_.predict_proba(self._ranks(profiles))
 
-    def predict_log_proba(self, profiles: Profiles) -> Fused:
+    def predict_log_proba(self, profiles: Profiles) -> Fused:  # type: ignore[override]
         return self.combiner_.predict_log_proba(self._ranks(profiles))
 
-    def predict_top_k(self, profiles: Profiles, k: int) -> tuple[Fused, Fused]:
+    def predict_top_k(self, profiles: Profiles, k: int) -> tuple[Fused, Fused]:  # type: ignore[override]
         return self.combiner_.predict_top_k(self._ranks(profiles), k)
 
     def predict(self, profiles: Profiles) -> Fused:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and pipes")
+pytestmark = [pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and pipes"), pytest.mark.slow]
 
 FUSE = [sys.executable, "-m", "fastfusion", "fuse", "--rule", "mean", "--quiet"]
 ROWS = b"0.25,0.75\n0.875,0.125\n"

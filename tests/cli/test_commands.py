@@ -122,6 +122,7 @@ def test_fit_then_fuse_equals_python(words, model, command, ensemble, small_bloc
     assert [row[4] for row in outcome.rows[1:]] == CLASSES[expected.argmax(axis=1)].tolist()
 
 
+@pytest.mark.slow
 def test_the_default_combiner_chooses_a_rule(command, ensemble):
     files, profiles, labels = ensemble
     outcome = command("fit", *files, "--truth", "label", "-o", "model.ffm")
@@ -169,6 +170,7 @@ def test_a_model_aligns_classes_and_members_by_name(command, save):
     assert "give them in that order" in command(*fuse, "oof_y.csv", unknown[0], "--by-position").err
 
 
+@pytest.mark.slow
 def test_compare_prints_a_table_or_json_and_draws(command, ensemble):
     pytest.importorskip("matplotlib")
     files, profiles, labels = ensemble

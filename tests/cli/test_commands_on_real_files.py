@@ -11,6 +11,7 @@ pytest.importorskip("pyarrow")
 
 
 @pytest.mark.parametrize("folder", ["mljar_income", "mljar_iris"])
+@pytest.mark.slow
 def test_mljar_needs_only_its_truth_column(folder, command, shared_data):
     files = sorted((shared_data / folder).glob("*.csv"))
     tables = np.stack([np.loadtxt(file, delimiter=",", skiprows=1) for file in files], axis=1)

@@ -247,6 +247,7 @@ def test_a_dash_reads_the_standard_input_itself(content, command, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a socket as a file")
+@pytest.mark.slow
 def test_the_standard_input_may_be_a_socket_and_is_kept_for_votes():
     ours, theirs = socket.socketpair()
     with ours, theirs:
