@@ -182,9 +182,9 @@ def test_odd_sizes_give_finite_tables(shape):
 def test_many_members_list_only_the_best_singles():
     profiles, labels = near_copies(150, members=70)
     result = ff.compare(profiles, labels)
-    each = -np.log(profiles[np.arange(150), :, labels]).mean(axis=0)
+    losses = -np.log(profiles[np.arange(150), :, labels]).mean(axis=0)
     listed = [int(row.name.split()[1]) for row in result if row.name.startswith("member")]
-    assert listed == np.argsort(each)[:30].tolist()
+    assert listed == np.argsort(losses)[:30].tolist()
     assert {"the other 40 single members", "Choquet, full measure"} <= set(result.skipped)
 
 

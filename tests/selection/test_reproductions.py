@@ -81,5 +81,5 @@ def test_auto_fusion_keeps_up_with_its_peers_on_digits(table):
 @pytest.mark.parametrize(("name", "most"), [("mfeat/profiles.npz", 0.9), ("mljar_income", 1.02)])
 def test_auto_fusion_keeps_up_on_real_outputs(script, shared_data, name, most):
     peers = script("auto_fusion_against_peers")
-    (*others, each), _ = peers.contest(*peers.read_profiles(shared_data / name))
-    assert each <= most * min(others)
+    (*others, ours), _ = peers.contest(*peers.read_profiles(shared_data / name))
+    assert ours <= most * min(others)
