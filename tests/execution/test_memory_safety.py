@@ -40,6 +40,7 @@ def test_out_may_be_strided_or_reversed():
         assert_array_equal(ff.mean(PROFILES, out=out), ff.mean(PROFILES))
 
 
+@pytest.mark.slow
 def test_autograd_learns_of_a_write_to_out():
     torch = pytest.importorskip("torch")
     weights, out = torch.ones(50, 4, requires_grad=True), torch.full((50, 4), 2.0, dtype=torch.float64)
@@ -51,6 +52,7 @@ def test_autograd_learns_of_a_write_to_out():
         ff.mean(PROFILES, out=out.requires_grad_())
 
 
+@pytest.mark.slow
 def test_a_scorer_takes_the_values_of_weights_that_carry_a_gradient():
     torch = pytest.importorskip("torch")
     weights = torch.tensor([1.0, 2, 3], requires_grad=True) * 1

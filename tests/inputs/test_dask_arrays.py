@@ -174,6 +174,7 @@ def test_labels_and_weights_in_every_form():
     assert_allclose(images.weights_, expected.weights_)
 
 
+@pytest.mark.slow
 def test_labels_and_weights_under_query_planning():
     """Dask reads the setting once, on import."""
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]

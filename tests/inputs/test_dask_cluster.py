@@ -15,6 +15,8 @@ distributed, da = pytest.importorskip("distributed"), pytest.importorskip("dask.
 PROFILES, TRUTH = ensemble(2400)
 PATIENCE = 120  # seconds, enough for workers that must compile their kernels
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):

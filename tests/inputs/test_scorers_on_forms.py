@@ -96,6 +96,7 @@ def test_every_input_is_cast_to_the_type_of_the_scorer(dtype):
 
 
 @pytest.mark.parametrize("input", INPUTS[1:])
+@pytest.mark.slow
 def test_the_kernel(input):
     model, values = fitted(input), ordinary_values(input, 20, 3, 4)[0]
     kernel, right = model.scorer("float32").kernel, model.predict_proba(values)

@@ -360,16 +360,19 @@ def test_pickles_hold_parameters_and_no_kernels(kind):
     assert_same_bits(twin_model.predict_proba(profiles), model.predict_proba(profiles))
 
 
+@pytest.mark.slow
 def test_in_joblibs_processes():
     pytest.importorskip("joblib")
     run("scoring", "in_joblib")
 
 
 @needs_linux
+@pytest.mark.slow
 def test_memory_stays_flat_over_a_million_calls():
     assert int(run("scoring", "memory_growth")) < 2**20  # about a byte a call
 
 
+@pytest.mark.slow
 def test_with_compiling_switched_off(tmp_path):
     cache = tmp_path / "cache"
     run("scoring", "save_answers", tmp_path)
@@ -380,7 +383,7 @@ def test_with_compiling_switched_off(tmp_path):
 def test_a_later_scorer_of_a_kind_has_its_own_parameters_and_compiles_nothing(monkeypatch):
     profile = np.array([[0.25, 0.75], [1.0, 0.0], [0.5, 0.5]])
     ff.FixedRule("weighted_average", weights=[1, 1, 2]).scorer(shape=(3, 2))
-    monkeypatch.setattr("fastfusion.engine.runtime.compiler._Compiled._load_or_compile", None)
+    monkeypatch.setattr("fastfusion.engine.runtime.compiler.Compiled._load_or_compile", None)
     weights = np.array([1.0, 2, 1])
     scorer = ff.FixedRule("weighted_average", weights=weights).scorer(shape=(3, 2))
     weights[0] = 100

@@ -85,6 +85,7 @@ def test_wrong_arrays_are_status_2_and_are_left_alone(caller):
         (0.5, np.empty(CLASSES), "NumPy arrays"),
     ],
 )
+@pytest.mark.slow
 def test_wrong_types_are_refused(kernel, caller, profile, out, message):
     with pytest.raises(TypeError, match=message):
         kernel(profile, out)
@@ -92,6 +93,7 @@ def test_wrong_types_are_refused(kernel, caller, profile, out, message):
         caller(profile, out)
 
 
+@pytest.mark.slow
 def test_what_numba_would_misread_is_refused(kernel):
     profile, out = PROFILES[0], np.empty(CLASSES)
     assert kernel(profile, out) == 0
@@ -101,16 +103,19 @@ def test_what_numba_would_misread_is_refused(kernel):
 
 
 @pytest.mark.parametrize("layer", ["default", "workqueue"])
+@pytest.mark.slow
 def test_in_prange(layer):
     run("scoring", "in_prange", NUMBA_THREADING_LAYER=layer)
 
 
+@pytest.mark.slow
 def test_a_caller_with_cache_true_is_never_stale(tmp_path):
     for rule in "mean", "maximum":
         run("scoring", "cached_callers", rule, NUMBA_CACHE_DIR=tmp_path)
     assert not list(tmp_path.rglob("*.nbi"))
 
 
+@pytest.mark.slow
 def test_a_pickled_caller_works_in_another_process(tmp_path):
     model, profiles = fitted("product", "omit"), ensemble(20, seed=5, absent=0.2)[0]
     call = caller_of(model.scorer().kernel)

@@ -13,6 +13,8 @@ from serving_tools import DOCS, PATIENCE, finish, needs_fork, started
 
 import fastfusion as ff
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def service(tmp_path):

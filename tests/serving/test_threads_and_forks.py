@@ -11,6 +11,8 @@ from serving_tools import PATIENCE, finish, needs_fork, needs_linux, run, scenar
 
 layers = pytest.mark.parametrize("layer", ["omp", "workqueue"])
 
+pytestmark = pytest.mark.slow
+
 
 @layers
 @pytest.mark.parametrize("name", ["many_threads", "process_pools", "beside_the_users_kernel"])
