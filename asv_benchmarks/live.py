@@ -1,8 +1,9 @@
 """Measure `Adaptive` and `Monitor`.
 
-python asv_benchmarks/live.py [stream_costs] [monitor_rates] [long_run] [--write docs]
+python asv_benchmarks/live.py [stream_costs] [monitor_rates] [real_streams] [long_run] [--write docs]
 
 `monitor_rates` uses the digits, and every .npz file with `profiles` and `labels` below the folder $FASTFUSION_DATA.
+`real_streams` uses those in its subfolder `streams`, which must be in time order.
 """
 
 from __future__ import annotations
@@ -15,12 +16,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+from numba import njit
 from reporting import Finding, report_findings
 from scipy.special import softmax
 
 import fastfusion as ff
 
-BATCH, TRIALS = 500, 20
+BATCH, BLOCK, TRIALS = 500, 50, 20
 FAULTS = {
     "stuck": lambda rows, rng: rows[0],
     "uniform": lambda rows, rng: 1 / rows.shape[1],
@@ -72,17 +74,16 @@ def stream_costs() -> Iterator[Finding]:
         yield Finding(f"`Monitor.check` on {count:,} of 7 x 10, in ms", [taken * 1e3], note="it samples 10,000 at most")
 
 
-def real_ensembles() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    yield ff.datasets.load_digits_ensemble()
-    for path in sorted(Path(os.environ["FASTFUSION_DATA"]).rglob("*.npz")) if "FASTFUSION_DATA" in os.environ else ():
+def real_data(pattern: str) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    for path in sorted(Path(os.environ["FASTFUSION_DATA"]).glob(pattern)) if "FASTFUSION_DATA" in os.environ else ():
         with np.load(path) as saved:
-            yield saved["profiles"], saved["labels"]
+            yield path.stem, saved["profiles"], saved["labels"].astype(int)
 
 
 def monitor_rates() -> Iterator[Finding]:
     """Monitor, % of batches of 500"""
     rng, counts, trials = np.random.default_rng(1), Counter[str](), 0
-    for x, y in real_ensembles():
+    for _, x, y in [("digits", *ff.datasets.load_digits_ensemble()), *real_data("**/*.npz")]:
         for _ in range(TRIALS):
             reference, rest = np.array_split(rng.permutation(len(y))[:6000], 2)
             monitor, healthy = ff.Monitor().fit(x[reference]), x[rest[:BATCH]]
@@ -99,6 +100,67 @@ def monitor_rates() -> Iterator[Finding]:
         yield Finding(f"The broken member alone is named: {name}", [100 * counts[name] / trials], least=97, note=note)
     yield Finding("A member is blamed in a healthy batch", [100 * counts["healthy"] / trials], 2, note=note)
     yield Finding("The same, with one class five times as likely", [100 * counts["mix"] / trials], 5, note=note)
+
+
+@njit
+def _rival_loss(features: np.ndarray, y: np.ndarray, rate: float, is_fixed_share: bool) -> float:
+    """Fixed share mixes the rows of `features`. Gradient descent takes a softmax of them, and starts at the first."""
+    count, rows, _ = features.shape
+    weights = np.full(rows, 1 / rows) if is_fixed_share else np.eye(rows)[0]
+    history, total = np.empty((count, rows)), 0.0
+    for t in range(count):
+        history[t] = weights
+        served, newest = history[max(t // BLOCK - 1, 0) * BLOCK] @ features[t], weights @ features[t]
+        if is_fixed_share:
+            likelihoods = features[t, :, y[t]] + 1e-6
+            weights = (1 - rate) * weights * likelihoods / (weights @ likelihoods) + rate / rows
+        else:
+            served, newest = np.exp(served - served.max()), np.exp(newest - newest.max())
+            served /= served.sum()
+            weights = weights + rate * (features[t, :, y[t]] - features[t] @ (newest / newest.sum()))
+        total -= np.log(max(served[y[t]], 1e-15))
+    return total / count
+
+
+def _log_loss(probabilities: np.ndarray, y: np.ndarray) -> float:
+    return float(-np.log(probabilities[np.arange(len(y)), y].astype(float).clip(1e-15)).mean())
+
+
+def _contest(x: np.ndarray, y: np.ndarray) -> dict[str, float]:
+    """Fit on the first eighth. The rest comes in blocks, whose labels arrive after the next block has been answered."""
+    start = len(y) // 8
+    model, x, y, answers = ff.Adaptive(ff.AutoFusion()).fit(x[:start], y[:start]), x[start:], y[start:], []
+    for first in range(0, len(y), BLOCK):
+        answers.append(model.predict_proba(x[first : first + BLOCK]))
+        model.partial_fit(x[max(first - BLOCK, 0) : first], y[max(first - BLOCK, 0) : first])
+    frozen = model.combiner_.predict_proba(x)
+    logs = np.log(np.concatenate([frozen.clip(1e-7)[:, None], x + 1e-3], axis=1), dtype=float)
+    biases = np.broadcast_to(np.eye(x.shape[2]), (len(x), x.shape[2], x.shape[2]))
+    features = np.ascontiguousarray(np.concatenate([logs, biases], axis=1))
+    return {
+        "Adaptive": _log_loss(np.concatenate(answers), y),
+        "the frozen `AutoFusion`": _log_loss(frozen, y),
+        "fixed share": min(_rival_loss(x.astype(float), y, rate, True) for rate in (1e-4, 1e-3, 1e-2, 0.1)),
+        "gradient descent": min(_rival_loss(features, y, r, False) for r in (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03)),
+    }
+
+
+def real_streams() -> Iterator[Finding]:
+    """Log loss of `Adaptive` on real streams, over that of"""
+    streams = list(real_data("streams/*.npz"))
+    if not streams:
+        return
+    contests, names = [_contest(x, y) for _, x, y in streams], ", ".join(name for name, _, _ in streams)
+    print(*contests, sep="\n")
+    targets = {"the frozen `AutoFusion`": (0.9, 1), "fixed share": (0.93, 1), "gradient descent": (1.01, 1.04)}
+    for rival, (on_median, at_worst) in targets.items():
+        ratios = [losses["Adaptive"] / losses[rival] for losses in contests]
+        yield Finding(rival[0].upper() + rival[1:], ratios, at_worst, note=names)
+        yield Finding("The median of those", [float(np.median(ratios))], on_median)
+    orders = [np.random.default_rng(0).permutation(len(y)) for _, _, y in streams]
+    shuffled = [_contest(x[order], y[order]) for (_, x, y), order in zip(streams, orders, strict=True)]
+    ratios = [losses["Adaptive"] / losses["the frozen `AutoFusion`"] for losses in shuffled]
+    yield Finding("The frozen `AutoFusion`, with the stream shuffled", ratios, 1.01, note=names)
 
 
 def _loss(model: ff.Combiner, x: np.ndarray, y: np.ndarray) -> float:
@@ -137,4 +199,4 @@ def long_run() -> Iterator[Finding]:
 
 
 if __name__ == "__main__":
-    report_findings(__doc__, "streams", [stream_costs, monitor_rates, long_run])
+    report_findings(__doc__, "streams", [stream_costs, monitor_rates, real_streams, long_run])

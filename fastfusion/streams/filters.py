@@ -54,10 +54,10 @@ def new_filters(members: int, classes: int) -> Filters:
         "variances": variances[joint:],
         "earlier_means": np.stack([start, start]),  # as they were when the last piece began, and when this one did
         "losses": np.zeros(()),  # in this piece so far
-        "shares": np.array(1 / _COUNT),
     }
     filters = {name: np.repeat(values[..., None], _COUNT, axis=-1) for name, values in one_filter.items()}
-    return {**filters, "seen": np.zeros(2)}  # the number of samples, and the sum of their weights
+    shares = 0.6 ** np.arange(_COUNT)  # the slow filters lead at first, since fast ones only add noise without drift
+    return {**filters, "shares": shares / shares.sum(), "seen": np.zeros(2)}  # samples, and the sum of their weights
 
 
 def _by_coefficient(members: int, classes: int, inner: float, all_members: float, each_bias: float) -> np.ndarray:

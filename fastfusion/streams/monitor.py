@@ -168,7 +168,7 @@ class Monitor(Estimator):
         if findings.shift.max() > ranks.LEAST_SUSPECT_SHIFT and len(names) == 2:
             lines.append("The two members disagree more than they did. A shift alone cannot tell which is at fault.")
         elif findings.shift.max() > ranks.LEAST_SUSPECT_SHIFT and not faults:
-            lines.append("Members have shifted, but none stands out, so the data has probably changed.")
+            lines.append("Where there is a shift, the other members have moved too, so the data may have changed.")
         if refusal:
             lines.append(f"Other calls would refuse this batch: {refusal}.")
         shares = ranks.label_shares(supports)

@@ -15,7 +15,7 @@ def test_the_kernel_matches_its_twin(members, classes, monkeypatch):
     compiled = filters.learn(start, *lesson)
     monkeypatch.setattr(filters, "JIT_DISABLED", True)
     expected = filters.learn(start, *lesson)
-    assert np.ptp(expected["shares"]) > 0
+    assert np.ptp(expected["losses"]) > 0
     for name, values in filters.new_filters(members, classes).items():
         np.testing.assert_allclose(compiled[name], expected[name], rtol=1e-8, atol=1e-11, err_msg=name)
         np.testing.assert_array_equal(start[name], values)
