@@ -20,7 +20,6 @@ from fastfusion.models.base import Combiner
 from fastfusion.rules import RULES
 from fastfusion.selection.ahead import comparison_kernels
 
-_FOLDS = 3
 _TIMED_PROFILES = 100_000
 _TIMED_RUNS = 3
 _NAME_WIDTH = 44
@@ -40,7 +39,7 @@ def run(arguments: Namespace, console: Console) -> None:
     print(f"{members} classifiers have each given {samples:,} handwritten digits a probability for {classes} classes.")
     print(f"Alone, their error rates run from {member_errors.min():.2%} to {member_errors.max():.2%}.\n")
     print("Log loss judges the probabilities, and error only the labels. Lower is better for both.")
-    print(f"Both are held out: a trained combiner is fitted {_FOLDS} times, and never on the digits that it predicts.")
+    print("Both are held out: a trained combiner is fitted on each half of the digits, and predicts the other.")
     print(f"Speed is that of predict_proba on {len(tiled):,} profiles of {members} x {classes} in {tiled.dtype}.")
     scores, kernels = {}, comparison_kernels((members, classes), profiles.dtype, Form())
     with compiling_ahead(lambda: [*kernels, tasks.work_in_parallel.variant]):
@@ -90,16 +89,14 @@ def _trained_combiners() -> Iterator[tuple[str, Combiner]]:
     yield "dempster_shafer", ff.DempsterShafer()
     yield "log_pool", ff.LogPool()
     yield "power_pool", ff.PowerPool()
-    yield "log_stacker", ff.LogStacker()
     yield "logistic_stacker", ff.LogisticStacker()
     yield "blend, AutoFusion's choice", ff.Blend()
 
 
 def _held_out(model: Combiner, profiles: np.ndarray, labels: np.ndarray) -> _Score:
-    folds = np.random.default_rng(0).permutation(len(labels)) % _FOLDS
+    is_first_half = np.random.default_rng(0).permutation(len(labels)) % 2 == 0
     probabilities = np.empty((len(labels), profiles.shape[2]))
-    for fold in range(_FOLDS):
-        is_tested = folds == fold
+    for is_tested in (is_first_half, ~is_first_half):
         model.fit(profiles[~is_tested], labels[~is_tested])
         probabilities[is_tested] = model.predict_proba(profiles[is_tested])
     for_the_truth = probabilities[np.arange(len(labels)), labels].clip(_LEAST_PROBABILITY)

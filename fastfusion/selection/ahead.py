@@ -33,7 +33,9 @@ def fit_kernels(dtype: np.dtype) -> list[Variant]:
 
 
 def _usual_formulas(shape: Shape) -> Iterator[tuple[Formula, Shape]]:
-    """Every rule, and the variants of rules that a comparison tries. Those are given for two members and classes."""
+    """A blend, every rule, and the variants that a comparison tries, which are given for two members and classes."""
+    tempered_mean = RULES["mean"].formula()._replace(temperature=2.0)
+    yield PRIVATE_RULES["blend"].formula(shares=[1])._replace(parts=(tempered_mean,)), shape
     for rule in (*RULES.values(), PRIVATE_RULES["log_stacker"]):
         yield example_formula(rule, shape), shape
         for changes in rule.variants:

@@ -20,12 +20,13 @@ def test_warmup_passes_its_choices_on(command, monkeypatch):
     assert calls[2] == {"rules": ["mean"], "dtypes": ("bfloat16",), "input": ["logits"]}
 
 
+@pytest.mark.slow
 def test_the_demo_reports_real_losses_and_error_rates_for_every_rule(command, monkeypatch):
     monkeypatch.setattr(demo, "_TIMED_PROFILES", 2000)
     outcome = command("demo")
     table = re.findall(r"^  (\w+).*? ([\d.]+) +([\d.]+)% +[\d,]+$", outcome.out, re.MULTILINE)
     assert (outcome.status, outcome.err) == (0, "")
-    combiners = {"fuzzy_integral", "log_stacker", "logistic_stacker", "blend"}
+    combiners = {"fuzzy_integral", "logistic_stacker", "blend"}
     assert {name for name, _, _ in table} == RULES.keys() - {"sugeno", "choquet", "logistic"} | combiners
     profiles, labels = ff.datasets.load_digits_ensemble()
     mean = profiles.mean(axis=1)

@@ -247,7 +247,7 @@ def test_a_comparison_lists_most_of_its_kernels_beforehand(monkeypatch):
     monkeypatch.setattr(ahead, "compiling_ahead", lambda wanted, _: contextlib.nullcontext(listed.extend(wanted())))
     monkeypatch.setattr(Compiled, "handle", lambda self, name: (used.add((self, name)), handle(self, name))[1])
     ff.compare(profiles[:600], y[:600], cv=2)
-    assert len(used & set(listed)) > 0.65 * len(used | set(listed))
+    assert len(used & set(listed)) > 0.8 * len(used | set(listed))
 
 
 @pytest.mark.parametrize(("where", "notices"), [("terminal", 1), ("notebook", 1), ("log", 0)])
