@@ -60,15 +60,15 @@ def _storages(dtypes: Iterable[DTypeLike]) -> dict[np.dtype, set[str]]:
     return chosen
 
 
-def _forms(inputs: list[Input]) -> Iterator[Form]:
-    for input, omit in itertools.product(inputs, (False, True)):
-        yield Form(input, omit=omit)
-        if not INPUT_KINDS[input].is_exclusive:
-            yield Form(input, omit=omit, multi_label=True)
+def _forms(inputs: list[InputKind]) -> Iterator[Form]:
+    for kind, omit in itertools.product(inputs, (False, True)):
+        yield Form(kind.name, omit=omit)
+        if not kind.is_exclusive:
+            yield Form(kind.name, omit=omit, multi_label=True)
 
 
 def _kernels_of(
-    formula: Formula, shape: Shape, dtype: np.dtype, inputs: list[Input], storages: set[str]
+    formula: Formula, shape: Shape, dtype: np.dtype, inputs: list[InputKind], storages: set[str]
 ) -> Iterator[Variant]:
     """Every stage that any output of the formula could need."""
     tempered = formula._replace(temperatures=2.0, temperature=2.0, costs=np.ones(shape[1]))
@@ -111,7 +111,7 @@ def _rehearse(name: str, dtype: np.dtype, kind: InputKind) -> Iterator[Rule]:
         yield from _rules_in(model._formula())
 
 
-def _kernels_for(rules: Iterable[Rule], chosen: dict[np.dtype, set[str]], inputs: list[Input]) -> list[Variant]:
+def _kernels_for(rules: Iterable[Rule], chosen: dict[np.dtype, set[str]], inputs: list[InputKind]) -> list[Variant]:
     examples = [example for rule in dict.fromkeys(rules) for example in _examples(rule)]
     wanted: dict[Variant, None] = {}
     for (formula, shape), (dtype, storages) in itertools.product(examples, chosen.items()):
@@ -144,7 +144,8 @@ def warmup(
     >>> ff.warmup(["median"], ["float32"], input="probabilities")
     """
     names = [known_name(str(rule_name(given))) for given in _listed("auto_fusion" if rules is None else rules)]
-    inputs = [choice(kind, "input", INPUT_KINDS) for kind in _listed(INPUT_KINDS if input is None else input)]
+    asked = _listed(INPUT_KINDS if input is None else input)
+    inputs = [INPUT_KINDS[choice(name, "input", INPUT_KINDS)] for name in asked]
     chosen, wants_all = _storages(dtypes), "auto_fusion" in names
     if JIT_DISABLED:
         return
@@ -157,7 +158,7 @@ def warmup(
     if wants_all:
         wanted += [lambda_measure.fill_rows.variant(FLOAT64), filters.KERNEL.variant(FLOAT64)]
     with compiling_ahead(lambda: wanted):
-        cases = itertools.product(fitted, chosen, (INPUT_KINDS[kind] for kind in inputs))
+        cases = itertools.product(fitted, chosen, inputs)
         wanted += _kernels_for([rule for case in cases for rule in _rehearse(*case)], chosen, inputs)
     # Merely loading the parallel driver here would make later forks unsafe under OpenMP.
     driver = tasks.work_in_parallel.variant

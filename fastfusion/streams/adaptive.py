@@ -20,7 +20,6 @@ from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import estimator, not_fitted
 from fastfusion.models.names import CombinerLike, as_combiner
 from fastfusion.models.summary import Columns
-from fastfusion.rules import adaptive as _declared  # noqa: F401
 from fastfusion.rules.declaration import PRIVATE_RULES
 from fastfusion.rules.log_stacker import OFFSET
 from fastfusion.streams import filters

@@ -239,10 +239,17 @@ def learn(filters: Filters, logs: np.ndarray, columns: np.ndarray, weights: np.n
         from fastfusion.reference import _adaptive
 
         return _adaptive.learn(filters, logs, columns, weights, noise, memory)
-    learned = {name: _aligned_copy(filters[name]) for name in _Lesson._fields if name in filters}
-    samples = map(np.ascontiguousarray, (logs, columns, weights), (FLOAT64, np.int64, FLOAT64))
-    arrays, joint = [*learned.values(), noise, memory, *samples], rows + classes - len(learned["variances"])
-    lesson = np.array(_Lesson(*map(address_of, arrays), rows, classes, joint), np.int64)
+    learned = {name: _aligned_copy(values) for name, values in filters.items()}
+    arrays = learned | {
+        "noise": noise,
+        "memory": memory,
+        "logs": np.ascontiguousarray(logs, FLOAT64),
+        "columns": np.ascontiguousarray(columns, np.int64),
+        "weights": np.ascontiguousarray(weights, FLOAT64),
+    }
+    addresses = {name: address_of(array) for name, array in arrays.items()}
+    joint = rows + classes - len(filters["variances"])
+    lesson = np.array(_Lesson(**addresses, rows=rows, classes=classes, joint=joint), np.int64)
     scratch_bytes = (2 * classes + 3 * joint) * _COUNT * FLOAT64.itemsize
     arguments, cost = (address_of(lesson), 0, 0, 0), classes * joint**2
     run_task(KERNEL.address(FLOAT64), arguments, count, cost, scratch_bytes, threads=1, block=1)

@@ -44,11 +44,11 @@ def _sample_rows(count: int, values_in_each: int, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(count, size, replace=False))
 
 
-def _read_sample(profiles: Profiles, form: Form, most: int) -> _Sample:
+def _read_sample(profiles: Profiles, form: Form, most: int, threads: int | None) -> _Sample:
     """Every value is checked, even outside the sample, and nothing is refused as implausible."""
     unjudged = form._replace(sanity_check=False)
     held = read_dask(profiles, unjudged) if library_in(profiles) == "dask" else read_profiles(profiles, form)
-    labelling = Call(RULES["mean"].formula(), unjudged, "labels")
+    labelling = Call(RULES["mean"].formula(), unjudged, "labels", threads)
     if isinstance(held, LazySource):
         import dask
 
@@ -119,7 +119,7 @@ class Monitor(Estimator):
         ignored.
         """
         form = self._fresh_form()
-        source, _, refusal = _read_sample(profiles, form, _MOST_IN_REFERENCE)
+        source, _, refusal = _read_sample(profiles, form, _MOST_IN_REFERENCE, self.threads)
         if refusal:
             raise ImplausibleInput(refusal)
         if source.members < 2 or source.count < _FEWEST_IN_REFERENCE:
@@ -131,7 +131,7 @@ class Monitor(Estimator):
         absent, shares = _absent_shares(supports), ranks.label_shares(supports)
         if absent.max() == 1:
             raise ValueError(
-                f"{source.name_member(absent.argmax())} is absent throughout; add samples of it, or drop it"
+                f"{source.name_member(int(absent.argmax()))} is absent throughout; add samples of it, or drop it"
             )
         return self._adopt(
             {
@@ -158,7 +158,7 @@ class Monitor(Estimator):
                 "the reference had no names, so the members of a dict cannot be matched with it; fit the monitor on a "
                 "dict, or pass a list in the reference's order"
             )
-        source, count, refusal = _read_sample(profiles, form, _MOST_IN_BATCH)
+        source, count, refusal = _read_sample(profiles, form, _MOST_IN_BATCH, monitor.threads)
         supports = _supports(source, form.omit)
         findings, absent = ranks.judge(monitor._quantiles, supports, monitor._label_shares), _absent_shares(supports)
         names = monitor.member_names_ or list(range(monitor.n_members_))

@@ -20,6 +20,8 @@ from fastfusion.engine.runtime.compiler import Compiled, ask_helpers
 from fastfusion.engine.stages import finish as finishing
 from fastfusion.selection import ahead
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def install(baked, tmp_path):

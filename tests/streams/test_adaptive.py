@@ -53,6 +53,7 @@ def test_it_costs_little_where_nothing_drifts():
     assert log_loss(replay(model, x, y), y) < 1.01 * log_loss(model.combiner_.predict_proba(x), y)
 
 
+@pytest.mark.slow
 def test_it_stays_sound_through_noise_absence_and_a_vanished_class():
     model = ff.Adaptive(nan_policy="omit").fit(X, Y)
     x, y = ensemble(150_000, seed=2, priors=[0.5, 0.5, 0])
@@ -154,12 +155,14 @@ def test_a_scorer_is_a_snapshot():
     assert (model.predict_proba(X[:20]) != expected).all()
 
 
+@pytest.mark.slow
 def test_its_state_has_a_graph():
     runtime, model = pytest.importorskip("onnxruntime"), learned(combiner="log_pool")
     session = runtime.InferenceSession(model.to_onnx().SerializeToString())
     np.testing.assert_allclose(session.run(None, {"profiles": X.astype("f4")})[0], model.predict_proba(X), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_its_state_has_a_module():
     torch, model = pytest.importorskip("torch"), learned(combiner="log_pool")
     np.testing.assert_allclose(model.to_torch()(torch.tensor(X)), model.predict_proba(X), atol=1e-5)

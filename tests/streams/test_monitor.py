@@ -112,6 +112,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("samples", [500, 12_000])
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_report(form, samples):
@@ -144,6 +145,7 @@ def test_with_many_classes_the_rare_ones_share_a_group():
     assert monitor.check(broken(recent, 4, "classes swapped")).suspects == [4]
 
 
+@pytest.mark.slow
 def test_its_file_gives_the_same_report_and_does_not_grow(tmp_path):
     sizes, recent = [], broken(RECENT, 1, "second softmax")
     for samples in (200, 120_000):
