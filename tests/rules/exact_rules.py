@@ -140,7 +140,7 @@ def logistic(d, L, weights, bias=None):
 
 def power_pool(d, L, weights, alpha, beta=1, bias=None, epsilon=0):
     if alpha == epsilon == 0:
-        return log_pool(d, L, {i: share * exact(beta) for i, share in shares(weights, d).items()}, bias, 0)
+        return log_pool(d, L, [share * exact(beta) for share in shares(weights, range(L)).values()], bias, 0)
     shifted = {i: [value + exact(epsilon) for value in row] for i, row in d.items()}
     means = generalized_mean(shifted, L, alpha, weights)
     return [value ** exact(beta) * (ONE if bias is None else exact(bias[j]).exp()) for j, value in enumerate(means)]

@@ -21,7 +21,7 @@ MATRIX_RULES = {
 
 
 def sums_in_float32(weights):
-    recipe = RULES["logistic"].prepare(Setting(*weights.shape[:2], np.dtype(np.float32), False), weights)
+    recipe = RULES["logistic"].prepare(Setting(*weights.shape[:2], np.dtype(np.float32), False), weights, None)
     return recipe.kernel is logistic._logistic_in_float32
 
 

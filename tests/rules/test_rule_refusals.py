@@ -251,12 +251,12 @@ def test_normalising_multi_label_outputs_by_default_warns(name, parameters):
     rule(np.concatenate([multi_label[:1], good()]), **parameters)
 
 
-def test_samples_on_the_member_axis_warn():
-    for swapped in (good(3, 65), np.full((500, 5), 0.5)):
-        with pytest.warns(UserWarning, match="member_axis") as caught:
-            ff.mean(swapped)
-        assert [warning.filename for warning in caught] == [__file__]
-        ff.mean(swapped, member_axis=-2)
+def test_samples_on_the_member_axis_are_refused_where_the_values_show_it():
+    swapped = ff.datasets.load_digits_ensemble()[0][:200].swapaxes(0, 1)
+    with pytest.raises(ff.ImplausibleInput, match="member_axis"):
+        ff.mean(swapped)
+    assert ff.mean(swapped, member_axis=-2).shape == ff.mean(swapped, sanity_check=False).shape == (7, 10)
+    ff.mean(good(3, 65))
     ff.mean(good(3, 64))
     ff.mean(good(65, 65))
     ff.mean(list(good(3, 65).swapaxes(0, 1)))
