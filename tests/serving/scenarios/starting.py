@@ -194,7 +194,8 @@ def everything_after_warmup():
         for dtype, input in itertools.product(("f2", "f4", "f8"), ("logits", "multilabel_logits", "binary_logits")):
             logits = np.log(wide[:, :3] + 1e-3).astype(dtype)
             logits = logits[..., 0] if input == "binary_logits" else logits
-            for rule, given in itertools.product(("mean", "product", "borda"), (logits, np.asfortranarray(logits))):
+            vote = "majority_vote" if input == "multilabel_logits" else "borda"
+            for rule, given in itertools.product(("mean", "product", vote), (logits, np.asfortranarray(logits))):
                 getattr(ff, rule)(given, input=input, temperature=2, normalize=True, threads=1)
                 model = ff.FixedRule(rule, input=input, threads=1)
                 with warnings.catch_warnings():
