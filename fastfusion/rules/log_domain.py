@@ -82,7 +82,7 @@ def _is_unsound(total: Lanes) -> Lanes:
 
 @inlined
 def _is_not_finite(size: Lanes) -> Lanes:
-    return (size != size) | (size == inf)
+    return (size != size) | (size >= full_like(size, inf))
 
 
 @kernel
