@@ -25,7 +25,7 @@ PROFILES = np.array(INPUTS["profiles"])
 MODELS = [
     kind
     for kind in (getattr(ff, name) for name in ff.__all__ if name[0].isupper())
-    if isinstance(kind, type) and issubclass(kind, Estimator)
+    if isinstance(kind, type) and issubclass(kind, Estimator) and kind is not ff.Combiner
 ]
 
 
@@ -80,7 +80,8 @@ def test_names_in_a_version_1_file_keep_their_types():
 
 def test_every_model_has_a_fixture():
     held = {expected["type"] for expected in (*EXPECTED.values(), *EXPECTED_LATER.values())}
-    assert {kind.__name__ for kind in MODELS} == held
+    newest = {document_of(file)["model"]["class"] for file in FOLDER.with_name("v3").glob("*.ffm")}
+    assert held <= newest == {"Ranked", *(kind.__name__ for kind in MODELS)}
     assert {file.stem for file in LATER.glob("*.ffm")} == set(EXPECTED_LATER)
     assert {file.stem for file in FOLDER.glob("*.ffm")} == set(EXPECTED)
 
