@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
+from fastfusion.errors import listed
 from fastfusion.io.columns import BadCell, as_scores, as_vectors, cells_of, is_numeric, is_spark, numbers_in, pq
 from fastfusion.io.spec import FileSpec, Flags, Head, Rows, Table, head_rows, holds_fractions
 from fastfusion.io.tables.delimited import LineTable
@@ -167,8 +168,9 @@ class JsonTable(LineTable, _TypedTable):
         records = list(map(_as_record, values))
         for row, record in enumerate(records, first_row):
             if not self._is_plain and record.keys() != self._fields:
-                mend = "Save the scores of all the labels, as a pipeline does with top_k=None."
-                raise ValueError(f"{self.where(row)} has other labels or fields than row 1. {mend}")
+                mend = "Every row needs the same labels; a pipeline gives them all with top_k=None."
+                odd = listed(sorted(record.keys() ^ self._fields))
+                raise ValueError(f"{self.where(row)} has other labels or fields than row 1: {odd}. {mend}")
         try:
             return pa.Table.from_struct_array(pa.array(records))
         except OverflowError:
