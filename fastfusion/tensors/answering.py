@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from fastfusion.tensors.operations import Operations
 from fastfusion.tensors.reading import Reading
 from fastfusion.tensors.values import LARGEST_ADDED_LOGIT, Checked, check_values
 
-UNKNOWN, ORDINARY = (math.nan, math.nan), (-LARGEST_ADDED_LOGIT, LARGEST_ADDED_LOGIT)  # Bounds on the values.
+_UNKNOWN = math.nan, math.nan  # The bounds of values that cannot be read.
 _MOST_COPIED = 2**14  # Each member's values that are fetched from a device, to judge whether they are plausible.
 
 
@@ -66,7 +67,7 @@ class Inspector(NamedTuple):
         return array[tuple(slice(None, None, steps.get(axis, 1)) for axis in range(array.ndim))]
 
 
-def check(xp: Operations, task: Task, reading: Reading, bounds: tuple[float, float] = UNKNOWN) -> Checked:
+def check(xp: Operations, task: Task, reading: Reading, bounds: tuple[float, float] = _UNKNOWN) -> Checked:
     """`bounds` are those of all the values, if they are known."""
     link = "softmax" if task.kind.is_logits and task.kind.is_exclusive else task.kind.link
     checked = check_values(xp, reading.numbers, link, reading.shape, task.fewest_present, bounds)
@@ -80,9 +81,9 @@ def fuse_tensors(
     """What the task's output names. A bad value raises if the values can be read, and blanks its sample if not."""
     if xp.can_branch and task.adds_logits:
         quickly, carefully = (
-            partial(fuse_unseen, xp, task, numbers, reading, bounds) for bounds in (ORDINARY, UNKNOWN)
+            partial(fuse_unseen, xp, task, numbers, reading, bounds) for bounds in (ordinary_bounds(task), _UNKNOWN)
         )
-        return xp.branch(are_ordinary(xp, reading), quickly, carefully)
+        return xp.branch(are_ordinary(xp, task, reading), quickly, carefully)
     if xp.is_traced or 0 in reading.arrays[0].shape:
         return fuse_unseen(xp, task, numbers, reading)
 
@@ -98,16 +99,21 @@ def fuse_tensors(
 
 
 def fuse_unseen(
-    xp: Operations, task: Task, numbers: Mapping[str, Array], reading: Reading, bounds: tuple[float, float] = UNKNOWN
+    xp: Operations, task: Task, numbers: Mapping[str, Array], reading: Reading, bounds: tuple[float, float] = _UNKNOWN
 ) -> Array:
     """Without a look at the values. `bounds` are what may be assumed of them."""
     return _answer(task, numbers, reading, check(xp, task, reading, bounds))
 
 
-def are_ordinary(xp: Operations, reading: Reading) -> Array:
-    """Whether the logits may be taken for `ORDINARY`. The sum of their sizes decides how many digits are lost."""
-    size = xp.sum_members(xp.abs(xp.detached(reading.numbers)))
-    return xp.namespace.all(size <= LARGEST_ADDED_LOGIT * reading.shape[0])
+def ordinary_bounds(task: Task) -> tuple[float, float]:
+    """Values between these need none of the guards against NaN, infinities and lost digits."""
+    return (-LARGEST_ADDED_LOGIT, LARGEST_ADDED_LOGIT) if task.kind.is_logits else (0.0, 1.0)
+
+
+def are_ordinary(xp: Operations, task: Task, reading: Reading) -> Array:
+    low, high = ordinary_bounds(task)
+    are_inside = (reading.numbers >= low) & (reading.numbers <= high)
+    return xp.namespace.all(reduce(operator.and_, xp.rows(are_inside)))
 
 
 def _answer(task: Task, numbers: Mapping[str, Array], reading: Reading, checked: Checked) -> Array:
@@ -139,11 +145,11 @@ def _laid_out(xp: Operations, result: Array, reading: Reading, is_per_class: boo
 
 def labels_from_columns(xp: Operations, columns: Array, classes: np.ndarray) -> Array:
     """Labels that are numbers stay with the tensor. A traced sample with no answer gets a number that is no class."""
-    if classes.dtype.kind not in "biuf":
+    if not xp.can_hold(classes):
         if not xp.can_read(columns):
             raise TypeError(
-                f"traced code cannot return labels such as {classes[0]!r}, which are not numbers; take the argmax of "
-                "predict_proba, and look it up in classes_ afterwards"
+                f"traced code cannot return labels such as {classes[0]!r}, which its library cannot hold; take the "
+                "argmax of predict_proba, and look it up in classes_ afterwards"
             )
         return classes.take(xp.to_host(columns).astype(np.int64))
     if xp.is_traced:

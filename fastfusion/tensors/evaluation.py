@@ -39,7 +39,7 @@ class Task(NamedTuple):
     multi_label: bool
     honours_masks: bool
     fewest_present: int | None  # None if no member may be absent.
-    adds_logits: bool  # As its rule's array formula was declared.
+    adds_logits: bool  # Whether its rule was declared so, and it is given logits with no member absent.
 
 
 class Part:

@@ -41,6 +41,12 @@ class JaxOperations(Operations):
 
     has_gradients = True
 
+    def can_hold(self, values: np.ndarray) -> bool:
+        """By default JAX narrows 64-bit numbers, without a word."""
+        return super().can_hold(values) and np.array_equal(
+            values.astype(jax.dtypes.canonicalize_dtype(values.dtype)), values
+        )
+
     def integers(self, values: Array) -> Array:
         return values.astype(int)
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fastfusion.inputs.forms import Form
-from fastfusion.tensors.answering import ORDINARY, Inspector, are_ordinary, fuse_tensors, fuse_unseen
+from fastfusion.tensors.answering import Inspector, are_ordinary, fuse_tensors, fuse_unseen, ordinary_bounds
 from fastfusion.tensors.by_member import ByMember
 from fastfusion.tensors.evaluation import Task
 from fastfusion.tensors.libraries import is_narrow, tensors_in
@@ -55,10 +55,12 @@ class _Forward:
         }
 
         has_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*tensors, *state))
-        if is_compiled and self.task.adds_logits and xp.is_on_host and not has_gradient:
-            result = fuse_unseen(xp, self.task, numbers, reading, ORDINARY)
+        # On a CPU, guards can cost several times what the rule does. So hope for ordinary values, and mend if need be.
+        is_worth_hoping = self.task.adds_logits or not (self.task.kind.is_logits or self.form.omit)
+        if is_compiled and is_worth_hoping and xp.is_on_host and not has_gradient:
+            result = fuse_unseen(xp, self.task, numbers, reading, ordinary_bounds(self.task))
             rows, layout = xp.rows(reading.numbers), (reading.class_axis, reading.is_one_profile)
-            _mend(result, are_ordinary(xp, reading), self.name, rows, list(numbers.values()), *layout)
+            _mend(result, are_ordinary(xp, self.task, reading), self.name, rows, list(numbers.values()), *layout)
             return result
         return fuse_tensors(xp, self.task, numbers, reading, Inspector(profiles, self.form))
 
@@ -87,7 +89,7 @@ def _mend(
     class_axis: int | None,
     is_one_profile: bool,
 ) -> None:
-    """Fuse again, with every guard, if the logits were not ordinary. `torch.cond` would refuse views of one tensor."""
+    """Fuse again, with every guard, if the values were not ordinary. `torch.cond` would refuse views of one tensor."""
     if not is_right:
         forward, xp = _forwards[name], TorchOperations(result.device, result.dtype == torch.float32)
         reading = Reading(ByMember(rows), rows, (len(rows), rows[0].shape[-1]), class_axis, is_one_profile)

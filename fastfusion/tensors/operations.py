@@ -44,6 +44,9 @@ class Operations:
         """Like `floats`, for an array that is kept for later calls."""
         return self.floats(values)
 
+    def can_hold(self, values: np.ndarray) -> bool:
+        return values.dtype.kind in "biuf"
+
     def exactly(self, values: np.ndarray) -> Array:
         """A NumPy array on the device, in its own type."""
         return self.namespace.asarray(values, device=self.device)

@@ -101,7 +101,7 @@ def prepare(
     stage = stage_of(formula, on_host, "")
     argument_of("costs", FIXED, on_host.costs, on_host.costs)
     fewest_present = form.min_members if form.omit else None
-    adds_logits = ARRAY_FORMULAS[formula.rule.name].adds_logits and form.kind.link == "softmax"
+    adds_logits = ARRAY_FORMULAS[formula.rule.name].adds_logits and form.kind.link == "softmax" and not form.omit
     task = Task(
         formula.rule.name,
         stage,

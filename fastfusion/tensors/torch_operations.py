@@ -103,7 +103,12 @@ class TorchOperations(Operations):
     def minimum(self, first: Array, second: Array) -> Array:
         return each(torch.minimum, first, second)
 
+    def is_nan(self, values: Array) -> Array:
+        return each(lambda row: row != row, values)  # The compiler does not vectorise `isnan`.
+
     def softmax(self, logits: Array, are_centred: bool = False) -> Array:
+        if are_centred and self.is_traced:
+            return super().softmax(logits, are_centred)
         return each(lambda row: row.softmax(-1), logits)
 
     def log_softmax(self, logits: Array, are_centred: bool = False) -> Array:

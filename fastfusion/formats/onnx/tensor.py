@@ -6,6 +6,7 @@ is done once, at the export, and the graph holds only its results.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -58,10 +59,20 @@ class Tensor(NDArrayOperatorsMixin):
         return Tensor(var)
 
 
+@functools.lru_cache(maxsize=64)
+def _scalar(value: float, dtype: np.dtype) -> Var:
+    return op.const(value, dtype)
+
+
+def _constant(values: np.ndarray) -> Var:
+    """A few numbers, such as 0 and 1, would otherwise make up a third of the graph's nodes."""
+    return op.const(values) if values.ndim else _scalar(values.item(), values.dtype)
+
+
 def _vars(operands: Sequence[Array], dtype: np.dtype | None = None) -> list[Var]:
     """Constants take the type of the tensor beside them."""
     dtype = next((operand.dtype for operand in operands if isinstance(operand, Tensor)), dtype)
-    return [operand.var if isinstance(operand, Tensor) else op.const(np.array(operand, dtype)) for operand in operands]
+    return [operand.var if isinstance(operand, Tensor) else _constant(np.array(operand, dtype)) for operand in operands]
 
 
 def _moveaxis(values: Tensor, source: int, destination: int) -> Var:
@@ -129,7 +140,7 @@ class OnnxOperations(Operations):
         return values.astype(np.int64)
 
     def zeros_like(self, values: Array) -> Array:
-        return each(lambda row: Tensor(op.expand(op.const(0, self.dtype), op.shape(row.var))), values)
+        return self.minimum(self.abs(values), 0.0)  # Unlike a node that fills a shape, this keeps the shape known.
 
     def where(self, condition: Array, if_true: Array | float, if_false: Array | float) -> Array:
         def choose(condition: Array, *choices: Array) -> Array:
