@@ -1,8 +1,7 @@
-"""Tensors are read in place and written to, through a stand-in and through the libraries that are installed."""
+"""Plain CPU tensors go through the kernels, in place, and come back as tensors."""
 
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,41 +12,9 @@ from rule_accuracy import assert_same_bits
 import fastfusion as ff
 
 
-class Tensor:
-    """As much of a PyTorch tensor as is used. NumPy may see none that is bfloat16 or has a gradient."""
-
-    __module__ = "torch"
-
-    def __init__(self, array, requires_grad=False):
-        self._array, self.requires_grad, self.shape, self.ndim = array, requires_grad, array.shape, array.ndim
-        self.dtype = f"torch.{array.dtype.name}"
-
-    def numpy(self):
-        if self.requires_grad:
-            raise RuntimeError("it requires grad")
-        if self._array.dtype == bfloat16:
-            raise TypeError("unsupported BFloat16")
-        return self._array.view()
-
-    def __array__(self, dtype=None, copy=None):
-        return np.asarray(self.numpy(), dtype)
-
-    def detach(self):
-        return Tensor(self._array)
-
-    def view(self, dtype):
-        return Tensor(self._array.view(dtype))
-
-    def requires_grad_(self):
-        return Tensor(self._array, True)
-
-
-@pytest.fixture(params=["stand-in", "torch", "jax"])
-def tensor(request, monkeypatch):
+@pytest.fixture(params=["torch", "jax"])
+def tensor(request):
     """Makes a library's array from NumPy's."""
-    if request.param == "stand-in":
-        monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(int16=np.int16))
-        return Tensor
     library = pytest.importorskip(request.param)
     if request.param == "jax":
         return library.numpy.asarray
@@ -61,24 +28,33 @@ def tensor(request, monkeypatch):
     return from_numpy
 
 
-@pytest.mark.parametrize("storage", [own for own in STORAGE if own is not np.float64])
+@pytest.mark.parametrize("storage", [storage for storage in STORAGE if storage is not np.float64])
 @pytest.mark.parametrize("input", ["probabilities", "logits", "binary"])
 def test_tensors_give_the_bits_of_arrays(tensor, input, storage):
     values, y = ordinary_values(input, 20, 3, 4, storage)
     right, members = ff.median(values, input=input), [tensor(values[:, i]) for i in range(3)]
     forms = [tensor(values), members, dict(zip("abc", members, strict=True)), [values[:, 0], *members[1:]]]
-    if hasattr(members[0], "requires_grad_"):
-        forms.append([tensor(values[:, i].copy()).requires_grad_() for i in range(3)])
-    model = ff.WeightedAverage(input=input).fit(members, tensor(y))
+    model = ff.WeightedAverage(input=input).fit(forms[2], tensor(y))
     scorer, proba = model.scorer(), ff.WeightedAverage(input=input).fit(values, y).predict_proba(values)
     for given in forms * 2:
         fused = ff.median(given, input=input)
-        assert type(fused) is np.ndarray
-        assert_same_bits(fused, right, type(given))
-        assert_same_bits(scorer(given), proba, type(given))
+        assert type(fused) is type(scorer(given)) is type(model.predict(given)) is type(members[0])
+        assert_same_bits(np.asarray(fused), right, type(given))
+        assert_same_bits(np.asarray(scorer(given)), proba, type(given))
     rows = tensor(values[0]) if input == "binary" else [tensor(row) for row in values[0]]
     for request in [tensor(values[0]), rows] * 2:
-        assert_same_bits(scorer(request), proba[0], "one request")
+        assert_same_bits(np.asarray(scorer(request)), proba[0], "one request")
+
+
+def test_a_gradient_that_is_switched_off_leaves_the_work_to_the_kernels():
+    torch = pytest.importorskip("torch")
+    logits, y = ordinary_values("logits", 20, 3, 4, np.float32)
+    learned = torch.nn.Parameter(torch.from_numpy(logits))
+    with torch.no_grad():
+        assert_same_bits(ff.mean(learned, input="logits").numpy(), ff.mean(logits, input="logits"), "no_grad")
+    assert ff.mean(learned, input="logits").requires_grad
+    fits = [ff.WeightedAverage(input="logits").fit(given, y) for given in (learned, logits)]
+    assert_same_bits(fits[0].weights_, fits[1].weights_, "a fit")
 
 
 def test_parameters_may_be_tensors(tensor):
@@ -109,13 +85,15 @@ def test_out_may_be_a_tensor(tensor):
 
 def test_the_converters_take_half_precision(tensor):
     logits = ordinary_values("logits", 20, 3, 4, bfloat16)[0]
-    assert_same_bits(ff.convert.softmax(tensor(logits)), ff.convert.softmax(logits.astype(np.float32)), "softmax")
-    assert_same_bits(ff.convert.sigmoid(tensor(logits)), ff.convert.sigmoid(logits.astype(np.float32)), "sigmoid")
+    for convert in ff.convert.softmax, ff.convert.sigmoid:
+        assert_same_bits(np.asarray(convert(tensor(logits))), convert(logits.astype(np.float32)), convert)
 
 
+@pytest.mark.slow
 def test_no_tensor_library_is_imported():
     code = (
         "import sys, numpy, fastfusion; fastfusion.mean([numpy.ones((2, 3), 'float16')], input='logits');"
-        "sys.exit(bool({'torch', 'jax', 'ml_dtypes'} & set(sys.modules)))"
+        "fastfusion.Calibrated, fastfusion.uncertainty;"
+        "sys.exit(bool({'torch', 'jax', 'cupy', 'spox', 'ml_dtypes'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

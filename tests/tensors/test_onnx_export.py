@@ -35,6 +35,7 @@ COMBINERS = {
     "auto": lambda **form: ff.AutoFusion(candidates=["mean", ff.LogPool()], cv=2, **form),
     "calibrated": lambda **form: ff.Calibrated(ff.DempsterShafer(), where="both", **form),
     "costs": lambda **form: ff.Decision("mean", costs=COSTS, **form),
+    "adaptive": lambda **form: ff.Adaptive(ff.LogPool(), **form),
     "nested": lambda **form: ff.Decision(
         ff.Calibrated(ff.Blend([ff.Calibrated("product", where="both"), "median"], shares=[1, 2]), where="both"),
         metric="f1",
@@ -108,7 +109,10 @@ def check(model, profiles, dtype, shape=None):
     is_answered = ~np.isnan(expected[:, 0])
     assert (labels[~is_answered] == -1).all()
     found, wanted, expected = labels[is_answered], model.predict(profiles[is_answered]), expected[is_answered]
-    if model._formula().costs is not None or found.ndim == 2:
+    costs = model._formula().costs
+    if np.ndim(costs) == 2:  # The labels may differ only where their expected costs tie.
+        np.testing.assert_allclose(*np.take_along_axis(expected @ costs, np.c_[found, wanted], axis=1).T, rtol=1e-4)
+    elif costs is not None or found.ndim == 2:
         assert np.mean(found == wanted) > 0.99  # the rest are ties, which rounding settles
     else:
         np.testing.assert_allclose(*np.take_along_axis(expected, np.c_[found, wanted], axis=1).T, rtol=1e-4)
@@ -137,7 +141,7 @@ class TestRules:
         model = ff.FixedRule(
             name, input=meaning, nan_policy="omit", **RULES[name].example(*shape, np.random.default_rng(3))
         )
-        if model._call("proba").form.multi_label and name in ONE_CLASS_RULES:
+        if meaning == "multilabel_logits" and name in ONE_CLASS_RULES:
             with pytest.raises(ValueError, match="label"):
                 model.to_onnx(shape=shape)
             return
@@ -173,6 +177,15 @@ def test_a_multi_label_model(meaning):
     inner = ff.Calibrated("geometric_mean", where="both")
     model = ff.MultiLabel(inner, input=meaning, nan_policy="omit").fit(profiles[:300], truth[:300])
     check(model, with_absent(profiles), "float32")
+
+
+@pytest.mark.parametrize("name", ["median", "choquet", "borda", "product"])
+def test_many_members_and_classes(name):
+    logits = with_absent(3 * np.random.default_rng(6).normal(size=(30, 40, 30)))
+    parameters = RULES[name].example(40, 30, np.random.default_rng(3))
+    check(
+        ff.FixedRule(name, input="logits", nan_policy="omit", min_members=22, **parameters), logits, "float32", (40, 30)
+    )
 
 
 def test_a_binary_threshold():
@@ -276,6 +289,7 @@ def test_a_refusal_names_its_cause_and_writes_nothing(export, message, tmp_path)
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_missing_extra_is_named():
     code = "import sys; sys.modules['spox'] = None; import fastfusion as ff; ff.FixedRule().to_onnx(shape=(3, 2))"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
