@@ -9,8 +9,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from sklearn.metrics import log_loss
 
-import fastfusion as ff
-
 FOLDER = Path(__file__).resolve().parent
 
 
@@ -22,20 +20,23 @@ def run_page():
 
 
 def print_table(page):
-    truth = page["y"][page["test"]]
+    inputs, truth = page["X"][page["test"]], page["y"][page["test"]].numpy()
     results = {
-        "One network, on average": ff.convert.softmax(page["logits"](page["test"])),
+        "One network, on average": [member.softmax(1) for member in page["logits"](inputs)],
         "The mean of five": [page["probabilities"]],
         "The mean, calibrated": [page["calibrated"]],
     }
-    for name, each in results.items():
+    for name, tensors in results.items():
+        each = [tensor.numpy() for tensor in tensors]
         figures = np.mean([[np.mean(p.argmax(1) == truth), p.max(1).mean(), log_loss(truth, p)] for p in each], axis=0)
         print(f"| {name} | " + " | ".join(f"{figure:.2f}" for figure in figures) + " |")
+    student = page["student"](inputs).softmax(1).numpy()
+    print(f"The student's log loss is {log_loss(truth, student):.2f}.")
 
 
 def draw(page, path):
     figure = Figure((6.4, 2.6), layout="constrained")
-    ax, samples = figure.subplots(), [page["familiar"], page["strange"]]
+    ax, samples = figure.subplots(), [page["familiar"].numpy(), page["strange"].numpy()]
     shares = [np.full(len(values), 1 / len(values)) for values in samples]
     labels = ["0 to 7, which the networks learned", "8 and 9, which they never saw"]
     ax.hist(samples, np.arange(0, max(map(max, samples)) + 0.1, 0.1), weights=shares, label=labels)
