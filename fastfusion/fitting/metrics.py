@@ -100,8 +100,11 @@ class Metric(NamedTuple):
         said: np.ndarray | None = None,
     ) -> float:
         """`said` are the labels, as column numbers, where they are not the most probable classes."""
-        outcome = Outcome.of(probabilities, columns, weights, said)
-        return self.of_outcome(outcome) if self.of_outcome else float(self.terms(outcome) @ outcome.shares)
+        return self.sign * self.loss(Outcome.of(probabilities, columns, weights, said))
+
+    def loss(self, outcome: Outcome) -> float:
+        """The value, with its sign turned where more is better."""
+        return self.sign * float(self.of_outcome(outcome) if self.of_outcome else self.terms(outcome) @ outcome.shares)
 
 
 def standard_error(values: np.ndarray, weights: np.ndarray | None = None, groups: np.ndarray | None = None) -> float:
@@ -118,12 +121,9 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return top / np.where(bottom > 0, bottom, np.inf)
 
 
-def _of_the_true_class(outcome: Outcome) -> np.ndarray:
-    return outcome.probabilities[np.arange(len(outcome.columns)), outcome.columns].astype(np.float64)
-
-
 def _log_loss(outcome: Outcome) -> np.ndarray:
-    return -np.log(np.maximum(_of_the_true_class(outcome), LEAST_PROBABILITY))
+    right = outcome.probabilities[np.arange(len(outcome.columns)), outcome.columns].astype(np.float64)
+    return -np.log(np.maximum(right, LEAST_PROBABILITY))
 
 
 def _brier(outcome: Outcome) -> np.ndarray:
@@ -281,8 +281,8 @@ class _KnownAnswers:
         return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())
 
 
-def _takes_weights(scorer: SklearnScorer) -> bool:
-    parameters = inspect.signature(scorer._score_func).parameters.values()
+def accepts_weights(function: Callable) -> bool:
+    parameters = inspect.signature(function).parameters.values()
     return any(parameter.name == "sample_weight" or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
@@ -360,6 +360,6 @@ def as_metric(metric: MetricLike, classes: np.ndarray | None = None) -> Metric:
         sign=1 if described["is_loss"] else -1,
         given="labels" if described["labels"] else "probabilities",
         of_outcome=value_of,
-        takes_weights=isinstance(metric, str) or _takes_weights(metric),
+        takes_weights=isinstance(metric, str) or accepts_weights(metric._score_func),
     )
     return result

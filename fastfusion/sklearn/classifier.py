@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, MetaEstimatorMixin, TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
 from sklearn.utils import Bunch, Tags
@@ -22,11 +22,11 @@ from fastfusion.exporting import public
 from fastfusion.fitting.folds import make_folds
 from fastfusion.fitting.labels import distinct_labels, show_names
 from fastfusion.inputs.types import Labels
-from fastfusion.migrations import from_pickle, to_pickle
 from fastfusion.models.base import Combiner
 from fastfusion.models.temperature import TemperatureScaling
 from fastfusion.sklearn.combining import (
     CombinerChoice,
+    FusingEstimator,
     class_labels,
     fit_combiner,
     is_trainable,
@@ -34,25 +34,17 @@ from fastfusion.sklearn.combining import (
     with_temperatures,
     working_copy,
 )
-from fastfusion.sklearn.composition import Columns, Composition, Pair
-from fastfusion.sklearn.members import Member, Trained
+from fastfusion.sklearn.members import Member, Trained, has_input_tag, tags_of
 from fastfusion.sklearn.outputs import Output, classes_of, read_output
 from fastfusion.sklearn.prefit import match_classes
 from fastfusion.sklearn.routing import Consumers, Metadata, Routed, Splits
-from fastfusion.sklearn.tables import Features, take_columns, with_rows
+from fastfusion.sklearn.tables import ColumnChoice, ColumnKey, Features, row_count, take_columns, with_rows
 
-
-class _Fusing(NamedTuple):
-    """All that is fitted after the members."""
-
-    combiner: Combiner
-    temperatures: np.ndarray | None
-    profiles: dict[str, np.ndarray]
-    rows: np.ndarray
+Pair: TypeAlias = tuple[str, BaseEstimator | Literal["drop"]]
 
 
 @public
-class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Composition):
+class FusionClassifier(TransformerMixin, FusingEstimator):
     """Trains several classifiers and fuses their outputs, in place of `VotingClassifier` or `StackingClassifier`.
 
     A member's supports are its `predict_proba`; else the softmax (or sigmoid) of its `decision_function`; else its
@@ -108,7 +100,6 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
     ((150, 2, 3), array([0, 1, 2]))
     """
 
-    combiner_: Combiner
     temperatures_: np.ndarray | None
     _member_classes: dict[str, list[Hashable]] | None  # with None, each member's `classes_` serves
 
@@ -120,7 +111,7 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
         estimators: list[Pair],
         combiner: CombinerChoice = None,
         *,
-        columns: Columns = None,
+        columns: Mapping[str, ColumnChoice] | Sequence[ColumnChoice] | None = None,
         cv: Splits = 5,
         calibrate: bool = False,
         n_jobs: int | None = None,
@@ -128,6 +119,20 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
     ) -> None:
         self.estimators, self.combiner, self.columns = estimators, combiner, columns
         self.cv, self.calibrate, self.n_jobs, self.sanity_check = cv, calibrate, n_jobs, sanity_check
+
+    @property
+    def named_estimators(self) -> Bunch:
+        """The members as given, by name."""
+        return Bunch(**dict(self._pairs()))
+
+    def _pairs(self) -> list[Pair]:
+        """Empty where `estimators` is malformed: parameters are refused by `fit`, never before."""
+        pairs = self.estimators if isinstance(self.estimators, list | tuple) else []
+        is_sound = all(isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], str) for pair in pairs)
+        return list(pairs) if is_sound else []
+
+    def _active(self) -> dict[str, BaseEstimator]:
+        return {name: member for name, member in self._pairs() if not (isinstance(member, str) and member == "drop")}
 
     def _prefit(self) -> set[str]:
         are_all = isinstance(self.cv, str) and self.cv == "prefit"
@@ -138,6 +143,16 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
         uses_held_out = is_trainable(self.combiner) or bool(self.calibrate)
         return Consumers(trained, self.cv, uses_held_out and bool(trained), self.combiner, uses_held_out)
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With `deep`, also each member under its name and its parameters as name__parameter."""
+        parameters = super().get_params(deep)
+        if deep:
+            for name, member in self.named_estimators.items():
+                parameters.setdefault(name, member)
+                if hasattr(member, "get_params") and not isinstance(member, type):
+                    parameters.update({f"{name}__{key}": value for key, value in member.get_params().items()})
+        return parameters
+
     def set_params(self, **parameters: Any) -> FusionClassifier:
         """Set any key of `get_params`. A member's name replaces that member."""
         combiner = parameters.get("combiner", self.combiner)
@@ -145,7 +160,42 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
             raise ValueError(
                 f"combiner={combiner!r} has no nested parameters; pass ff.FixedRule({combiner or 'mean'!r}) instead"
             )
+        self.estimators = parameters.pop("estimators", self.estimators)
+        if any(name in parameters for name, _ in self._pairs()):
+            self.estimators = [(name, parameters.pop(name, member)) for name, member in self._pairs()]
         return super().set_params(**parameters)
+
+    def _check_members(self) -> None:
+        names, reserved = [name for name, _ in self._pairs()], self.get_params(deep=False)
+        if not self._active():
+            raise ValueError(
+                f"estimators must be a list of (name, classifier) pairs, not all dropped; got {self.estimators!r}"
+            )
+        for name in names:
+            if names.count(name) > 1 or "__" in name or name in reserved:
+                raise ValueError(
+                    f'rename member {name!r}: a name must be unique, without "__", and none of {[*reserved]}'
+                )
+        for name, member in self._active().items():
+            tags = None if isinstance(member, type) else tags_of(member)
+            can_answer = any(hasattr(member, method) for method in ("predict_proba", "decision_function", "predict"))
+            if isinstance(member, type) or not can_answer or (tags and tags.estimator_type not in ("classifier", None)):
+                raise TypeError(f'member {name!r} must be an instance of a classifier, or "drop"; got {member!r}')
+
+    def _resolve_columns(self, X: Features) -> dict[str, ColumnKey]:
+        names, columns = [name for name, _ in self._pairs()], {} if self.columns is None else self.columns
+        if not isinstance(columns, Mapping):
+            if row_count(columns) != len(names):
+                raise ValueError(
+                    f"columns must be a dict, or a list with an entry for each of the members {names}; got {columns!r}"
+                )
+            columns = dict(zip(names, columns, strict=True))
+        unknown = [name for name in columns if name not in names]
+        if unknown:
+            raise ValueError(f"columns has an entry for {unknown[0]!r}, but the members are {names}")
+        choices = {name: columns.get(name) for name in self._active()}
+        keys = {name: choice(X) if callable(choice) else choice for name, choice in choices.items()}
+        return {name: list(key) if isinstance(key, range | tuple) else key for name, key in keys.items()}
 
     def _check_parameters(self) -> None:
         self._check_members()
@@ -214,26 +264,32 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
         classes, prefit = match_classes(members, X, labels, self.sanity_check)
         require_two_classes(classes)
         folds = self._folds(X, labels, routed.splitting)
+        profiles = {member.name: np.empty((0, len(classes))) for member in members}
         if not is_trainable(self.combiner):  # it needs no data, so its parameters are checked before any training
-            nothing = {member.name: np.empty((0, len(classes))) for member in members}
-            fit_combiner(self.combiner, nothing, labels[:0], None, classes)
+            fit_combiner(self.combiner, profiles, labels[:0], None, classes)
 
         jobs = [delayed(member.train)(X, labels) for member in members if not member.is_prefit]
         jobs += [delayed(each.hold_out)(X, labels, *fold, prefit.get(each.name)) for each in members for fold in folds]
         results = iter(Parallel(n_jobs=self.n_jobs)(jobs))
         trained = {member.name: prefit.get(member.name) or next(results) for member in members}
-        outputs = {member.name: [next(results) for _ in folds] for member in members}
+        tested = np.concatenate([test for _, test in folds]) if folds else np.arange(0)
+        order = np.argsort(tested, kind="stable")
         for member in members:
+            outputs = [next(results) for _ in folds]
             member.refuse_pairs(trained[member.name], X, len(labels))
-            _warn_of_lacking_classes(member.name, trained[member.name], outputs[member.name], classes.tolist())
-        fusing = self._fit_fusing(outputs, [test for _, test in folds], labels, routed, classes)
+            _warn_of_lacking_classes(member.name, trained[member.name], outputs, classes.tolist())
+            if folds:
+                parts = [output.aligned(classes.tolist(), self.calibrate) for output in outputs]
+                profiles[member.name] = np.concatenate(parts)[order]
+        rows = tested[order]
+        combiner, temperatures, profiles = self._fit_fusing(profiles, rows, labels, routed, classes)
 
         for stale in ("oof_profiles_", "oof_indices_", "n_features_in_"):
             self.__dict__.pop(stale, None)
         validate_data(self, X, skip_check_array=True)
         if folds:
-            self.oof_profiles_, self.oof_indices_ = np.stack(list(fusing.profiles.values()), axis=1), fusing.rows
-        self.classes_, self.combiner_, self.temperatures_ = classes, fusing.combiner, fusing.temperatures
+            self.oof_profiles_, self.oof_indices_ = np.stack(list(profiles.values()), axis=1), rows
+        self.classes_, self.combiner_, self.temperatures_ = classes, combiner, temperatures
         self.columns_ = {member.name: member.columns for member in members}
         self.estimators_ = [each.estimator for each in trained.values()]
         self.named_estimators_ = Bunch(**dict(self._pairs()) | dict(zip(trained, self.estimators_, strict=True)))
@@ -241,21 +297,10 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
         return self
 
     def _fit_fusing(
-        self,
-        outputs: dict[str, list[Output]],
-        tests: list[np.ndarray],
-        y: np.ndarray,
-        routed: Routed,
-        classes: np.ndarray,
-    ) -> _Fusing:
-        """From each member's outputs for the rows of each test, if there are any."""
-        profiles, rows, temperatures = {name: np.empty((0, len(classes))) for name in outputs}, np.arange(0), None
-        if tests:
-            rows = np.concatenate(tests)
-            order = np.argsort(rows, kind="stable")
-            for name, parts in outputs.items():
-                profiles[name] = np.concatenate([p.aligned(classes.tolist(), self.calibrate) for p in parts])[order]
-            rows = rows[order]
+        self, profiles: dict[str, np.ndarray], rows: np.ndarray, y: np.ndarray, routed: Routed, classes: np.ndarray
+    ) -> tuple[Combiner, np.ndarray | None, dict[str, np.ndarray]]:
+        """The combiner, the temperatures and the calibrated profiles, from the held-out profiles of these rows."""
+        temperatures = None
         truth, weights = y[rows], None if routed.weights is None else routed.weights[rows]
         if self.calibrate:  # on logits, since the softmax of large margins rounds to 0 and 1
             scaling = TemperatureScaling(
@@ -265,7 +310,7 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
             temperatures = scaling.temperatures_
         groups = np.asarray(routed.groups)[rows] if routed.groups is not None and is_trainable(self.combiner) else None
         combiner = fit_combiner(self.combiner, profiles, truth, weights, classes, groups, self.sanity_check)
-        return _Fusing(combiner, temperatures, profiles, rows)
+        return combiner, temperatures, profiles
 
     @property
     def fusion_(self) -> Combiner:
@@ -283,16 +328,6 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
             values = read_output(member, name, take_columns(X, key, name), known).aligned(classes, heat is not None)
             outputs[name] = values if heat is None else convert.softmax(values, heat[i])
         return outputs
-
-    def predict_proba(self, X: Features) -> np.ndarray:
-        """The fused probabilities, (n, c), with column j for `classes_[j]`."""
-        outputs = self._outputs(X)
-        return self.combiner_.predict_proba(outputs)
-
-    def predict(self, X: Features) -> np.ndarray:
-        """The combiner's label: unless it is a `Decision`, the first class with the largest `predict_proba`."""
-        outputs = self._outputs(X)
-        return self.combiner_.predict(outputs)
 
     def profiles(self, X: Features) -> np.ndarray:
         """The members' aligned and calibrated supports, (n, L, c), as the combiner gets them."""
@@ -313,14 +348,11 @@ class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, Co
         prefix = type(self).__name__.lower()
         return np.array([f"{prefix}_{name}_{label}" for name in self.columns_ for label in self.classes_], object)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return to_pickle(super().__getstate__())
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(from_pickle(self, state))
-
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
+        tags, members = super().__sklearn_tags__(), self._active().values()
+        for tag in ("allow_nan", "sparse", "pairwise"):
+            setattr(tags.input_tags, tag, bool(members) and all(has_input_tag(member, tag) for member in members))
+        tags.input_tags.positive_only = any(has_input_tag(member, "positive_only") for member in members)
         tags.transformer_tags.preserves_dtype = []
         return tags
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
@@ -13,10 +12,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 
 from fastfusion.fitting.labels import show_names
+from fastfusion.fitting.metrics import accepts_weights
+from fastfusion.selection.agreement import scattered_rows
 from fastfusion.sklearn.outputs import USE_OVR, Output, classes_of, gives_margins, hides_pairs, read_output
 from fastfusion.sklearn.tables import ColumnKey, Features, row_count, take_columns, take_rows
 
-_SAMPLED_ROWS = 1000
+JUDGED_ROWS = 1000  # enough to judge a member's outputs by
 
 
 def tags_of(estimator: BaseEstimator) -> Tags | None:
@@ -34,10 +35,8 @@ def has_input_tag(estimator: BaseEstimator, tag: str) -> bool:
 
 def takes_weights(estimator: BaseEstimator) -> bool:
     """As far as its signature tells: a wrapper may yet hand them to a model that takes none."""
-    if isinstance(estimator, Pipeline):  # its keywords must name a step
-        return False
-    parameters = inspect.signature(estimator.fit).parameters.values()
-    return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
+    # A pipeline's keywords must name a step.
+    return not isinstance(estimator, Pipeline) and accepts_weights(estimator.fit)
 
 
 def are_codes(classes: list[Hashable]) -> bool:
@@ -125,7 +124,7 @@ class Member(NamedTuple):
         estimator, classes = trained
         if len(classes) < 3 or not gives_margins(estimator):
             return
-        if hides_pairs(estimator, self.name, self.features(X, some_rows(count)), classes):
+        if hides_pairs(estimator, self.name, self.features(X, scattered_rows(count, JUDGED_ROWS)), classes):
             raise ValueError(f"member {self.name!r} scores pairs of classes; {USE_OVR}")
 
     def features(self, X: Features, rows: np.ndarray | None, train: np.ndarray | None = None) -> Features:
@@ -133,8 +132,3 @@ class Member(NamedTuple):
         if train is not None and not self.is_prefit and has_input_tag(self.estimator, "pairwise"):
             return take_columns(features, train, self.name)  # a precomputed kernel has a column per training sample
         return features
-
-
-def some_rows(count: int) -> np.ndarray:
-    """Enough rows to judge a member's outputs by."""
-    return np.sort(np.random.default_rng(0).choice(count, min(count, _SAMPLED_ROWS), replace=False))

@@ -16,7 +16,8 @@ from fastfusion.errors import ImplausibleInput
 from fastfusion.fitting.excerpts import Excerpt
 from fastfusion.fitting.label_check import better_columns
 from fastfusion.fitting.labels import show_names
-from fastfusion.sklearn.members import Member, Trained, are_codes, some_rows, tags_of
+from fastfusion.selection.agreement import scattered_rows
+from fastfusion.sklearn.members import JUDGED_ROWS, Member, Trained, are_codes, tags_of
 from fastfusion.sklearn.outputs import classes_of, how_to_name_classes, read_output, thawed
 from fastfusion.sklearn.tables import Features
 
@@ -37,7 +38,7 @@ def _match(
     member: Member, reported: list[Hashable], classes: np.ndarray, X: Features, y: np.ndarray, sanity_check: bool
 ) -> list[Hashable]:
     """The labels for columns that are numbered `reported`, or not at all."""
-    labels, rows = classes.tolist(), some_rows(len(y))
+    labels, rows = classes.tolist(), scattered_rows(len(y), JUDGED_ROWS)
     output = read_output(member.estimator, member.name, member.features(X, rows), reported or labels)
     supports, truth = np.nan_to_num(output.aligned(output.classes)), np.searchsorted(classes, y[rows])
 
