@@ -79,7 +79,7 @@ def _best_cut(metric: Metric, reach: Reach, j: int, margins: np.ndarray, outcome
     cuts = (above[sizes] + below[sizes]) / 2
 
     def loss_at(place: int) -> float:
-        return _loss(metric, outcome._replace(said=np.where(margins > cuts[place], j, outcome.said)))
+        return metric.loss(outcome._replace(said=np.where(margins > cuts[place], j, outcome.said)))
 
     if metric.of_counts:
         in_order = Outcome.of(
@@ -90,10 +90,6 @@ def _best_cut(metric: Metric, reach: Reach, j: int, margins: np.ndarray, outcome
         losses = _losses_on_grids(loss_at, len(cuts), _TWO_CLASS_GRID if classes == 2 else _GRID)
     best = np.lexsort((abs(cuts), losses.round(12)))[0]
     return losses[best], cuts[best]
-
-
-def _loss(metric: Metric, outcome: Outcome) -> float:
-    return metric.sign * metric.value(outcome.probabilities, outcome.columns, outcome.weights, outcome.said)
 
 
 def fit_multipliers(
@@ -109,7 +105,7 @@ def fit_multipliers(
     logs, everyone = np.maximum(logs, -1e30), np.arange(count)
     # A metric of labels never looks at the probabilities, so their logarithms may stand in.
     outcome = Outcome.of(logs, columns, weights)
-    offsets, said, least = np.zeros(classes), outcome.said, _loss(metric, outcome)
+    offsets, said, least = np.zeros(classes), outcome.said, metric.loss(outcome)
     sweeps = _MOST_SWEEPS if metric.of_counts else _MOST_SCORER_SWEEPS
     for _ in range(1 if classes == 2 else sweeps):
         before = least

@@ -32,7 +32,7 @@ def noise_of_gaps(steps: list[Step], metric: Metric, best: Step) -> np.ndarray:
 
 
 def _log_loss(step: Step) -> float:
-    return METRICS["log_loss"].value(step.outcome.probabilities, step.outcome.columns, step.outcome.weights)
+    return METRICS["log_loss"].loss(step.outcome)
 
 
 def eligible(steps: list[Step], metric: Metric) -> list[Step]:
@@ -62,8 +62,7 @@ class ForwardSearch:
         self._screen = Screen(supports, self._base_rates, fits.columns, self._last.outcome.shares)
 
     def _step(self, member: int, outcome: Outcome) -> Step:
-        value = self._metric.value(outcome.probabilities, outcome.columns, outcome.weights, outcome.said)
-        return Step(member, len(self.chosen) + 1, outcome, self._metric.sign * value)
+        return Step(member, len(self.chosen) + 1, outcome, self._metric.loss(outcome))
 
     def _step_with(self, member: int, probabilities: np.ndarray, said: np.ndarray | None = None) -> Step:
         is_unanswered = np.isnan(probabilities[:, 0])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import numbers
 import os
 import sys
 from collections.abc import Callable
@@ -204,12 +205,21 @@ class Estimator:
         return type(self).__name__
 
     def _facts(self) -> State:
-        """The numbers that a summary lists, by name."""
-        return summary.facts(self._state())
+        """What a summary lists by name: public fitted numbers, or lists of numbers, that are not for each member."""
+        return {
+            name: value
+            for name, value in self._state().items()
+            if not (name.startswith("_") or name in Estimator._FITTED or name in summary.PER_MEMBER)
+            and (isinstance(value, numbers.Real) or (isinstance(value, np.ndarray) and value.ndim == 1))
+        }
 
     def _member_columns(self) -> summary.Columns:
         """The columns that it adds to a summary's table of members."""
-        return summary.member_columns(self._state())
+        columns: summary.Columns = {}
+        for name, value in self._state().items():
+            if name in summary.PER_MEMBER:
+                columns |= summary.PER_MEMBER[name](value)
+        return columns
 
     def _unfitted(self: Self) -> Self:
         """A copy with the same parameters, and nothing learned."""
@@ -266,17 +276,14 @@ class Estimator:
     def _fresh_form(self, classes: Labels | None = None) -> Form:
         """How a new fit reads its profiles."""
         check_threads(self.threads)
-        known = (
-            None
-            if classes is None
-            else given_classes(real_array(classes, "classes") if is_tensor(classes) else classes)
-        )
+        if is_tensor(classes):
+            classes = real_array(classes, "classes")
         return Form(
             self.input,
             self.member_axis,
             self.class_axis,
             omits(self.nan_policy),
-            known,
+            None if classes is None else given_classes(classes),
             sanity_check=self.sanity_check,
             min_members=vars(self).get("min_members", 1),
         ).checked()

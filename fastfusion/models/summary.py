@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
@@ -47,14 +46,13 @@ def _measure(measure: FuzzyMeasure) -> Columns:
 
 
 # By the name of the fitted attribute, which means the same in every model.
-_PER_MEMBER: dict[str, Callable[..., Columns]] = {
+PER_MEMBER: dict[str, Callable[..., Columns]] = {
     "measure_": _measure,
     "order_": lambda order: {"turn": np.argsort(order) + 1},
     "temperatures_": lambda temperatures: {"temperature": temperatures},
     "templates_": lambda templates: {"own-class support": np.einsum("jij->i", templates) / len(templates)},
     "weights_": _weights,
 }
-_NAMES = ("classes_", "n_members_", "member_names_")
 
 
 def _number(value: float) -> str:
@@ -63,24 +61,6 @@ def _number(value: float) -> str:
 
 def _listed(entries: list[str]) -> str:
     return ", ".join(entries if len(entries) <= _MOST_LISTED else [*entries[:_MOST_LISTED], "..."])
-
-
-def facts(state: Parameters) -> Parameters:
-    """The public fitted attributes that are single numbers or lists of numbers, and are not for each member."""
-    return {
-        name: value
-        for name, value in state.items()
-        if not (name.startswith("_") or name in _NAMES or name in _PER_MEMBER)
-        and (isinstance(value, numbers.Real) or (isinstance(value, np.ndarray) and value.ndim == 1))
-    }
-
-
-def member_columns(state: Parameters) -> Columns:
-    columns: Columns = {}
-    for name, value in state.items():
-        if name in _PER_MEMBER:
-            columns |= _PER_MEMBER[name](value)
-    return columns
 
 
 def _fact(name: str, value: float | np.ndarray) -> str:

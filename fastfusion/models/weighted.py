@@ -25,13 +25,6 @@ _MOST_MOMENTS = 2**26
 _MOST_PROFILE_VALUES = 4096
 
 
-def error_covariances(moments: np.ndarray) -> np.ndarray:
-    """The centred covariance of the members' errors in each column, (c, L, L)."""
-    total = moments[:, -1:, -1:]
-    means = moments[:, -1:, :-1] / total
-    return moments[:, :-1, :-1] / total - means * means.swapaxes(1, 2)
-
-
 def _proportional(values: np.ndarray) -> np.ndarray:
     return values / values.sum() if values.any() else np.full(len(values), 1 / len(values))
 
@@ -153,7 +146,9 @@ class WeightedAverage(IncrementalCombiner):
             rows = [_proportional(row) for row in np.atleast_2d(member_accuracies(sums, per_class))]
         else:
             moments = sums["error_moments"]
-            covariances = error_covariances(moments)
+            total = moments[:, -1:, -1:]
+            means = moments[:, -1:, :-1] / total
+            covariances = moments[:, :-1, :-1] / total - means * means.swapaxes(1, 2)  # of the errors in each column
             # Centring leaves rounding in proportion to the uncentred moments.
             noises = 1e-13 * np.einsum("jii->ji", moments)[:, :-1].max(axis=1) / moments[0, -1, -1]
             if not per_class:
