@@ -17,6 +17,11 @@ class InputKind(NamedTuple):
     def is_logits(self) -> bool:
         return self.link != "identity"
 
+    @property
+    def is_distribution(self) -> bool:
+        """Whether a member's values are meant to sum to 1 as they are."""
+        return self.is_exclusive and not (self.is_binary or self.is_logits)
+
 
 INPUT_KINDS: dict[str, InputKind] = {
     kind.name: kind

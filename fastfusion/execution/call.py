@@ -84,7 +84,7 @@ class Call:
         is_unasked = formula.normalize is None and formula.rule.normalize is None
         normalises = is_unasked if output in ("supports", "function") else output != "labels"
         # Whether to point out rows that do not sum to 1, which could be multi-label outputs.
-        self._hints = normalises and form.input == "probabilities" and form.sanity_check and not form.multi_label
+        self._hints = normalises and form.kind.is_distribution and form.sanity_check and not form.multi_label
         # An optimiser changes tensors in place, so nothing that was prepared from them may be kept.
         is_plain = _PLAIN_TYPES.issuperset(map(type, formula.values()))
         self._has_tensors = not is_plain and holds_tensors(formula)

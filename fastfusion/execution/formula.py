@@ -186,24 +186,17 @@ def _copied(value: Any) -> Any:
     return copy.deepcopy(value) if is_mutable(value) and not is_tensor(value) else value
 
 
-def fingerprint(value: object, is_fitted: bool = False) -> Hashable:
-    """A key that equals another only if the values mean the same. Raises TypeError if there is none.
-
-    A fit's arrays are `immutable`, so they are known by identity for as long as the caller keeps them alive.
-    """
+def fingerprint(value: object) -> Hashable:
+    """A key that equals another only if the values mean the same. Raises TypeError if there is none."""
     if value is None or type(value) in (float, int, str, bool, Rule) or getattr(value, "_is_small_and_frozen", False):
         return type(value), value
     if type(value) is np.ndarray:
-        if is_fitted and not is_mutable(value):
-            return id(value)
         if value.dtype in (FLOAT64, FLOAT32, LABEL) and value.nbytes <= _LARGEST_REMEMBERED:
             return value.dtype, value.shape, value.tobytes()
     elif isinstance(value, list | tuple):
         if set(map(type, value)) <= {float, int, str}:
             return list, tuple(value)
-        return tuple([fingerprint(entry, is_fitted) for entry in value])
+        return tuple(map(fingerprint, value))
     elif type(value) is dict:
-        return dict, *value, *[fingerprint(entry, is_fitted) for entry in value.values()]
-    elif is_fitted and hasattr(value, "_is_small_and_frozen"):
-        return id(value)
+        return dict, *value, *map(fingerprint, value.values())
     raise TypeError

@@ -145,16 +145,16 @@ def sample_step(array: np.ndarray, trailing: int, dtype: np.dtype) -> int | None
     return axes[-1][1] // dtype.itemsize if axes else 0
 
 
-def block_indices(shape: tuple[int, ...], most: int) -> Iterator[tuple[tuple, tuple[int, ...]]]:
-    """Indices that cover `shape` in order, at most `most` entries at a time, each with the shape it selects."""
+def block_indices(shape: tuple[int, ...], most: int) -> Iterator[tuple]:
+    """Indices that cover `shape` in order, at most `most` entries at a time."""
     if not shape:
-        yield (), ()
+        yield ()
         return
     axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
     step = most // math.prod(shape[axis + 1 :])
     for outer in np.ndindex(*shape[:axis]):
         for start in range(0, shape[axis], step):
-            yield (*outer, slice(start, start + step)), (min(step, shape[axis] - start), *shape[axis + 1 :])
+            yield *outer, slice(start, start + step)
 
 
 def copy_into(target: np.ndarray, source: np.ndarray) -> None:

@@ -64,7 +64,7 @@ class Form(NamedTuple):
         return self
 
     def check_shape(self, members: int, classes: int) -> None:
-        if self.input == "logits" and classes == 1:
+        if self.kind.link == "softmax" and classes == 1:
             raise ValueError('the softmax of a single logit is always 1; for margins pass input="binary_logits"')
         if members < self.min_members:
             raise ValueError(
@@ -263,14 +263,14 @@ def _read_parts(entries: list[Member], described: list[str], form: Form) -> Sour
             if shape[-1] > 2:
                 raise ValueError(f"{member} has {shape[-1]} columns, but a binary member has one score or two columns")
     else:
-        if form.multi_label or form.input == "multilabel":
+        if form.multi_label or not (form.kind.is_exclusive or form.kind.is_logits):
             entries = list(map(_label_columns, entries, described))
         arranged = [arrange_member(stored_array(e, m), form, m) for e, m in zip(entries, described, strict=True)]
         found, class_axis = [(array, array.shape, array.dtype) for array, _ in arranged], arranged[0][1]
     parts, shapes, dtypes = map(list, zip(*found, strict=True))
     check_member_shapes(shapes, described, form)
     width, dtype = max(shape[-1] for shape in shapes), working_dtype(*dtypes)
-    are_margins = form.input == "binary_logits"
+    are_margins = form.kind.is_logits  # only binary members can differ in width
     parts = [p if s[-1] == width else Paired(p, dtype, are_margins) for p, s in zip(parts, shapes, strict=True)]
     source = Source(parts, (*shapes[0][:-1], len(parts), width), dtype, form.input)
     source.index, source.class_axis, source.score_names = index, class_axis, columns

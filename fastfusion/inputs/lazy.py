@@ -183,19 +183,12 @@ def _stack(entries: list[Member], names: list[Name] | None, form: Form) -> tuple
     return stacked, arranged[0][1]
 
 
-def _once_judged(chunk: np.ndarray, _: np.ndarray) -> np.ndarray:
-    return chunk
-
-
-def _judge(corner: np.ndarray, reader: _ChunkReader) -> np.ndarray:
-    return np.array(reader(corner).count)
-
-
 def _judged_across_chunks(array: Array, reader: _ChunkReader) -> Array:
     """After `dask.array.stack`, each member is a chunk of its own, so no chunk can show that they agree."""
     corner = array[(slice(8), *(size // 2 for size in array.shape[1:-2]))].rechunk(-1)
-    verdict = corner.map_blocks(_judge, reader, drop_axis=[0, 1, 2], meta=np.array(0))
-    return array.map_blocks(_once_judged, verdict, meta=array._meta)
+    # Reading the corner judges it, and every chunk waits for that.
+    verdict = corner.map_blocks(lambda values: np.array(reader(values).count), drop_axis=[0, 1, 2], meta=np.array(0))
+    return array.map_blocks(lambda chunk, _: chunk, verdict, meta=array._meta)
 
 
 def read_dask(profiles: Any, form: Form) -> LazySource:

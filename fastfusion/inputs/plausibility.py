@@ -171,7 +171,7 @@ def _table_holds_scores(source: Source) -> Suspicion:
 
 
 def _is_class_axis_open(source: Source, form: Form) -> bool:
-    return source.input == "probabilities" and form.class_axis is None and source.class_names is None
+    return source.kind.is_distribution and form.class_axis is None and source.class_names is None
 
 
 def suspicions(source: Source, form: Form) -> Iterator[Suspicion]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastfusion.inputs.arrays import FLOAT32, FLOAT64, library_of, stored_array
+from fastfusion.inputs.arrays import FLOAT32, FLOAT64, entries_of, library_of, stored_array
 from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Member, Profiles
@@ -54,10 +54,8 @@ def _as_one_sample(row: Any) -> Member:
 
 
 def read_request(request: Profiles | Source, form: Form) -> Source:
-    if isinstance(request, Mapping):
-        rows = list(request.values())
-    else:
-        rows = list(request) if isinstance(request, list | tuple) and form.member_axis in (None, 0, -2) else []
+    is_listed = isinstance(request, list | tuple) and form.member_axis in (None, 0, -2)
+    rows = entries_of(request) if is_listed or isinstance(request, Mapping) else ()
     if form.is_binary or not (rows and all(map(_is_row, rows))):
         return read_profiles(request, form)
     samples = list(map(_as_one_sample, rows))

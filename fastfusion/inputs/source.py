@@ -133,10 +133,6 @@ class Source:
         arrays = self.arrays()
         return arrays if len(arrays) == len(self._parts()) else None
 
-    def is_planar(self) -> bool:
-        """Whether neighbouring samples lie closer together than a sample's classes do."""
-        return self.class_axis is not None or not isinstance(self._parts()[0], np.ndarray)
-
     def holding(self, data: np.ndarray | Sequence[np.ndarray]) -> Source:
         """A source with the same meaning and names, for other samples."""
         shape = data.shape if isinstance(data, np.ndarray) else (*data[0].shape[:-1], self.members, self.width)
@@ -174,7 +170,7 @@ class Source:
 
     def _indices(self, most_values: int) -> Iterator[tuple]:
         most = max(most_values // (self.members * self.classes), 1)
-        return (index for index, _ in block_indices(self.leading, most)) if self.count else iter(())
+        return block_indices(self.leading, most) if self.count else iter(())
 
     def trip(self, program: Program, out: np.ndarray) -> Trip | None:
         """How to fuse all of it in place into (*leading, results), if that can be done."""
@@ -183,11 +179,13 @@ class Source:
 
     def fuse_in_blocks(self, program: Program, out: np.ndarray, threads: int | None) -> bool:
         """For where there is no `trip`. Returns whether every value was good."""
+        # Planar means that neighbouring samples lie closer together than a sample's classes do.
+        is_planar = self.class_axis is not None or not isinstance(self._parts()[0], np.ndarray)
         for index in self._indices(BLOCK_VALUES):
             some, results = self.select(index), out[index]
             trip = some.trip(program, results)
             if trip is None:
-                copied = [some._copy(self.is_planar())]
+                copied = [some._copy(is_planar)]
                 trip = find_trip(program, copied, results)
             if trip is None:
                 results = np.empty(results.shape, results.dtype)

@@ -35,7 +35,7 @@ def softmax(scores: np.ndarray, temperature: np.ndarray, threads: int | None = N
             out[rows] = softmax(scores[rows], temperature[index], threads)
     elif out.size:
         program = decoder("scores", classes, dtype, float(temperature))
-        for index, _ in block_indices(scores.shape[:-1], max(4 * BLOCK_VALUES // classes, 1)):  # bounds any copy
+        for index in block_indices(scores.shape[:-1], max(4 * BLOCK_VALUES // classes, 1)):  # bounds any copy
             decode_rows(program, scores[index], out[index], threads)
     return out
 
@@ -62,10 +62,8 @@ def _weigh(scratch: LanesPointer, start: int, stop: int, distances: int, labels:
 
 def weigh_neighbours(distances: np.ndarray, labels: np.ndarray, classes: int, threads: int | None = None) -> np.ndarray:
     distances, labels = np.ascontiguousarray(distances), np.ascontiguousarray(labels, np.int64)
-    sizes, out = (
-        np.array([distances.shape[-1], classes], np.int64),
-        np.empty((*distances.shape[:-1], classes), distances.dtype),
-    )
+    sizes = np.array([distances.shape[-1], classes], np.int64)
+    out = np.empty((*distances.shape[:-1], classes), distances.dtype)
     arguments = tuple(map(address_of, (distances, labels, sizes, out)))
     run_task(_weigh.address(out.dtype), arguments, out.size // classes, 2.0 * sizes.sum(), 8 * classes, threads)
     return out

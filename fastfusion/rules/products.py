@@ -6,8 +6,7 @@ The kernels keep a mantissa, an exponent and a count of zeros apart, so nothing 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -216,6 +215,13 @@ def product(
     """
 
 
+def _members_of_each_group(groups: ArrayLike, kind: InputKind) -> list[list[int]]:
+    members: dict[Hashable, list[int]] = {}
+    for member, name in enumerate(np.asarray(groups, object)):
+        members.setdefault(name, []).append(member)
+    return list(members.values())
+
+
 def _prepare_grouped_product(setting: Setting, groups: ArrayLike, floor: float) -> Recipe:
     threshold, log_floor = _floor(setting, floor, _LIFT)
     ids = np.asarray(groups, object)
@@ -224,10 +230,8 @@ def _prepare_grouped_product(setting: Setting, groups: ArrayLike, floor: float) 
             f"groups must name one group for each of the {setting.members} members, such as [0, 0, 1] for "
             f"three; got {groups!r}"
         )
-    members: dict[Any, list[int]] = {}
-    for i, name in enumerate(ids):
-        members.setdefault(name, []).append(i)
-    indices = np.concatenate([[len(members)], *([len(group), *group] for group in members.values())])
+    members = _members_of_each_group(ids, setting.kind)
+    indices = np.concatenate([[len(members)], *([len(group), *group] for group in members)])
     if setting.from_logits:
         return groups_of_logits(indices, log_floor)
     doubles = np.array([log_floor])
@@ -353,13 +357,6 @@ _LOG_PRIORS = LOGARITHM._replace(source="priors", is_valid=POSITIVE.is_valid)
 def _product_formula(d: Profile, log_priors: Array | None, log_floor: Array | None) -> Logs:
     logs, are_finite = pooled(d, d.present, log_floor)
     return Logs(logs if log_priors is None else logs + log_priors * (1 - d.count), are_finite)
-
-
-def _members_of_each_group(groups: Sequence[Hashable], kind: InputKind) -> list[list[int]]:
-    members: dict[Hashable, list[int]] = {}
-    for member, name in enumerate(np.asarray(groups, object)):
-        members.setdefault(name, []).append(member)
-    return list(members.values())
 
 
 @array_formula("grouped_product", groups=Argument(_members_of_each_group, from_tensor=None), log_floor=_LOG_FLOOR)
