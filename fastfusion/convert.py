@@ -38,7 +38,8 @@ def _filled(array: np.ndarray, masked_value: float) -> np.ndarray:
 def _holds_members(value: Any, axes: int) -> bool:
     """Whether this is a dict, or a list of arrays or frames with at least so many axes."""
     if isinstance(value, list | tuple):
-        return any(len(getattr(entry, "shape", ())) >= axes for entry in value)
+        # An Arrow column is an array that has no `shape`.
+        return any(len(np.shape(entry)) >= axes for entry in value if hasattr(entry, "__array__"))
     return isinstance(value, Mapping)
 
 

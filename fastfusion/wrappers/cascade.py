@@ -14,6 +14,7 @@ from fastfusion.errors import BadParameter, BadValue
 from fastfusion.execution.call import Call
 from fastfusion.execution.formula import Formula, Kind, in_order
 from fastfusion.fitting.early_exit import fit_schedule
+from fastfusion.inputs.arrays import library_of
 from fastfusion.inputs.checks import number, one_each
 from fastfusion.inputs.forms import Form, list_members, read_profiles
 from fastfusion.inputs.plausibility import refuse_implausible
@@ -48,6 +49,8 @@ def _take(X: Features, rows: np.ndarray) -> Features:
         return {key: _take(values, rows) for key, values in X.items()}
     if isinstance(X, Sequence):
         return [X[row] for row in rows.tolist()]
+    if library_of(X) == "pyarrow":
+        return X.take(rows)
     if hasattr(X, "tocsr"):
         return X.tocsr()[rows]
     return X.iloc[rows] if hasattr(X, "iloc") else X[rows]

@@ -16,7 +16,7 @@ from fastfusion.fitting.metrics import MetricLike, standard_error
 from fastfusion.fitting.multipliers import fit_threshold, label_metric
 from fastfusion.fitting.training import Training
 from fastfusion.inputs.forms import Form, read_profiles
-from fastfusion.inputs.frames import is_frame
+from fastfusion.inputs.frames import column_names, is_frame
 from fastfusion.inputs.plausibility import refuse_implausible
 from fastfusion.inputs.source import Source
 from fastfusion.inputs.types import Labels, Name, Profiles
@@ -37,15 +37,11 @@ _MOST_JUDGED = 2000  # samples, and labels, in the search for a better order of 
 _CLEAR = 4  # standard errors
 
 
-def _column_names(y: Any) -> list[Name] | None:
-    return list(y.columns) if is_frame(y) else None
-
-
 def _read_truth(y: Any, source: Source, names: list[Name] | None, ignore_label: Name) -> np.ndarray:
     """(n, c) of 0 and 1, with -1 for what is ignored. A frame's columns are matched with the labels' `names`."""
     y = labels.in_sample_order(y, source, "y")
     if is_frame(y) and names is not None:
-        y = np.transpose(in_order({name: np.asarray(y[name]) for name in y.columns}, "y", Kind("class"), names))
+        y = np.transpose(in_order({name: np.asarray(y[name]) for name in column_names(y)}, "y", Kind("class"), names))
     axis = len(source.leading) if source.class_axis is None else source.class_axis
     shape = (*source.leading[:axis], source.classes, *source.leading[axis:])
     truth = np.asarray(y.toarray() if hasattr(y, "toarray") else labels.joined(y))
@@ -192,7 +188,8 @@ class MultiLabel(Wrapper):
         self._check_limits(source.members, 2)
         names = source.class_names if form.classes is None else form.classes.tolist()
         truth = _read_truth(y, source, names, ignore_label)
-        known = labels.choose_classes(classes, names or _column_names(y), None, source.classes)
+        names_in_y = column_names(y) if is_frame(y) else None
+        known = labels.choose_classes(classes, names or names_in_y, None, source.classes)
         weights, values = labels.sample_weights(sample_weight, source), _known_values(source, truth, form.omit)
         numbers = None if groups is None else labels.distinct_labels(groups, source, "groups")[1]
         if self.sanity_check and names is None:
@@ -232,6 +229,7 @@ class MultiLabel(Wrapper):
         """The share of samples that `predict` gives exactly the right labels, as scikit-learn's accuracy is."""
         call = self._call("labels")
         source = call.read(profiles)
+        refuse_implausible(source, call.form)
         classes = np.asarray(call.form.classes).tolist()
         is_named = source.class_names is not None or classes != list(range(len(classes)))
         truth = _read_truth(y, source, classes if is_named else None, ignore_label)

@@ -183,6 +183,13 @@ def test_frames_keep_their_names(convert):
     pd.testing.assert_frame_equal(ff.mean(convert([frame, frame.iloc[::-1, ::-1]])), right)
 
 
+def test_arrow_columns_stay_apart_as_members():
+    pa = pytest.importorskip("pyarrow")
+    margins = [np.array([0.0, 1, -2]), np.array([3.0, 0, 1])]
+    columns = [pa.array(margins[0]), pa.chunked_array([margins[1]])]
+    assert_array_equal(ff.mean(sigmoid(columns)), ff.mean(sigmoid(margins)), strict=True)
+
+
 def test_dask_arrays_stay_lazy():
     da = pytest.importorskip("dask.array")
     scores = np.random.default_rng(0).standard_normal((20, 3, 4)).astype(np.float32)

@@ -303,6 +303,12 @@ def test_a_dear_member_runs_last():
     assert model.cost_ == pytest.approx(np.array([1, 2, 3, 1003])[model.members_run(PROFILES) - 1].mean())
 
 
+def test_a_cascade_takes_the_rows_of_an_arrow_table():
+    table, model = pytest.importorskip("pyarrow").table({"row": np.arange(len(NEW))}), fitted("cascade")
+    members = Members(NEW, NAMES, lambda X: X["row"].to_numpy())
+    assert_allclose(model.run(members, table), model.predict_proba(NEW), atol=1e-12)
+
+
 def test_a_cascade_takes_the_rows_of_any_container():
     pd, rows, model = pytest.importorskip("pandas"), np.arange(len(NEW)), fitted("cascade")
     for X, rows_of in [

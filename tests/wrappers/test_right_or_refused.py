@@ -163,6 +163,23 @@ def test_labels_in_another_order_than_the_columns_are_refused(input):
         assert len(ff.MultiLabel("mean", input=input, **options).fit(values, y[:, [1, 2, 0]], **keywords).classes_) == 3
 
 
+def test_an_arrow_table_names_the_labels():
+    pa = pytest.importorskip("pyarrow")
+    values, y = data_for("multi-label")
+    names = [f"label {j}" for j in range(y.shape[1])]
+    table = pa.table(dict(zip(names, y.T, strict=True)))
+    model = ff.MultiLabel("mean").fit(values, table)
+    assert model.classes_.tolist() == names
+    assert model.score(values, table.select(names[::-1])) == model.score(values, y)
+
+
+def test_a_multi_label_score_refuses_probabilities_in_place_of_logits():
+    margins, y = tagged()
+    model = ff.MultiLabel("mean", input="multilabel_logits").fit(margins, y)
+    with pytest.raises(ImplausibleInput, match="look like probabilities"):
+        model.score(expit(3 * margins), y)
+
+
 def test_many_random_labels_are_not_refused():
     rng = np.random.default_rng(0)
     assert (
