@@ -167,7 +167,9 @@ def test_members_stay_members():
     scores, heats = np.random.default_rng(0).random((3, 3, 4)), [1, 2, 3]
     members = list(scores.swapaxes(0, 1))
     assert_array_equal(ff.mean(softmax(members, heats)), ff.mean(softmax(scores, heats)))
-    assert_array_equal(ff.mean(sigmoid([own[:, 0] for own in members], heats)), ff.mean(sigmoid(scores[..., 0], heats)))
+    assert_array_equal(
+        ff.mean(sigmoid([member[:, 0] for member in members], heats)), ff.mean(sigmoid(scores[..., 0], heats))
+    )
     assert_array_equal(ff.mean(leaf_probabilities(members)), ff.mean(leaf_probabilities(scores)))
     named = softmax({"late": None, "prompt": members[1]})
     assert named["late"] is None

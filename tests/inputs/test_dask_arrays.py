@@ -151,9 +151,9 @@ def test_other_fits_ask_for_a_sample(model):
 
 def test_a_lazy_fit_can_be_continued_merged_and_saved(tmp_path):
     members = dict(zip("wxyz", PROFILES.swapaxes(0, 1), strict=True))
-    model = ff.DempsterShafer().fit({name: lazy(own[:40], 15) for name, own in members.items()}, TRUTH[:40])
+    model = ff.DempsterShafer().fit({name: lazy(member[:40], 15) for name, member in members.items()}, TRUTH[:40])
     model.partial_fit({name: lazy(members[name][40:80], 15) for name in "zyxw"}, TRUTH[40:80])
-    model.merge(ff.DempsterShafer().fit({name: own[80:] for name, own in members.items()}, TRUTH[80:]))
+    model.merge(ff.DempsterShafer().fit({name: member[80:] for name, member in members.items()}, TRUTH[80:]))
     model.save(tmp_path / "model")
     assert_allclose(ff.load(tmp_path / "model").templates_, ff.DempsterShafer().fit(PROFILES, TRUTH).templates_)
 
@@ -193,7 +193,7 @@ def test_ignored_labels(blank_model):
     expected = blank(blank_model).fit(PROFILES[kept], y[kept])
     in_chunks = blank(blank_model)
     for rows in (slice(40), slice(40, 60), slice(60, None)):  # the last is all ignored
-        in_chunks.partial_fit({i: own[rows] for i, own in members.items()}, y[rows], ignore_label=255)
+        in_chunks.partial_fit({i: member[rows] for i, member in members.items()}, y[rows], ignore_label=255)
     for model in (
         blank(blank_model).fit(array, y, ignore_label=255),
         blank(blank_model).partial_fit(array, lazy(y, 50), ignore_label=255),
@@ -242,7 +242,7 @@ def test_a_score_with_weights_by_name():
     members, model = dict(zip("wxyz", PROFILES.swapaxes(0, 1), strict=True)), ff.FixedRule("weighted_average")
     model.set_params(weights={"z": 1, "y": 0, "x": 0, "w": 0})
     expected = np.mean(PROFILES[:, 3].argmax(axis=1) == TRUTH)
-    assert model.score({name: lazy(own, 50) for name, own in members.items()}, TRUTH) == expected
+    assert model.score({name: lazy(member, 50) for name, member in members.items()}, TRUTH) == expected
 
 
 def test_reversed_classes_are_noticed_across_chunks():

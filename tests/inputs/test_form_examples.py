@@ -39,8 +39,8 @@ def test_far_logits(fuse):
 @pytest.mark.parametrize("name", IN_LOGARITHMS)
 @pytest.mark.parametrize("input", ["logits", "multilabel_logits"])
 def test_a_large_gap_is_no_veto(fuse, name, input):
-    own = {"grouped_product": {"groups": [0, 1]}, "log_pool": {"weights": [1, 1], "floor": 0}}.get(name, {})
-    fused = fuse(name, [[1e4, -2000], [-2002, 1e4]], input=input, normalize=True, **own)
+    parameters = {"grouped_product": {"groups": [0, 1]}, "log_pool": {"weights": [1, 1], "floor": 0}}.get(name, {})
+    fused = fuse(name, [[1e4, -2000], [-2002, 1e4]], input=input, normalize=True, **parameters)
     gap = 1 if name == "geometric_mean" else 2
     assert_close(fused, [1 / (1 + np.exp(gap)), 1 / (1 + np.exp(-gap))])
 

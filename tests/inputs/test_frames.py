@@ -29,11 +29,11 @@ def scrambled(library, profiles, classes=CLASSES, seed=0):
     rng, frames = np.random.default_rng(seed), []
     for i, values in enumerate(profiles.swapaxes(0, 1)):
         order = np.roll(np.arange(len(classes)), i)
-        own = frame(library, values[:, order], [classes[j] for j in order])
+        member = frame(library, values[:, order], [classes[j] for j in order])
         if library is pd:
-            own.index = [f"row {k}" for k in range(len(own))]
-            own = own.iloc[rng.permutation(len(own))] if i else own
-        frames.append(own)
+            member.index = [f"row {k}" for k in range(len(member))]
+            member = member.iloc[rng.permutation(len(member))] if i else member
+        frames.append(member)
     return frames
 
 
@@ -98,7 +98,7 @@ def test_every_combiner_fits_and_predicts_as_on_arrays(library, model):
 def test_class_10_never_lands_in_the_column_of_class_2(library, labels, spelling):
     profiles, truth = ensemble(classes=12)
     names = [spelling.format(label) for label in labels]
-    as_text = [frame(library, own, names)[sorted(names)] for own in profiles.swapaxes(0, 1)]
+    as_text = [frame(library, rows, names)[sorted(names)] for rows in profiles.swapaxes(0, 1)]
     on_arrays = ff.DecisionTemplates().fit(profiles, labels[truth])
     assert_array_equal(on_arrays.predict_proba(as_text).to_numpy(), on_arrays.predict_proba(profiles))
     on_frames = ff.DecisionTemplates().fit(as_text, labels[truth])
@@ -158,7 +158,7 @@ def test_pandas_number_types_and_their_missing_values(dtype, result):
 def test_polars_number_types_and_their_missing_values(dtype):
     pl = pytest.importorskip("polars")
     kind = pl.Decimal(5, 2) if dtype == "Decimal" else getattr(pl, dtype)
-    members = [pl.DataFrame(own).cast(kind) for own in ({"a": [1, 1], "b": [0, None]}, {"a": [0, 0], "b": [1, 1]})]
+    members = [pl.DataFrame(data).cast(kind) for data in ({"a": [1, 1], "b": [0, None]}, {"a": [0, 0], "b": [1, 1]})]
     fused = ff.mean(members, nan_policy="omit")
     assert set(fused.dtypes) == {pl.Float32 if dtype == "Float32" else pl.Float64}
     assert fused.rows() == [(0.5, 0.5), (0, 1)]
@@ -258,12 +258,12 @@ def test_out_is_filled_but_may_not_be_a_members_memory(library):
 
 def test_labels_longer_than_frames_with_a_default_index_are_refused():
     profiles, truth = ensemble()
-    members = [pd.DataFrame(own) for own in profiles[60:].swapaxes(0, 1)]
+    members = [pd.DataFrame(rows) for rows in profiles[60:].swapaxes(0, 1)]
     with pytest.raises(ValueError, match="one value per sample"):
         ff.DecisionTemplates().fit(members, pd.Series(truth))
     expected = ff.DecisionTemplates().fit(profiles[60:], truth[60:]).templates_
     assert_allclose(ff.DecisionTemplates().fit(members, pd.Series(truth).iloc[60:]).templates_, expected)
-    indexed = [own.set_axis(range(60, 120)) for own in members]
+    indexed = [member.set_axis(range(60, 120)) for member in members]
     assert_allclose(ff.DecisionTemplates().fit(indexed, pd.Series(truth)).templates_, expected)
 
 
