@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, TransformerMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
 from sklearn.utils import Bunch, Tags
@@ -22,11 +22,11 @@ from fastfusion.exporting import public
 from fastfusion.fitting.folds import make_folds
 from fastfusion.fitting.labels import distinct_labels, show_names
 from fastfusion.inputs.types import Labels
+from fastfusion.migrations import from_pickle, to_pickle
 from fastfusion.models.base import Combiner
 from fastfusion.models.temperature import TemperatureScaling
 from fastfusion.sklearn.combining import (
     CombinerChoice,
-    FusingEstimator,
     class_labels,
     fit_combiner,
     is_trainable,
@@ -44,7 +44,7 @@ Pair: TypeAlias = tuple[str, BaseEstimator | Literal["drop"]]
 
 
 @public
-class FusionClassifier(TransformerMixin, FusingEstimator):
+class FusionClassifier(ClassifierMixin, TransformerMixin, MetaEstimatorMixin, BaseEstimator):
     """Trains several classifiers and fuses their outputs, in place of `VotingClassifier` or `StackingClassifier`.
 
     A member's supports are its `predict_proba`; else the softmax (or sigmoid) of its `decision_function`; else its
@@ -100,6 +100,7 @@ class FusionClassifier(TransformerMixin, FusingEstimator):
     ((150, 2, 3), array([0, 1, 2]))
     """
 
+    combiner_: Combiner
     temperatures_: np.ndarray | None
     _member_classes: dict[str, list[Hashable]] | None  # with None, each member's `classes_` serves
 
@@ -329,6 +330,16 @@ class FusionClassifier(TransformerMixin, FusingEstimator):
             outputs[name] = values if heat is None else convert.softmax(values, heat[i])
         return outputs
 
+    def predict_proba(self, X: Features) -> np.ndarray:
+        """The fused probabilities, (n, c), with column j for `classes_[j]`."""
+        profiles = self._outputs(X)
+        return self.combiner_.predict_proba(profiles)
+
+    def predict(self, X: Features) -> np.ndarray:
+        """The combiner's label: unless it is a `Decision`, the first class with the largest `predict_proba`."""
+        profiles = self._outputs(X)
+        return self.combiner_.predict(profiles)
+
     def profiles(self, X: Features) -> np.ndarray:
         """The members' aligned and calibrated supports, (n, L, c), as the combiner gets them."""
         return np.stack(list(self._outputs(X).values()), axis=1)
@@ -347,6 +358,12 @@ class FusionClassifier(TransformerMixin, FusingEstimator):
                 raise ValueError(f"input_features should have length equal to n_features_in_, {self.n_features_in_}")
         prefix = type(self).__name__.lower()
         return np.array([f"{prefix}_{name}_{label}" for name in self.columns_ for label in self.classes_], object)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return to_pickle(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(from_pickle(self, state))
 
     def __sklearn_tags__(self) -> Tags:
         tags, members = super().__sklearn_tags__(), self._active().values()

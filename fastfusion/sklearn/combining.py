@@ -1,52 +1,26 @@
-"""What the estimators with a `combiner` share: their base class, that parameter, and the labels."""
+"""The `combiner` parameter and the labels, as the estimators here take them."""
 
 from __future__ import annotations
 
 import copy
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from fastfusion.formats.frozen import frozen_model
 from fastfusion.inputs.types import Labels, Profiles
-from fastfusion.migrations import from_pickle, to_pickle
 from fastfusion.models.base import Combiner
 from fastfusion.models.estimator import Estimator
 from fastfusion.models.names import CombinerLike, as_combiner
-from fastfusion.sklearn.tables import Features
 from fastfusion.wrappers.calibrated import Calibrated
 from fastfusion.wrappers.out_of_fold import options_of
 
 CombinerChoice: TypeAlias = CombinerLike | FrozenEstimator | None
-
-
-class FusingEstimator(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
-    combiner_: Combiner
-
-    def _outputs(self, X: Features) -> Profiles:
-        """Each member's probabilities for X. It refuses an estimator that is not fitted."""
-        raise NotImplementedError
-
-    def predict_proba(self, X: Features) -> np.ndarray:
-        """The fused probabilities, (n, c), with column j for `classes_[j]`."""
-        profiles = self._outputs(X)
-        return self.combiner_.predict_proba(profiles)
-
-    def predict(self, X: Features) -> np.ndarray:
-        """The combiner's label: unless it is a `Decision`, the first class with the largest `predict_proba`."""
-        profiles = self._outputs(X)
-        return self.combiner_.predict(profiles)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return to_pickle(super().__getstate__())
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(from_pickle(self, state))
 
 
 def class_labels(y: Labels, owner: BaseEstimator) -> np.ndarray:

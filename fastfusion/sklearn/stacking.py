@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import numbers
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
@@ -16,13 +18,8 @@ from fastfusion.exporting import public
 from fastfusion.inputs.arrays import real_array
 from fastfusion.inputs.binary import binary
 from fastfusion.inputs.types import Labels
-from fastfusion.sklearn.combining import (
-    CombinerChoice,
-    FusingEstimator,
-    class_labels,
-    fit_combiner,
-    require_two_classes,
-)
+from fastfusion.migrations import from_pickle, to_pickle
+from fastfusion.sklearn.combining import CombinerChoice, class_labels, fit_combiner, require_two_classes
 from fastfusion.sklearn.outputs import USE_OVR, in_unit_range, look_like_pairs
 from fastfusion.sklearn.tables import Features
 
@@ -58,7 +55,7 @@ def _refuse_raw_features(blocks: list[np.ndarray], is_positive: np.ndarray) -> N
 
 
 @public
-class StackedProfiles(FusingEstimator):
+class StackedProfiles(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Turns the table that `StackingClassifier` makes back into profiles, and fuses them.
 
     That table has c columns for each member, or one where there are two classes.
@@ -168,6 +165,22 @@ class StackedProfiles(FusingEstimator):
             X = np.asarray(X)  # under `set_output`, a stacker fits on an array, yet predicts from a frame
         validate_data(self, X, skip_check_array=True, reset=False)
         return self._profiles(self._blocks(X, len(self.margins_), len(self.classes_)), self.margins_)
+
+    def predict_proba(self, X: Features) -> np.ndarray:
+        """The fused probabilities, (n, c), with column j for `classes_[j]`."""
+        profiles = self._outputs(X)
+        return self.combiner_.predict_proba(profiles)
+
+    def predict(self, X: Features) -> np.ndarray:
+        """The combiner's label: unless it is a `Decision`, the first class with the largest `predict_proba`."""
+        profiles = self._outputs(X)
+        return self.combiner_.predict(profiles)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return to_pickle(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(from_pickle(self, state))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
