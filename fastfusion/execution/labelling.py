@@ -22,7 +22,7 @@ def labels_of(columns: Fused, form: Form, read: Callable[[], Source]) -> Fused:
     if type(columns) is not np.ndarray:  # a tensor
         if needs_formula(columns):
             return columns if form.multi_label else tensor_labels(columns, form.classes)
-        return in_library(labels_of(tensor_array(columns), form, read), library_of(columns))
+        return in_library(labels_of(tensor_array(columns), form, read), library_of(columns), are_labels=True)
     require_labels(columns, form, read)
     if form.multi_label:
         return columns
@@ -50,7 +50,8 @@ def _top_k(call: Call, profiles: Profiles | Source) -> tuple[Fused, Fused]:
     columns, read = both[..., k:].astype(LABEL), functools.cache(lambda: call.read(profiles))
     form = call.form._replace(multi_label=False)
     require_labels(columns[..., 0], form, read)
-    return in_library((labels_of(columns, form, read), both[..., :k].copy()), library)
+    labels = in_library(labels_of(columns, form, read), library, are_labels=True)
+    return labels, in_library(both[..., :k].copy(), library)
 
 
 def predict_labels(call: Call, profiles: Profiles) -> Fused:

@@ -78,8 +78,8 @@ def empty_for_jax(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
-def in_library(result: Any, library: str) -> Any:
-    """A result, or a tuple of them, as tensors on the CPU. Labels that are not numbers stay as they are."""
+def in_library(result: Any, library: str, are_labels: bool = False) -> Any:
+    """A result, or a tuple of them, as tensors on the CPU. Labels that no tensor holds exactly stay as they are."""
     if library not in ("torch", "jax"):
         return result
     if type(result) is tuple:
@@ -90,6 +90,10 @@ def in_library(result: Any, library: str) -> Any:
     if library == "torch":
         return sys.modules["torch"].from_numpy(array)
     jax = sys.modules["jax"]
+    if are_labels:  # By default JAX keeps only 32 bits.
+        with np.errstate(all="ignore"):
+            if not np.array_equal(array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False), array):
+                return result
     return jax.device_put(array, jax.devices("cpu")[0])
 
 
