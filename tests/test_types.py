@@ -45,7 +45,7 @@ CALLABLES = [name for name in ff.__all__ if callable(getattr(ff, name))]
 def test_mypy_rejects_each_mistake_and_nothing_else(tmp_path):
     (tmp_path / "script.py").write_text(ACCEPTED + "\n".join(REJECTED))
     # Only NumPy's types matter to this script, and reading those of the other libraries takes minutes.
-    skipped = "torch.*,jax.*,numba.*,dask.*,polars.*,matplotlib.*,onnx.*,spox.*,narwhals.*,pyarrow.*,sklearn.*"
+    skipped = "torch.*,jax.*,numba.*,dask.*,polars.*,matplotlib.*,onnx.*,spox.*,pyarrow.*,sklearn.*"
     (tmp_path / "mypy.ini").write_text(
         "[mypy]\nfollow_imports = silent\nignore_missing_imports = true\n"
         f"[mypy-{skipped}]\nfollow_imports = skip\nfollow_imports_for_stubs = true\n"

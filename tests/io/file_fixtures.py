@@ -47,13 +47,12 @@ def small_blocks(monkeypatch):
     """Make a file of a thousand rows span many blocks and batches."""
     monkeypatch.setattr(reader, "_LARGEST_BLOCK", 1024)
     monkeypatch.setattr(reader, "_SMALLEST_BLOCK", 1024)
-    monkeypatch.setattr("fastfusion.io.tables.parsing._FEWEST_BYTES_FOR_THE_KERNEL", 0)
 
 
-@pytest.fixture(params=["python", "kernel"])
+@pytest.fixture(params=["python", "polars"])
 def either_parser(request, monkeypatch):
-    if request.param == "kernel":
-        monkeypatch.setattr("fastfusion.io.tables.parsing._FEWEST_BYTES_FOR_THE_KERNEL", 0)
+    if request.param == "python":
+        monkeypatch.setattr("fastfusion.io.tables.parsing._MOST_COLUMNS_FOR_POLARS", 0)
 
 
 class Outcome(NamedTuple):

@@ -3,7 +3,6 @@
 import re
 from bisect import bisect_right
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import suppress
 from itertools import chain, islice
 
 import numpy as np
@@ -99,7 +98,7 @@ class TextTable(LineTable):
         self.names = _unguarded(header_names(first, width, body) or [""] * width) if present else None
         self._lines_above = first.end if present else first.line
         columns = [_unguarded([row.cells[j] for row in body]) for j in range(width)]
-        values = np.array(list(map(_numbers, columns)), float).T
+        values = np.array([list(map(number, cells)) for cells in columns], float).T
         lists = [j for j, cells in enumerate(columns) if any(cells) and all(map(_VECTOR.fullmatch, cells))]
         is_text = np.array([_is_text(cells, values[:, j]) for j, cells in enumerate(columns)])
         self.head = Head(values, is_text, columns.__getitem__, {j: as_vectors(pa.array(columns[j])) for j in lists})
@@ -175,7 +174,7 @@ class TextTable(LineTable):
         header = self.first_lines[self.layout.rows[0].line].strip().encode()
         if not (found := header in text and re.search(rb"(?<![^\r\n])%b(?![^\r\n])" % re.escape(header), text)):
             return
-        place = self.where(first_row + int(block.lines.searchsorted(_count_lines(text[: found.start()]))))
+        place = self.where(first_row + int(block.lines.searchsorted(len(text[: found.start()].splitlines()))))
         if not set(self.names) <= {"0", "1"}:
             raise ValueError(f"{place} repeats the header, as where files were joined. Delete it.")
         if header[::-1] not in text.split() or (self.layout.header == "likely" and self._flags.header is None):
@@ -210,23 +209,12 @@ class TextTable(LineTable):
         return f"{place}, column {name}: {bad.problem} {mend}"
 
 
-def _numbers(cells: list[str]) -> list[float | None]:
-    with suppress(ValueError):  # Few columns need more than float, which is far quicker.
-        if "_" not in "".join(cells):
-            return list(map(float, cells))
-    return list(map(number, cells))
-
-
 def _unguarded(cells: list[str]) -> list[str]:
     return unguarded(pa.array(cells)).to_pylist() if "'" in "".join(cells) else cells
 
 
 def _first_lines(text: bytes, count: int) -> list[bytes]:
     return [line[0] for line in islice(re.finditer(rb"[^\r\n]*(\r\n?|\n)|[^\r\n]+", text), min(count, len(text)))]
-
-
-def _count_lines(text: bytes) -> int:
-    return text.count(b"\n") or text.count(b"\r")
 
 
 def _last_row(text: bytes) -> tuple[int, int]:

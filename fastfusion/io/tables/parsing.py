@@ -1,4 +1,4 @@
-"""Parse one block of delimited text: by the kernel if it is large and regular, or else by the csv module."""
+"""Parse one block of delimited text: by Polars if its rows are regular, and otherwise by Python's csv module."""
 
 import csv
 from contextlib import suppress
@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastfusion.engine.runtime.compiler import JIT_DISABLED
-from fastfusion.engine.text import AS_TEXT, SKIPPED, split_text
 from fastfusion.io.cells import is_number
-from fastfusion.io.columns import BadCell, as_scores, as_vectors, pa, pc, unguarded
+from fastfusion.io.columns import BadCell, as_scores, pa, pl, unguarded
 from fastfusion.io.spec import FileSpec, Rows
 from fastfusion.io.tables.layout import Row, split_rows
 
-_FEWEST_BYTES_FOR_THE_KERNEL = 1 << 16  # A small file is read before the kernel would be compiled.
+# Polars takes much time and memory for each column of each block.
+_MOST_COLUMNS_FOR_POLARS = 1500
 
 
 @dataclass
@@ -38,9 +37,7 @@ class BlockParser:
         self._least_width = next((j for j in reversed(range(table.width)) if table.name(j) or any(cells(j))), 0) + 1
         self._size = None if spec.vector is None else spec.shape[0]
         self._spaces = b"\r\n " if delimiter == "\t" else b"\r\n \t"
-        self._slots = np.full(table.width, SKIPPED, np.int64)
-        self._slots[self._others] = AS_TEXT
-        self._slots[list(spec.scores)] = AS_TEXT if self._size else range(len(spec.scores))
+        self._has_decimal_commas = any("," in cell for j in spec.scores[:20] for cell in cells(j))
 
     def __call__(self, text: bytes) -> Parsed:
         if text and not text[-3:].strip(self._spaces):  # Blank lines at the end may be many, and are only counted.
@@ -48,36 +45,50 @@ class BlockParser:
             above, tail = self(body), text[len(body) :]
             above.blank_lines = max((tail.count(b"\n") or tail.count(b"\r")) - bool(body), 0)
             return above
-        is_quick = len(text) >= _FEWEST_BYTES_FOR_THE_KERNEL and b"\0" not in text and not JIT_DISABLED
-        parsed = (is_quick and self._split_with_the_kernel(text)) or self._split_with_python(text)
+        is_odd = b"\0" in text or (b'"' in text and self._delimiter != " " and f'{self._delimiter} "'.encode() in text)
+        is_quick = text and not is_odd and self._width <= _MOST_COLUMNS_FOR_POLARS
+        parsed = (is_quick and (self._split_clean(text) or self._split_untidy(text))) or self._split_with_python(text)
         if b"'" in text:
             parsed.rows.columns = {j: unguarded(cells) for j, cells in parsed.rows.columns.items()}
         return parsed
 
-    def _split_with_the_kernel(self, text: bytes) -> Parsed | None:
-        """None for an irregular row or a bad cell, which Python then mends or describes."""
-        text = text.replace(b"\t", b" ") if self._delimiter == " " else text
-        if (cells := split_text(text, self._delimiter, self._slots)) is None:
-            return None
-        # Every second string of this array is a cell, and the others are what lies between.
-        bounds = pa.py_buffer(np.append(cells.bounds, len(text)).astype(np.int32))
-        pieces = pa.StringArray.from_buffers(cells.bounds.size, bounds, pa.py_buffer(text))
-        rows, columns = np.divmod(cells.places, self._width)
-
-        def texts(is_wanted: np.ndarray) -> pa.Array:
-            found = pieces.take(2 * np.flatnonzero(is_wanted))
-            return pc.replace_substring(found, '""', '"') if b'"' in text else found
-
-        scores, is_score = cells.numbers, self._slots[columns] >= 0
-        with suppress(BadCell):
-            if self._size:
-                scores = as_vectors(texts(columns == self._spec.scores[0]), self._size)
-            elif is_score.any():
-                odd = as_scores([texts(is_score)], int(is_score.sum()))[:, 0]
-                scores[rows[is_score], self._slots[columns[is_score]]] = odd
-            found = Rows(scores, {j: texts(columns == j) for j in self._others})
-            return Parsed(found, cells.lines, cells.line_count, cells.is_empty)
+    def _read(self, text: bytes, count: int, as_numbers: bool) -> tuple[Rows, np.ndarray] | None:
+        """The rows if there are `count`, and which of them may be short or empty, since Polars fills those up."""
+        spec, schema = self._spec, dict.fromkeys(map(str, range(self._width)), pl.String)
+        if as_numbers and self._size is None:
+            schema |= dict.fromkeys(map(str, spec.scores), pl.Float64)  # type: ignore[arg-type]
+        options = {"separator": self._delimiter, "decimal_comma": self._has_decimal_commas, "schema": schema}
+        with suppress(pl.exceptions.PolarsError, BadCell, OSError):
+            frame = pl.read_csv(text, has_header=False, quote_char='"' if b'"' in text else None, **options)
+            if frame.height == count:
+                columns = frame.get_columns()
+                scores = as_scores([columns[j].to_arrow() for j in spec.scores], count, self._size)
+                others = {j: columns[j].to_arrow().cast("string") for j in self._others}
+                return Rows(scores, others), columns[self._least_width - 1].is_null().to_numpy()
         return None
+
+    def _split_clean(self, text: bytes) -> Parsed | None:
+        """None unless every line is one full row."""
+        count = int(np.count_nonzero(np.frombuffer(text, np.uint8)[:-1] == ord("\n"))) + 1
+        found = self._read(text, count, as_numbers=True)
+        if found is None or found[1].any() or (self._spec.scores and np.isnan(found[0].scores[:, 0]).any()):
+            return None
+        return Parsed(found[0], np.arange(count), count, np.zeros(count, bool))
+
+    def _split_untidy(self, text: bytes) -> Parsed | None:
+        """None unless every line is blank or one regular row. Rows of empty cells are told from rows of NA."""
+        lines, mark = text.splitlines(), self._delimiter.encode()
+        if mark == b" " and b'"' not in text:
+            lines = [mark.join(line.split()) for line in lines]
+        # In a file of one column, an empty line is how an empty cell is written, and "" is pandas' missing score.
+        numbers = [k for k, line in enumerate(lines) if line or self._width == 1]
+        padding = b" \t" + b'"' * (self._width > 1) + mark
+        tidy = b"\n".join([*(lines[k] for k in numbers), b""])
+        found = self._read(tidy, len(numbers), as_numbers=True) or self._read(tidy, len(numbers), as_numbers=False)
+        if found is None or any(lines[numbers[k]].count(mark) < self._width - 1 for k in np.flatnonzero(found[1])):
+            return None
+        is_gap = np.array([not lines[k].strip(padding) for k in numbers], bool)
+        return Parsed(found[0], np.array(numbers, int), len(lines), is_gap)
 
     def _split_with_python(self, text: bytes) -> Parsed:
         lines = [line.decode() for line in text.splitlines(keepends=True)]
