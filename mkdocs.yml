@@ -44,6 +44,7 @@ nav:
       - The textbook's rules: textbook.md
   - Fusing:
       - Inputs: inputs.md
+      - Tensors and gradients: tensors.md
       - Rules: rules.md
       - Combiners: combiners.md
       - Wrappers: wrappers.md

@@ -107,9 +107,9 @@ def _entry(cell: Cell) -> str:
 def report(results: dict[tuple, tuple], names: list[str], wrong: set[str]) -> str:
     parts = [describe_machine("fastfusion", "numba", *names)]
     for dtype in dict.fromkeys(key[2] for key in results):
-        own = {key: value for key, value in results.items() if key[2] == dtype}
-        header = [dtype, *(f"{title}: {' × '.join(f'{size:,}' for size in shape)}" for title, shape, _ in own)]
-        reads, tables = zip(*own.values(), strict=True)
+        of_dtype = {key: value for key, value in results.items() if key[2] == dtype}
+        header = [dtype, *(f"{title}: {' × '.join(f'{size:,}' for size in shape)}" for title, shape, _ in of_dtype)]
+        reads, tables = zip(*of_dtype.values(), strict=True)
         rows = [[rule, *(_entry(cells[rule]) for cells in tables)] for rule in tables[0]]
         parts.append(markdown_table(header, [["*one read*", *(f"{read * 1e3:.1f} ms" for read in reads)], *rows]))
     if wrong:

@@ -121,8 +121,8 @@ def many_classes() -> Iterator[Finding]:
             calls = call_of(rule, x), partial(ff.FixedRule(rule, **parameters).supports, x), theirs
             *ours, unit = best_times(dict(enumerate(calls)), 2, pause=0.15).values()
             ratios.append(np.divide(ours, unit))
-        for way, own in zip(("function", "model"), np.transpose(ratios).tolist(), strict=True):
-            yield Finding(f"`{rule}` as a {way} / NumPy's `{peer}`", own, most)
+        for way, by_shape in zip(("function", "model"), np.transpose(ratios).tolist(), strict=True):
+            yield Finding(f"`{rule}` as a {way} / NumPy's `{peer}`", by_shape, most)
 
 
 def _latencies(calls: list[Callable[[], Any]]) -> np.ndarray:

@@ -1,4 +1,4 @@
-import math
+import gc
 import os
 import re
 from importlib import metadata
@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 IMPORTED_AS = {"scikit-learn": "sklearn", "xgboost-cpu": "xgboost"}
-QUICK_CASES = 2
 
 # With a test process on every core, threads that spin while they wait only slow the others.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Thousands of tests and the compiler keep so many objects alive that frequent collections take much of the time.
+gc.set_threshold(100_000)
 
 
 def required_modules():
@@ -49,15 +50,17 @@ def shared_data():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="leave out the slow tests, and most cases of the others")
+    parser.addoption(
+        "--quick", action="store_true", help="leave out the slow tests, and all cases but one of the others"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
-    """The quick tier runs each test that is not slow, on a few of its cases, spread evenly over them."""
+    """The quick tier runs each test that is not slow, on the middle one of its cases."""
     if not config.getoption("--quick"):
         return
     cases = {}
     for item in items:
         if not item.get_closest_marker("slow"):
             cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
-    items[:] = [item for each in cases.values() for item in each[:: math.ceil(len(each) / QUICK_CASES)]]
+    items[:] = [each[len(each) // 2] for each in cases.values()]

@@ -99,6 +99,7 @@ def test_one_module_holds_numbas_private_parts():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["compiler.CompileResult._rebuild", "typing.templates.infer_global"])
 def test_an_unsupported_numba_is_named(part):
     code = f"import numba; numba.__version__ = '9.9'; del numba.core.{part}; import fastfusion"

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ci", "summary"), [("true", "1 failed, 1 skipped"), ("", "2 skipped")])
 def test_in_ci_only_a_package_outside_the_test_extra_may_be_missing(tmp_path, ci, summary):
     shutil.copy(Path(__file__).with_name("conftest.py"), tmp_path)

@@ -45,6 +45,7 @@ def run_commands(block):
         assert main([name for word in words for name in sorted(glob.glob(word)) or [word]]) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_page_runs_from_top_to_bottom(page):
@@ -57,6 +58,7 @@ def test_a_page_runs_from_top_to_bottom(page):
     assert "ff" in names
 
 
+@pytest.mark.slow
 def test_the_deep_ensemble_s_figures_can_be_made_again(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["figures", "--plot", "picture.png"])
     runpy.run_path(str(ROOT / "docs" / "examples" / "deep_ensemble_figures.py"), run_name="__main__")
@@ -65,6 +67,7 @@ def test_the_deep_ensemble_s_figures_can_be_made_again(monkeypatch, capsys):
     assert Path("picture.png").exists()
 
 
+@pytest.mark.slow
 def test_the_docstrings_give_what_they_show():
     runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
     tests = {}

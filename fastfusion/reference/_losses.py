@@ -36,5 +36,5 @@ def power_loss(
     by_weight = beta / alpha * np.einsum("nij,nj->i", powers / total[:, None] - 1, slopes)
     by_alpha = beta / alpha * (w @ (powers * np.log(x)) / total - log_mean)
     by_epsilon = beta * (w @ (powers / x)) / total
-    own = [np.vdot(rate, slopes) for rate in (by_alpha, log_mean, by_epsilon)]
-    return loss, np.concatenate([by_weight, slopes.sum(axis=0), own])
+    by_shape = [np.vdot(rate, slopes) for rate in (by_alpha, log_mean, by_epsilon)]
+    return loss, np.concatenate([by_weight, slopes.sum(axis=0), by_shape])

@@ -33,6 +33,7 @@ def ensemble():
     return [f"{name}.csv" for name in MEMBERS], profiles, labels
 
 
+@pytest.mark.slow
 def test_a_blend_of_submissions_is_a_submission(command, save):
     files = save("Id,target\n007,0.25\n1234567890123456789,0.5\n", "id,pred\n1234567890123456789,1.0\n007,0.5\n")
     assert command("fuse", *files, "--rule", "mean") == (0, "Id,target\n007,0.375\n1234567890123456789,0.75\n", "")
@@ -53,6 +54,7 @@ def test_the_examples_of_class_alignment(command, save):
     assert command("fuse", *save("p\n.8\n", "0,1\n.4,.6\n"), "--rule", "mean").numbers()[0] == pytest.approx([0.3, 0.7])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RULES)
 def test_every_rule_gives_what_its_function_gives(name, command, ensemble, small_blocks):
     files, profiles, _ = ensemble
@@ -86,6 +88,7 @@ def test_truth_gives_the_error_rate(command, ensemble):
     assert f": {wrong} of 600 samples" in command("fuse", *files, "--rule", "mean", "--truth", "label").err
 
 
+@pytest.mark.slow
 def test_chance_agreement_is_refused_only_when_rows_are_out_of_step(command, ensemble, small_blocks):
     _, profiles, _ = ensemble
     np.save("sorted.npy", np.repeat(profiles, 20, axis=0))
@@ -96,6 +99,7 @@ def test_chance_agreement_is_refused_only_when_rows_are_out_of_step(command, ens
     assert command("fuse", "mixed.npy", "--rule", "mean", "--no-sanity-check").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "model"),
     [
@@ -130,6 +134,7 @@ def test_the_default_combiner_chooses_a_rule(command, ensemble):
     assert ff.load("model.ffm").score(profiles, CLASSES[labels]) >= np.mean(profiles[:, 2].argmax(axis=1) == labels)
 
 
+@pytest.mark.slow
 def test_a_sample_spans_the_whole_input_and_keeps_a_rare_class(command, small_blocks, monkeypatch):
     labels = np.r_[np.zeros(5000, int), np.ones(4999, int), 2]
     np.save("y.npy", labels)

@@ -91,6 +91,7 @@ def test_multi_label_scores_get_a_vote_for_each_label(command, save):
     assert outcome.rows[1:] == [["1", "1", "1", "0", "rain wind"], ["2", "0", "0", "0", ""]]
 
 
+@pytest.mark.slow
 def test_a_model_of_logits_takes_logits_in_python_in_onnx_and_from_files(command):
     np.save("y.npy", DIGITS)
     model = fit(command, *arrays(LOGITS), "--logits", "--truth", "y.npy")
@@ -121,6 +122,7 @@ def test_a_model_of_a_wide_file_takes_its_columns(command):
     np.testing.assert_allclose(outcome.numbers()[:, 0], model.predict_proba(SCORES)[:, 1])
 
 
+@pytest.mark.slow
 def test_a_model_on_ranks_takes_the_scores_themselves(command, small_blocks):
     margins = 50 * LOGITS[:, :, 8]
     model = fit(command, *members(scores=margins), "--ranks", *truth(), combiner="log_pool")

@@ -274,6 +274,13 @@ def test_a_single_score_is_for_a_binary_models_second_class(save, command, class
     assert [row[outcome.rows[0].index("predicted")] for row in outcome.rows[1:]] == list(map(str, y))
 
 
+def test_a_binary_model_takes_one_array_with_both_columns_of_each_member(command):
+    scores = np.array([[0.9, 0.7], [0.2, 0.1], [0.8, 0.6]])
+    ff.FixedRule("mean", input="binary").fit(scores).save("m.ff")
+    np.save("all.npy", ff.binary(scores))
+    np.testing.assert_allclose(command("fuse", "all.npy", "--model", "m.ff").numbers()[:, -1], [0.8, 0.15, 0.7])
+
+
 def test_a_product_of_logits_in_files_stays_in_logarithms(save, command):
     logits = np.array([[[0.5, -900.25]], [[-800.5, 0.25]], [[np.nan, np.nan]]])
     files = save(*(_as_text(["cat", "dog"], own) for own in logits))

@@ -52,6 +52,7 @@ def test_the_power_loss_is_the_rule_s_and_its_gradient_is_its_slope(alpha):
     )
 
 
+@pytest.mark.slow
 def test_the_sums_do_not_depend_on_the_threads():
     def sums(threads):
         examples, weights, bias = case(30_000, 7, 10, threads)

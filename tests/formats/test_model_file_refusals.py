@@ -36,7 +36,7 @@ def zipped(entries, compression=zipfile.ZIP_STORED):
 
 
 def entries_of(fixture):
-    (path,) = FIXTURES.parent.glob(f"v*/{fixture}.ffm")
+    (path,) = FIXTURES.parent.glob(f"v[12]/{fixture}.ffm")
     with zipfile.ZipFile(path) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
@@ -82,6 +82,7 @@ def test_cut_short_at_every_length(load):
             load(content[:length])
 
 
+@pytest.mark.slow
 def test_no_flipped_bit_gives_another_model(load):
     content, rng, refused = (FIXTURES / "log_pool.ffm").read_bytes(), np.random.default_rng(0), 0
     expected = pickle.dumps(load(content))
@@ -206,6 +207,7 @@ def test_inconsistent_files(edit, load):
         load(edited(*edit))
 
 
+@pytest.mark.slow
 def test_nesting_is_bounded_alike_in_writing_and_reading(load, tmp_path):
     def nested(depth):
         model = ff.FixedRule()

@@ -186,6 +186,7 @@ def test_a_failed_save_leaves_only_the_old_file(step, failure, path, old_content
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.slow
 @needs_fork
 def test_a_full_disk_leaves_only_the_old_file(path, old_content):
     run("saving", "out_of_space", path)
@@ -193,6 +194,7 @@ def test_a_full_disk_leaves_only_the_old_file(path, old_content):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.slow
 @needs_fork
 @pytest.mark.parametrize("step", ["write_array", "replace"])
 def test_a_kill_leaves_the_old_file_whole(step, path, old_content):

@@ -76,6 +76,7 @@ def test_a_diagnosis_keeps_its_figures():
     assert "forest" in str(diagnosis)
 
 
+@pytest.mark.slow
 def test_small_things_open_whole(inputs):
     forms, _ = inputs(90, seed=0)
     np.testing.assert_allclose(unpickled("others/uncertainty").total, ff.uncertainty(forms["probabilities"][:4]).total)

@@ -113,6 +113,7 @@ def test_bad_arguments_are_refused_before_anything_is_computed():
         ff.convert.leaf_probabilities(array, "m", priors=[1, 2])
 
 
+@pytest.mark.slow
 def test_frames_are_not_read_by_position():
     pd, dd = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
     frame = pd.DataFrame(PROFILES[:, 0], columns=NAMES)
@@ -158,6 +159,7 @@ def test_a_lazy_fit_can_be_continued_merged_and_saved(tmp_path):
     assert_allclose(ff.load(tmp_path / "model").templates_, ff.DempsterShafer().fit(PROFILES, TRUTH).templates_)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Dask currently has limited support")  # from its older releases
 def test_labels_and_weights_in_every_form():
     pd, dd = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")

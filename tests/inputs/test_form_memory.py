@@ -50,6 +50,7 @@ def test_labels_and_the_top_k_need_no_array_of_probabilities():
     assert peak(lambda: model.predict_top_k(logits, 3)) < 4000 * 500 * 4 / 8
 
 
+@pytest.mark.slow
 def test_a_fit_from_sums_takes_no_more_for_wider_input():
     """What grows with the samples is the labels alone."""
     peaks = []

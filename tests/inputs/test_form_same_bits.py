@@ -32,6 +32,7 @@ def check_layouts(name, values, input, images=IMAGES, **keywords):
         assert_same_bits(back(rule(given, **axes, **keywords)), right, f"{name}, {layout}, {values.shape}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("storage", STORAGE)
 @pytest.mark.parametrize("input", INPUTS)
 def test_every_layout(input, storage):

@@ -117,6 +117,7 @@ def test_rows_of_probabilities_that_are_loaded_in_several_pieces(name, storage):
         getattr(ff, name)(values, **example(name, L, c))
 
 
+@pytest.mark.slow
 def test_a_long_flat_row_sums_without_drift():
     logits = np.zeros((1, 2, 2**20), np.float32)
     logits[:, :, 0] = 0.1

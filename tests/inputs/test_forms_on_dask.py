@@ -33,6 +33,7 @@ def test_functions(input, storage):
         assert_lazily(ff.median(lazy(given), **axes, **keywords), ff.median(given, **axes, **keywords), layout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("input", ["logits", "binary"])
 def test_models(input):
     values, y = ordinary_values(input, 48, 3, 4, np.float64)

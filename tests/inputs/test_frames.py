@@ -116,6 +116,7 @@ def test_partial_fit_aligns_later_chunks(library):
     assert_allclose(model.templates_, ff.DempsterShafer().fit(profiles, truth).templates_)
 
 
+@pytest.mark.slow
 def test_frames_longer_than_a_block(library):
     profiles = ensemble(100_000)[0]
     assert_array_equal(ff.median(scrambled(library, profiles)).to_numpy(), ff.median(profiles))

@@ -161,6 +161,7 @@ def test_a_fit_in_parts_ignores_them_too():
     assert_allclose(model.templates_, ff.DecisionTemplates(input="logits").fit(logits[y >= 0], y[y >= 0]).templates_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["product", "weights", "weights by accuracy", "greedy weights", "fuzzy", "log pool"])
 def test_a_vocabulary_of_which_most_classes_never_occur(kind):
     rng, c = np.random.default_rng(0), 20_000

@@ -321,6 +321,7 @@ def test_weak_members_whose_scores_hover_around_a_half_are_not_refused():
     ff.mean(0.5 + 0.003 * np.random.default_rng(0).normal(size=(500, 2)), input="binary")
 
 
+@pytest.mark.slow
 def test_members_with_unlike_thresholds_are_not_taken_for_samples():
     rng = np.random.default_rng(0)
     for count, bias in [(12, 2.5), (60, 1), (300, 1)]:

@@ -47,6 +47,7 @@ def test_a_rule_without_a_fit_gets_plain_forward_selection(metric):
     assert result.recommended == result.order[: 1 + is_close.argmax()]
 
 
+@pytest.mark.slow
 def test_the_scores_are_those_that_compare_finds_on_the_same_folds():
     profiles, y = copies_of(np.arange(3), 300)
     options = {"cv": 3, "groups": np.arange(300) // 4, "sample_weight": 1 + np.arange(300) % 3}
@@ -98,6 +99,7 @@ def test_a_member_that_is_often_absent_counts_for_less(combiner):
     assert np.isfinite(result.scores).all()
 
 
+@pytest.mark.slow
 def test_binary_margins_give_what_their_probabilities_give():
     profiles, y = copies_of(np.arange(3), 300, strengths=[0.5, 1, 0.8])
     margins = np.log(profiles[..., 1] / profiles[..., 0])
@@ -116,6 +118,7 @@ def test_the_score_test_foresees_the_gain_of_a_refit():
     assert_allclose(promise, losses[0] - losses, rtol=0.02, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_it_prints_a_short_table_and_gives_plain_values(capsys):
     profiles, y = copies_of(np.arange(20) % 2, 300)
     result = ff.prune(profiles, y, "product", progress=True)
@@ -142,6 +145,7 @@ def test_bad_requests_are_refused(options, phrase):
         ff.prune(*copies_of(np.arange(3), 60), **options)
 
 
+@pytest.mark.slow
 def test_too_many_members_to_order_are_refused_with_the_limit():
     profiles, y = copies_of(np.arange(150) % 3, 200)
     with pytest.raises(ValueError, match="at most 100, but is 150; pass max_members"):

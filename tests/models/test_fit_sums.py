@@ -61,6 +61,7 @@ def test_sums_match_their_twins(c, dtype):
         check(with_absent_members(rng, awkward), y, weights, omit=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("omit", [False, True])
 def test_every_layout_gives_the_same_sums(omit, dtype, tmp_path):
@@ -74,6 +75,7 @@ def test_every_layout_gives_the_same_sums(omit, dtype, tmp_path):
                 assert_allclose(found, right[name], rtol=1e-13, err_msg=f"{name}, {form}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_a_late_value_that_needs_repair_counts_nothing_twice(order):
     rng = np.random.default_rng(0)

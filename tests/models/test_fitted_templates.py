@@ -46,6 +46,7 @@ def test_the_identical_members_example():
     assert ff.FixedRule("mean").predict([[0.4, 0.6]] * 3) == 1
 
 
+@pytest.mark.slow
 def test_the_long_fit_example():
     """A float32 sum would stop growing at 2^24."""
     y = np.zeros(2**25 + 1, np.uint8)

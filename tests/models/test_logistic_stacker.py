@@ -8,6 +8,7 @@ import fastfusion as ff
 from fastfusion.fitting.folds import make_folds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variance", [1.0, 0.01, 30])
 def test_it_finds_the_most_probable_coefficients(variance):
     """The prior is written out here as a plain ridge, with a wide weight for each member beside the matrix."""

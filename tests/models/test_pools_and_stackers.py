@@ -91,6 +91,7 @@ def test_a_search_on_part_of_the_samples_still_fits_them_all(blank, monkeypatch)
     assert log_loss(fresh(blank).fit(profiles, y).predict_proba(profiles), y) == pytest.approx(whole, rel=0.02)
 
 
+@pytest.mark.slow
 @each(SEARCHING)
 def test_copies_of_a_sample_in_one_group_are_not_mistaken_for_evidence(blank):
     (profiles, y), copies = ensemble(1080, 6, 4), np.arange(80).repeat(8)
@@ -169,6 +170,7 @@ def test_a_fit_that_stops_early_says_so_once(blank, monkeypatch):
     assert [warning.filename for warning in caught] == [__file__]
 
 
+@pytest.mark.slow
 def test_heavy_weights_on_the_digits_converge():
     profiles, y = ff.datasets.load_digits_ensemble()
     model = ff.LogisticStacker().fit(profiles, y, np.full(len(y), 100))

@@ -33,6 +33,7 @@ def awkward_scores(rng, c, dtype):
     return scores.astype(dtype)
 
 
+@pytest.mark.slow
 @in_both_precisions
 def test_softmax(dtype):
     rng = np.random.default_rng(0)

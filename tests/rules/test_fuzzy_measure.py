@@ -74,6 +74,7 @@ def test_known_roots(densities, lam, decimals):
     assert FuzzyMeasure.from_densities(densities).lam == pytest.approx(lam, abs=0.51 * 10**-decimals)
 
 
+@pytest.mark.slow
 def test_root_is_accurate():
     rng = np.random.default_rng(0)
     for L in (2, 3, 7, 30, 200):

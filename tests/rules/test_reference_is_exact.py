@@ -28,6 +28,7 @@ def assert_exact(name, profiles, parameters, context):
         unnormalised = None if name in NORMALISED_BY_DEFAULT else right
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in NAMES if hasattr(exact_rules, name)])
 def test_reference_matches_decimal_arithmetic(name):
     rng = np.random.default_rng(0)

@@ -51,6 +51,7 @@ def test_a_bad_value_is_named_by_every_rule(side, name):
                 assert str(value) in str(caught.value).lower()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(1, 2, 2), (19, 3, 5), (3, 2, 35)])
 def test_a_bad_value_is_found_in_every_place(shape, dtype):

@@ -90,6 +90,7 @@ def test_equal_members_have_no_epistemic_part(meaning):
     assert found.epistemic.max() < np.finfo("float32").smallest_normal
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("meaning", ["logits", "multilabel_logits"])
 @pytest.mark.parametrize("classes", [3, 5])
 def test_images_in_memory_and_in_dask(meaning, classes):
@@ -138,6 +139,7 @@ def test_a_refusal_names_the_mend(profiles, keywords, message):
         ff.uncertainty(profiles, **keywords)
 
 
+@pytest.mark.slow
 def test_it_runs_without_the_compiler():
     code = "import fastfusion as ff; print(*ff.uncertainty([[2, 0], [0, 2]], input='logits', temperature=2))"
     environment = {**os.environ, "NUMBA_DISABLE_JIT": "1"}

@@ -156,6 +156,7 @@ def test_the_common_keywords():
         model.set_params(nan_policy="raise").predict(profiles.swapaxes(0, 1))
 
 
+@pytest.mark.slow
 def test_it_works_in_a_grid_search():
     selection = pytest.importorskip("sklearn.model_selection")
     search = selection.GridSearchCV(ff.AutoFusion(candidates=FEW), {"metric": ["error", "brier"]}, cv=2)

@@ -122,12 +122,14 @@ def test_one_veto_does_not_pass_for_noise():
     assert result.recommended == "floored"
 
 
+@pytest.mark.slow
 def test_the_seed_alone_decides():
     data = independent(200)
     assert figures(ff.compare(*data, FEW)) == figures(ff.compare(*data, FEW))
     assert figures(ff.compare(*data, FEW)) != figures(ff.compare(*data, FEW, random_state=1))
 
 
+@pytest.mark.slow
 def test_every_form_gives_the_same_table():
     pd = pytest.importorskip("pandas")
     profiles, labels = independent(200)
@@ -455,6 +457,7 @@ def test_held_out_probabilities_of_repeated_folds_are_their_mean():
     np.testing.assert_allclose(found, np.r_[np.full((60, 3), np.nan), np.mean(each, axis=0)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scorer", "name"), [("neg_log_loss", "log_loss"), ("f1_macro", "f1")])
 def test_a_scorer_ranks_as_its_name_does(scorer, name):
     scorer, (profiles, labels) = pytest.importorskip("sklearn.metrics").get_scorer(scorer), independent(150)

@@ -27,6 +27,7 @@ def texts(labels):
     return [label.get_text().replace("\\", "") for label in labels]
 
 
+@pytest.mark.slow
 def test_comparison_puts_each_loss_beside_its_name():
     result = ff.compare(NAMED, LABELS, metric="brier")
     ax = ff.plot.comparison(result)
@@ -43,6 +44,7 @@ def test_comparison_of_an_auto_fusion_on_given_axes():
     assert len(plt.get_fignums()) == 1
 
 
+@pytest.mark.slow
 def test_alpha_curve_shows_the_errors():
     ax = ff.plot.alpha_curve(PROFILES, LABELS, [5, -3, 1])
     errors = [np.mean(((PROFILES**a).mean(axis=1) ** (1 / a)).argmax(axis=1) != LABELS) for a in (-3, 1, 5)]
@@ -50,6 +52,7 @@ def test_alpha_curve_shows_the_errors():
     assert ff.plot.alpha_curve(NAMED, LABELS, metric="log_loss").lines[0].get_xdata()[[0, -1]].tolist() == [-50, 50]
 
 
+@pytest.mark.slow
 def test_templates_show_each_class_under_its_name():
     model = ff.DempsterShafer().fit(NAMED, np.array(["x", "y", "z"])[LABELS])
     first, second, _ = ff.plot.templates(model, only=["z", "x"]).child_axes
@@ -104,6 +107,7 @@ def test_a_fusion_classifier_is_drawn_with_its_members_names():
     assert texts(ff.plot.comparison(model).get_yticklabels()) == ["fuzzy"]
 
 
+@pytest.mark.slow
 def test_the_lowest_template_of_each_column_names_the_classes():
     panels = ff.plot.templates(np.zeros((7, 2, 7))).child_axes[:7]
     assert [len(panel.get_xticks()) for panel in panels] == [0, 0, 7, 7, 7, 7, 7]
@@ -142,6 +146,7 @@ def test_pruning_shows_each_size_and_marks_the_recommended():
     assert len(ax.child_axes[0].get_xticklabels()) == len(NAMED)
 
 
+@pytest.mark.slow
 def test_an_explanation_s_bars_lead_from_the_base_to_the_prediction():
     profiles = independent(50, members=20)[0]
     why = ff.explain("mean", profiles[:4], background=profiles)

@@ -27,6 +27,7 @@ def caller(kernel):
     return caller_of(kernel)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_bits_of_predict_proba(kernel, caller, dtype):
     profiles = PROFILES.astype(dtype)
@@ -38,6 +39,7 @@ def test_the_bits_of_predict_proba(kernel, caller, dtype):
             assert_same_bits(out, expected[index])
 
 
+@pytest.mark.slow
 def test_supports_with_absent_members_after_the_scorer_is_gone():
     model, profiles = fitted("mahalanobis templates", "omit"), ensemble(20, absent=0.3)[0]
     profiles[4] = np.nan
@@ -57,6 +59,7 @@ def test_a_bad_value_is_status_1_even_under_fastmath(caller, value):
     assert caller(profiles[-1], np.empty(CLASSES)) == caller(profiles, np.empty((20, CLASSES))) == 1
 
 
+@pytest.mark.slow
 def test_wrong_arrays_are_status_2_and_are_left_alone(caller):
     profile, out = PROFILES[0].copy(), np.zeros(2 * CLASSES)
     for arrays in [

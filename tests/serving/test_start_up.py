@@ -181,7 +181,7 @@ def test_an_upgrade_inside_a_zip_archive_is_noticed(install, tmp_path):
     names = []
     for _ in range(2):
         with zipfile.ZipFile(tmp_path / "app.zip", "w") as archive:
-            for file in install.root.rglob("*.py"):
+            for file in [*install.root.rglob("*.py"), *install.root.rglob("*.pyi")]:
                 archive.write(file, file.relative_to(install.root))
         names.append(run("starting", "print_a_name", **install.environment(PYTHONPATH=tmp_path / "app.zip")))
         replace_in(install.root / "fastfusion" / "engine" / "program.py", "_FEW = ", "_FEW = 2 * ")

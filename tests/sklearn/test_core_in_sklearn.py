@@ -29,6 +29,7 @@ def run_python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300)
 
 
+@pytest.mark.slow
 def test_importing_and_fitting_load_no_extra():
     done = run_python(
         "import sys, fastfusion as ff\n"
@@ -40,6 +41,7 @@ def test_importing_and_fitting_load_no_extra():
     assert done.stdout.strip() == "['scipy']", done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", ["sklearn", "sklearn.frozen"], ids=["absent", "too old"])
 def test_a_missing_extra_is_named(missing):
     done = run_python(f"import sys; sys.modules[{missing!r}] = None; import fastfusion.sklearn")
@@ -61,6 +63,7 @@ def test_clone_and_fitted_state(model):
             fitted.predict(wrong)
 
 
+@pytest.mark.slow
 @every_combiner
 def test_cross_val_predict_with_weights(model):
     found = cross_val_predict(model, PROFILES, Y, cv=3, method="predict_proba", params={"sample_weight": WEIGHTS})

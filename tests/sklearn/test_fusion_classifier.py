@@ -112,6 +112,7 @@ def test_classes_in_another_order_or_only_in_a_prefit_member():
     assert_allclose(model.predict_proba(X[:1]), [[0.85, 0.15]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_jobs", [None, 2])
 def test_the_combiner_learns_from_weighted_out_of_fold_outputs(n_jobs):
     combiner = ff.WeightedAverage(member_axis=0)
@@ -190,6 +191,7 @@ def test_a_saved_combiner_can_be_frozen(tmp_path):
         again.set_params(tree="drop").fit(X, Y)
 
 
+@pytest.mark.slow
 def test_a_combiner_gets_probabilities_whatever_it_was_set_to_read():
     expected = FusionClassifier(members()[:2], ff.WeightedAverage()).fit(X, Y)
     logits = dict(zip(["linear", "bayes"], np.log(expected.oof_profiles_).transpose(1, 2, 0), strict=True))
@@ -215,6 +217,7 @@ def test_margins_between_pairs_of_classes_are_refused():
         FusionClassifier([("svm", svm)]).fit(X, Y).predict(X)
 
 
+@pytest.mark.slow
 def test_calibration_is_fitted_out_of_fold():
     model = FusionClassifier(members(), ff.DempsterShafer(), calibrate=True).fit(X, Y, WEIGHTS)
     held_out = out_of_fold(members(), params={"sample_weight": WEIGHTS})
@@ -322,6 +325,7 @@ def test_groups_reach_the_combiner_with_their_rows(is_routed):
     assert_array_equal(model.combiner_.seen, groups[model.oof_indices_])
 
 
+@pytest.mark.slow
 def test_metadata_routing():
     groups, cv = np.arange(150) % 7, GroupKFold(3)
     metadata = {"trust": WEIGHTS, "sample_weight": WEIGHTS[::-1], "groups": groups}

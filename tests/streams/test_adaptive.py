@@ -47,6 +47,7 @@ def test_it_follows_a_member_that_breaks_and_never_refits_the_inner_model():
     np.testing.assert_array_equal(model.combiner_.predict_proba(stream), frozen)
 
 
+@pytest.mark.slow
 def test_it_costs_little_where_nothing_drifts():
     x, y = ensemble(12_000, seed=1)
     model = ff.Adaptive(ff.LogPool()).fit(X, Y)
@@ -168,6 +169,7 @@ def test_its_state_has_a_module():
     np.testing.assert_allclose(model.to_torch()(torch.tensor(X)), model.predict_proba(X), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_other_threads_see_whole_states_and_lose_no_batch():
     model, twin = (ff.Adaptive().fit(X, Y) for _ in range(2))
     states = {twin.predict_proba(X[0]).tobytes()}

@@ -6,6 +6,7 @@ import pytest
 from fastfusion.streams import filters
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("members", "classes"), [(1, 2), (7, 2), (4, 5), (2, 32), (2, 33)])
 def test_the_kernel_matches_its_twin(members, classes, monkeypatch):
     rng = np.random.default_rng(classes)

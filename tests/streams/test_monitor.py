@@ -22,6 +22,7 @@ def test_it_names_the_broken_digit_classifier_and_no_other(fault, members):
     assert [monitor.check(broken(digits[:500], i, fault)).suspects for i in range(3)] == [[0], [1], [2]]
 
 
+@pytest.mark.slow
 def test_healthy_batches_raise_no_alarm():
     monitor = ff.Monitor().fit(REFERENCE)
     reports = [monitor.check(ensemble(500, seed=seed)[0]) for seed in range(1, 51)]
@@ -138,6 +139,7 @@ def test_multi_label_scores_are_watched_too():
     assert monitor.check(broken(margins[:500], 1, "rows shuffled")).suspects == [1]
 
 
+@pytest.mark.slow
 def test_with_many_classes_the_rare_ones_share_a_group():
     reference, recent = (ensemble(n, classes=200, seed=n)[0] for n in (1500, 500))
     monitor = ff.Monitor().fit(reference)

@@ -121,6 +121,7 @@ def check(model, profiles, dtype, shape=None):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", NAMES)
 class TestRules:
+    @pytest.mark.slow
     def test_each_variant_with_members_absent(self, name):
         profiles = with_absent(awkward(DIGITS[:60]))
         for parameters in variants(name, 7, 10, np.random.default_rng(1)).values():
@@ -159,6 +160,7 @@ class TestRules:
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", COMBINERS)
 class TestCombiners:
+    @pytest.mark.slow
     def test_on_the_digits_with_members_absent(self, name):
         model = COMBINERS[name](nan_policy="omit").fit(DIGITS[:300], LABELS[:300])
         check(model, with_absent(awkward(DIGITS[300:])), "float32")
@@ -179,6 +181,7 @@ def test_a_multi_label_model(meaning):
     check(model, with_absent(profiles), "float32")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["median", "choquet", "borda", "product"])
 def test_many_members_and_classes(name):
     logits = with_absent(3 * np.random.default_rng(6).normal(size=(30, 40, 30)))

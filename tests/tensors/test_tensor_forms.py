@@ -91,6 +91,7 @@ def on_device(monkeypatch):
         yield lambda profiles: converted(profiles, lambda array: np.asarray(array).view(DeviceArray))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_what_arrays_give(form, on_device):
     profiles, keywords = FORMS[form]

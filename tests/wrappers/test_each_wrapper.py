@@ -142,6 +142,7 @@ def test_a_blend_of_products_keeps_its_logarithms_finite():
     assert_allclose(model.predict_log_proba(far[0]), [0, -250 - np.log(2)], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_default_blend():
     assert repr(fitted("blend").combiners_) == "[PowerPool(), LogStacker(), LogisticStacker(variance='auto')]"
     assert "[2] LogisticStacker" in str(fitted("blend"))
@@ -171,6 +172,7 @@ def test_costs_by_name():
         ff.Decision("mean", frame).fit(PROFILES, CLASSES[COLUMNS])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["f1", "balanced_accuracy", "error"])
 def test_a_tuned_threshold_is_the_best_by_scikit_learns_metric(metric):
     metrics, (margins, truth) = pytest.importorskip("sklearn.metrics"), tagged(150)
@@ -187,6 +189,7 @@ def test_calibrating_a_tuned_decision_changes_no_label():
     assert (model.predict(NEW) != model.predict_proba(NEW).argmax(axis=1)).any()
 
 
+@pytest.mark.slow
 def test_multi_label_is_a_decision_for_each_label():
     (margins, truth), (new, new_truth) = tagged(), tagged(seed=1)
     model = ff.MultiLabel("log_pool", input="multilabel_logits").fit(margins, truth)
@@ -208,6 +211,7 @@ def test_multi_label_results_are_not_normalised_and_draw_no_warning():
         assert_array_equal(model.predict(profiles[:, :, columns]), profiles[:, :, columns].mean(axis=1) > 0.5)
 
 
+@pytest.mark.slow
 def test_multi_label_truth_in_other_forms():
     pd, (profiles, truth) = pytest.importorskip("pandas"), data_for("multi-label")
     expected = ff.MultiLabel("mean").fit(profiles, truth)
@@ -272,6 +276,7 @@ class Members(dict):
             self[name] = member
 
 
+@pytest.mark.slow
 def test_a_cascade_on_the_digits_makes_few_calls_and_keeps_to_its_tolerance():
     model, new = ff.Cascade("mean").fit(DIGITS[:900], DIGIT_LABELS[:900]), DIGITS[900:]
     members = Members(new, range(7))
@@ -282,6 +287,7 @@ def test_a_cascade_on_the_digits_makes_few_calls_and_keeps_to_its_tolerance():
     assert model.cost_ == pytest.approx(model.members_run(DIGITS[:900]).mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["cascade", "cascade by costs", "cascade by a metric"])
 def test_a_cascade_runs_what_it_predicts(kind):
     model, (values, _) = fitted(kind, "logits", "omit"), data_for(kind, "logits", 0.1)
@@ -295,6 +301,7 @@ def test_a_cascade_runs_what_it_predicts(kind):
     assert_allclose(model.run(members, np.arange(240)), model.predict_proba(values), atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_dear_member_runs_last():
     first = NAMES[ff.Cascade("mean", None, 0.1).fit(PROFILES, COLUMNS).order_[0]]
     costs = {name: 1000 if name == first else 1 for name in NAMES[::-1]}
@@ -380,6 +387,7 @@ def test_a_false_positive_rate_that_cannot_be_kept_is_refused(rate, profiles, me
         ff.Decision("mean", max_false_positive_rate=rate).fit(profiles, COLUMNS % profiles.shape[2])
 
 
+@pytest.mark.slow
 def test_a_scorer_tunes_thresholds_as_its_name_does_and_the_model_saves(tmp_path):
     metrics, (profiles, truth) = pytest.importorskip("sklearn.metrics"), data_for("multi-label", count=60)
     scores, names = profiles[:, :, 0], np.array(["no", "yes"])[truth[:, 0]]

@@ -36,6 +36,8 @@ def make_plan(paths: Sequence[str], flags: Flags, files: ExitStack) -> Plan:
     if flags.truth and os.path.realpath(flags.truth) in map(os.path.realpath, paths):
         raise ValueError(f"{printable(flags.truth)} is given both as a member and as --truth. Leave it out as one.")
     tables = [open_table(path, flags, files) for path in paths]
+    if tables[0].members and flags.known_classes:  # A model takes one file to be wide, unless it has three axes.
+        flags = replace(flags, wide=False)
     settle_headers(tables, flags)
     labels, truth_column = _open_truth(tables, flags, files)
     volumes = {tuple(n for n in x.volume[:-1] if n > 1): x for x in (*tables, labels) if x is not None and x.volume}
