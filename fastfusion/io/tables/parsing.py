@@ -3,6 +3,7 @@
 import csv
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -57,14 +58,14 @@ class BlockParser:
         spec, schema = self._spec, dict.fromkeys(map(str, range(self._width)), pl.String)
         if as_numbers and self._size is None:
             schema |= dict.fromkeys(map(str, spec.scores), pl.Float64)  # type: ignore[arg-type]
-        options = {"separator": self._delimiter, "decimal_comma": self._has_decimal_commas, "schema": schema}
+        read = partial(pl.read_csv, has_header=False, separator=self._delimiter, decimal_comma=self._has_decimal_commas)
         with suppress(pl.exceptions.PolarsError, BadCell, OSError):
-            frame = pl.read_csv(text, has_header=False, quote_char='"' if b'"' in text else None, **options)
+            frame = read(text, schema=schema, quote_char='"' if b'"' in text else None)
             if frame.height == count:
                 columns = frame.get_columns()
                 scores = as_scores([columns[j].to_arrow() for j in spec.scores], count, self._size)
-                others = {j: columns[j].to_arrow().cast("string") for j in self._others}
-                return Rows(scores, others), columns[self._least_width - 1].is_null().to_numpy()
+                found = Rows(scores, {j: columns[j].to_arrow().cast("string") for j in self._others})
+                return found, columns[self._least_width - 1].is_null().to_numpy()
         return None
 
     def _split_clean(self, text: bytes) -> Parsed | None:
