@@ -35,8 +35,19 @@ def reference_pages() -> dict[str, str]:
     }
 
 
+def restore_private_paths() -> None:
+    """Public names claim their public module, for pickles. mkdocstrings must know where they are defined."""
+    stub = (ROOT / "fastfusion" / "__init__.pyi").read_text("utf-8")
+    for module, name in re.findall(r"^from \.([a-z]\S+) import (\w+)", stub, re.MULTILINE):
+        getattr(ff, name).__module__ = f"fastfusion.{module}"
+    adapters = importlib.import_module("fastfusion.sklearn")
+    for name in adapters.__all__:
+        getattr(adapters, name).__module__ = getattr(adapters, name).__init__.__module__
+
+
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     pages = reference_pages()
+    restore_private_paths()
     for name, page in FRONT_PAGES.items():
         # On the site these pages lie beside the others, and not one folder above them.
         pages[page] = re.sub(r"\]\(docs/", "](", (ROOT / name).read_text("utf-8"))
