@@ -25,10 +25,9 @@ plugins:
             docstring_style: numpy
             docstring_options: {warnings: false}  # several parameters often share one entry
             docstring_section_style: list
-            force_inspection: true  # so that the reference shows what `help` shows
+            force_inspection: true  # the models' constructors exist only at run time
             heading_level: 2
-            inherited_members: false
-            filters: ["!^_"]
+            merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_root_heading: true

@@ -15,9 +15,25 @@ FRONT_PAGES = {"README.md": "index.md", "CHANGELOG.md": "CHANGELOG.md", "CONTRIB
 MODULES = ("convert", "datasets", "io", "plot", "sklearn", "reference")
 
 
+def methods_of(thing: object) -> list[str]:
+    """A class's other attributes are its parameters' defaults, which its docstring covers."""
+    members = vars(thing).items() if inspect.isclass(thing) else ()
+    is_method = inspect.isroutine, inspect.isdatadescriptor
+    return [name for name, member in members if name[0] != "_" and any(test(member) for test in is_method)]
+
+
 def entries(module: str, names: list[str], heading_level: int = 2) -> str:
-    options = f"    options: {{heading_level: {heading_level}}}"
-    return "".join(f"::: {module}.{name}\n{options}\n\n" for name in names)
+    text = ""
+    for name in names:
+        methods = methods_of(getattr(importlib.import_module(module), name))
+        text += f"::: {module}.{name}\n    options: {{heading_level: {heading_level}, members: {methods}}}\n\n"
+    return text
+
+
+def common_options() -> str:
+    """The part of its docstring that every rule shares, as a list."""
+    section = str(inspect.getdoc(ff.mean)).partition("Other Parameters\n----------------\n")[2].partition("\n\n")[0]
+    return re.sub(r"^(\w+) : (.*)", r"- **`\1`** (\2).", section, flags=re.MULTILINE)
 
 
 def reference_pages() -> dict[str, str]:
@@ -28,8 +44,9 @@ def reference_pages() -> dict[str, str]:
         module = importlib.import_module(f"fastfusion.{name}")
         modules += f"## {module.__name__}\n\n{inspect.getdoc(module)}\n\n{entries(module.__name__, module.__all__, 3)}"
     return {
-        "reference/functions.md": f"# Functions\n\n{entries('fastfusion', functions)}",
-        "reference/classes.md": "# Classes\n\nEvery model has the methods of [`Combiner`][fastfusion.Combiner].\n\n"
+        "reference/functions.md": f"# Functions\n\nEvery rule takes these.\n\n{common_options()}\n\n"
+        + entries("fastfusion", functions),
+        "reference/classes.md": "# Classes\n\nEvery combiner has the methods of [`Combiner`][fastfusion.Combiner].\n\n"
         + entries("fastfusion", classes),
         "reference/modules.md": modules,
     }
