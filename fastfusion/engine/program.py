@@ -165,8 +165,6 @@ class Program:
         self.cost += 2 * (setting.classes > 1) + setup.top * min(vectors / setting.members, _RANK_IN_A_HEAP)
         self.cost += sum(part.cost for part in self._parts)
         self._treats_classes_alike = recipe.reach == "column" and recipe.by_class is None and recipe.results is None
-        is_plain = not (recipe.scaled or setting.omit or setting.from_logits)
-        self.takes_untransposed = self._treats_classes_alike and is_plain and setting.width > 1
         self.takes_rows: bool = (
             recipe.reach != "profile"
             and setting.width > 1
@@ -199,7 +197,7 @@ class Program:
         """Compile or load what each layout needs, so that no later call waits."""
         for program, storage in itertools.product(filter(None, (self, self.by_value())), storages):
             program.lay_out(Layout(storage, across_classes=program.takes_rows))
-            program.lay_out(Layout(storage, is_stacked=False, is_dense=program.takes_untransposed))
+            program.lay_out(Layout(storage, is_stacked=False, is_dense=program.setup.setting.width > 1))
             for is_planar in (False, True):
                 program.lay_out(Layout(storage, is_planar, not is_planar, is_planar))
 
@@ -252,8 +250,12 @@ class Program:
             depth = recipe.depth or min(max(_PLANES_BYTES // tile_bytes, 1), _DEEPEST_PLANES)
         else:
             depth = recipe.depth or min(max(_BLOCK_BYTES // tile_bytes, 1), _DEEPEST)
-        shape = {"columns": columns, "stride": stride, "loaded": loaded, "piece": piece, "depth": depth}
-        return {**at, **shape, "pitch": end | 1, "scratch_bytes": (end | 1) * depth * vector_bytes()}
+        direct_depth = depth
+        if self._direct(layout) and not across:  # It leaves the supports in memory, so more tiles fit in the cache.
+            direct_depth = max(depth, min(_PLANES_BYTES // tile_bytes, _DEEPEST))
+        shape = {"columns": columns, "stride": stride, "loaded": loaded, "piece": piece, "pitch": end | 1}
+        scratch_bytes = (end | 1) * direct_depth * vector_bytes()
+        return {**at, **shape, "depth": depth, "direct_depth": direct_depth, "scratch_bytes": scratch_bytes}
 
     def _rule_spare(self, stride: int) -> int:
         recipe = self.setup.recipe
@@ -284,7 +286,7 @@ class Program:
             return loaders.along_rows, burst.bit_length(), sink
         if layout.is_planar:
             return loaders.planar, _AHEAD_IN_PLANES * lane_count(setting.dtype), sink
-        if layout.is_dense:
+        if self._is_loaded_untransposed(layout):
             return (
                 loaders.untransposed,
                 max(depth * setting.classes, _AHEAD_IN_PLANES) * lane_count(setting.dtype),
@@ -299,7 +301,14 @@ class Program:
             return None
         if layout.across_classes:
             return recipe.from_rows if setting.classes >= MANY_CLASSES else None
-        return recipe.from_planes if layout.is_planar else None
+        if layout.is_planar:
+            return recipe.from_planes
+        return recipe.from_samples if setting.width > 1 and (layout.is_stacked or layout.is_dense) else None
+
+    def _is_loaded_untransposed(self, layout: Layout) -> bool:
+        setting = self.setup.setting
+        is_plain = not (self.setup.recipe.scaled or setting.omit or setting.from_logits)
+        return layout.is_dense and is_plain and self._treats_classes_alike and not self._direct(layout)
 
     def _make_plan(self, layout: Layout) -> Laid:
         setup, recipe, setting = self.setup, self.setup.recipe, self.setup.setting
@@ -309,6 +318,7 @@ class Program:
         kernels = {
             "driver": driver.drive,
             "direct": self._direct(layout),
+            "after_direct": self._direct(layout) and recipe.after_direct,
             "load": loader,
             "repair": None if parts else repair.omit_absent if setting.omit else repair.clip_rounding,
             "sort": recipe.sort,
@@ -321,7 +331,7 @@ class Program:
         arrays = {
             **self._parameters,
             "decode": _addresses(decoding, setting.dtype),
-            "finish": _addresses([finish.transpose, *finishing] if layout.is_dense else finishing, setting.dtype),
+            "finish": _addresses([finish.transpose] * self._is_loaded_untransposed(layout) + finishing, setting.dtype),
             "by_class": self._by_class(shape["columns"], layout.across_classes),
             "parts": np.array([self._rule_spare(shape["stride"]) + 1, *(part.address for part in parts)], np.int64),
         }
@@ -360,5 +370,5 @@ class Program:
         """Whether every value was good."""
         plan, address, _ = self.lay_out(layout)
         arguments = address, address_of(route), 0, 0
-        block = 1 if layout.across_classes else plan.depth * lane_count(self.setup.setting.dtype)
+        block = 1 if layout.across_classes else plan.direct_depth * lane_count(self.setup.setting.dtype)
         return run_task(plan.driver, arguments, samples, self.cost, plan.scratch_bytes, threads, block=block) is None

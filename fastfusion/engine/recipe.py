@@ -72,7 +72,9 @@ class Recipe(NamedTuple):
     # These fuse a block straight from memory, in one pass that hides the wait for it, and give the kernel's very bits.
     # They report SUSPECT at any odd value, and the driver then takes the block through its stages.
     from_planes: Kernel | None = None
-    from_rows: Kernel | None = None
+    from_rows: Kernel | None = None  # of many classes
+    from_samples: Kernel | None = None  # whose rows are short
+    after_direct: Kernel | None = None  # a stage that completes the work of those three, and may report SUSPECT too
     weights: np.ndarray | None = None  # where `rescale` holds, the largest must be 1
     numbers: np.ndarray = NOTHING
     doubles: np.ndarray = NOTHING

@@ -84,8 +84,7 @@ def _trip(program: Program, storage: str, arrays: Sequence[np.ndarray], out: np.
     out_step, out_run_step = steps(out)
     class_step = out.strides[-1] // out.itemsize if out.shape[-1] > 1 else 0
     size = 1 if is_planar else width * (members if is_stacked else 1)
-    is_dense = program.takes_untransposed and size == width > 1 and not across_classes
-    is_dense = is_dense and bool((parts[:, 1] == width).all())
+    is_dense = size == width > 1 and not across_classes and bool((parts[:, 1] == width).all())
     layout = Layout(storage, is_planar, is_stacked, out_step == 1 and not across_classes, across_classes, is_dense)
     route = np.empty(ROUTE_WORDS + PART_WORDS * len(parts), np.int64)
     head = Route(run, len(parts), size, address_of(out), out_step, out_run_step, class_step, streams=False)

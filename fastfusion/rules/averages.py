@@ -27,7 +27,9 @@ from fastfusion.tensors.declaration import FIXED, SHARES, Argument, array_formul
 from fastfusion.tensors.operations import Operations
 from fastfusion.tensors.profile import Logs, Profile, log_average
 
-_MEAN = folding("mean", 0, lambda total, weight, support: fma(weight, support, total), divides=True)
+_MEAN = folding(
+    "mean", 0, lambda total, weight, support: fma(weight, support, total), lambda total, whole: total / whole
+)
 
 
 @kernel

@@ -14,6 +14,7 @@ from fastfusion.engine.simd.lanes import (
     any_lane,
     fma,
     full_like,
+    larger_bits,
     narrow,
     single_precision,
     vabs,
@@ -21,7 +22,6 @@ from fastfusion.engine.simd.lanes import (
     vmin,
     where,
     widen,
-    worse,
 )
 from fastfusion.engine.simd.maths import exp2_or_0, wide_log2
 from fastfusion.engine.simd.memory import (
@@ -151,7 +151,7 @@ def _pool_from_rows(block: LanesPointer, address: int, route: int, outer: int, i
             source = advance(as_scalars(starts[i], block), j * lanes)
             logits, following = load(source, block), load(advance(source, lanes), block)
             one, other = fma(widen(logits), factors[i], one), fma(widen(following), factors[i], other)
-            largest = worse(largest, worse(vabs(logits), vabs(following)))
+            largest = larger_bits(largest, larger_bits(vabs(logits), vabs(following)))
             prefetch(advance(source, ahead))
             if lanes * size_of(source) == CACHE_LINE:
                 prefetch(advance(source, ahead + lanes))
@@ -162,7 +162,7 @@ def _pool_from_rows(block: LanesPointer, address: int, route: int, outer: int, i
         total = tile.by_class[j] * times
         for i in range(tile.members):
             logits = load_some(advance(as_scalars(starts[i], block), j * lanes), tile.classes - j * lanes, block)
-            total, largest = fma(widen(logits), factors[i], total), worse(largest, vabs(logits))
+            total, largest = fma(widen(logits), factors[i], total), larger_bits(largest, vabs(logits))
         tile.logs[j], tile.vetoes[j] = total, 0
     return SUSPECT if any_lane(_is_not_finite(largest) | (widen(largest) * largest_factor >= _HUGE)) else CLEAN
 

@@ -13,10 +13,12 @@ from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.simd.lanes import fma, narrow, vmax, vmin, where, widen
 from fastfusion.engine.simd.maths import exp2, exp2_at_most_1, exp2_parts, ldexp, log2, nearest, wide_log2
 from fastfusion.engine.simd.memory import zeros_at
+from fastfusion.engine.simd.vector import Vector
 from fastfusion.engine.stages.plan import FILL_ONE
 from fastfusion.engine.stages.tile import Tile, count_present, kernel, total_weight
 from fastfusion.inputs.checks import number
 from fastfusion.rules.averages import prepare_mean
+from fastfusion.rules.columns import folding
 from fastfusion.rules.declaration import PER_MEMBER, Options, declare
 from fastfusion.rules.log_domain import pool_of_logits
 from fastfusion.rules.order import greatest_weighted, least_weighted, prepare_maximum, prepare_minimum
@@ -33,6 +35,7 @@ from fastfusion.tensors.profile import Logs, Profile, log_average
 _SMALL_ALPHA = 0.25
 _SMALL_WEIGHT = 1e-4  # relative to the largest; the root of a smaller one could underflow
 _NEGLIGIBLE_EXPONENT = -100
+_SHRINK = 2.0**-80  # makes a weight so small that it can be divided by a denormal support
 
 
 @kernel
@@ -90,17 +93,11 @@ def _root_of_product(tile: Tile) -> int:
     return 0
 
 
-@kernel
-def _harmonic_mean(tile: Tile) -> int:
-    shrunk = tile.spare  # the weights, so small that they can be divided by a denormal support
-    for i in range(tile.members):
-        shrunk[i] = tile.weights[i] * 2.0**-80
-    for j in range(tile.columns):
-        total = zeros_at(tile.supports)
-        for i in range(tile.members):
-            total = where(shrunk[i] > 0, total + shrunk[i] / tile.supports[i * tile.stride + j], total)
-        tile.fused[j] = vmin(total_weight(tile) * 2.0**-80 / total, 1)
-    return 0
+def _add_reciprocal(total: Vector, weight: Vector, support: Vector) -> Vector:
+    return where(weight > 0, total + weight * _SHRINK / support, total)
+
+
+_HARMONIC_MEAN = folding("harmonic_mean", 0, _add_reciprocal, lambda total, whole: vmin(whole * _SHRINK / total, 1), 4)
 
 
 def _prepare(setting: Setting, alpha: float, weights: ArrayLike | None) -> Recipe:
@@ -123,7 +120,7 @@ def _prepare(setting: Setting, alpha: float, weights: ArrayLike | None) -> Recip
     if is_delicate or (abs(alpha) < 1 and setting.from_logits and setting.wants_logs):
         return exact_power_mean(setting, weights, alpha)
     if alpha == -1:
-        return Recipe(_harmonic_mean, cost=4, weights=weights, spare=setting.members, scales_with_input=True)
+        return _HARMONIC_MEAN._replace(weights=weights)
     numbers = np.array([alpha, abs(alpha), 1 / alpha])
     return Recipe(_power_mean, cost=20, weights=weights, numbers=numbers, scales_with_input=True)
 

@@ -28,10 +28,11 @@ from fastfusion.engine.simd.lanes import (
 )
 from fastfusion.engine.simd.maths import exp2_parts, frexp, log2_parts, nearest
 from fastfusion.engine.simd.memory import LanesPointer, advance, as_wide, is_single, zeros_at
-from fastfusion.engine.stages.plan import FILL_ONE
-from fastfusion.engine.stages.tile import Tile, count_present, kernel
+from fastfusion.engine.stages.plan import CLEAN, FILL_ONE, SUSPECT
+from fastfusion.engine.stages.tile import Tile, count_present, holds_a_class, kernel
 from fastfusion.input_kinds import InputKind
 from fastfusion.inputs.checks import check_limit, number, one_each
+from fastfusion.rules.columns import folding
 from fastfusion.rules.declaration import PER_CLASS, PER_MEMBER, Options, declare
 from fastfusion.rules.log_domain import groups_of_logits, pool_of_logits, share_out
 from fastfusion.rules.parameters import check_members, require_one_class
@@ -46,6 +47,7 @@ MOST_MEMBERS = 100_000  # exponents are whole numbers held in float32
 POOL_FLOOR = 1e-6  # the log pool's default for probabilities, whose zeros often come from rounding
 _LIFT = 60  # a group's mean is taken times 2 to this power, so that denormal supports keep their digits
 _HEADROOM, _AT_ONCE = 98, 8  # a product starts from 2 to this power, and is rescaled after so many factors
+_TOP = 127  # the largest exponent of a float32
 _MOST_WEIGHT = 100_000  # This too keeps the exponents whole numbers in float32.
 
 
@@ -107,6 +109,26 @@ def _product(tile: Tile) -> int:
         if tile.indices[0]:
             _apply_floor(tile, j, widen(1 - count_present(tile)) * tile.by_class[j])
     return 0
+
+
+@kernel
+def _split_product(tile: Tile) -> int:
+    """Takes products that began at 2^_TOP and were never rescaled.
+
+    They have the bits of `multiply_supports`, unless they have met a zero or left the normal range.
+    """
+    lowest = one = full_like(zeros_at(tile.fused), 1)
+    for j in range(tile.columns):
+        product = where(holds_a_class(tile, j), tile.fused[j], 1)
+        is_large, lowest = product > 1, vmin(lowest, product)
+        tile.fused[j], whole = frexp(product * where(is_large, one * 2.0**-_HEADROOM, 1))  # It takes no huge value.
+        tile.exponents[j], tile.vetoes[j] = where(is_large, whole + _HEADROOM, whole) - _TOP, 0
+    return SUSPECT if any_lane(lowest < (2.0**-125 if is_single(tile.fused) else 2.0**-1021)) else CLEAN
+
+
+_PLAIN_PRODUCT = folding("product", 2.0**_TOP, lambda product, weight, support: product * support)._replace(
+    kernel=_product, after_direct=_split_product, scales_with_input=False
+)
 
 
 @kernel
@@ -180,12 +202,12 @@ def _prepare_product(setting: Setting, priors: ArrayLike | None, floor: float) -
         raise ValueError(f"priors must all be positive, but that of class {given.argmin()} is {given.min()}")
     if setting.from_logits:
         return pool_of_logits(setting, np.ones(setting.members), floor, priors=given)
-    return Recipe(
-        _product,
+    is_plain = priors is None and not floor
+    return (_PLAIN_PRODUCT if is_plain else Recipe(_product))._replace(
         cost=6,
         numbers=threshold,
         doubles=np.array([log_floor]),
-        indices=np.array([priors is not None or floor > 0]),
+        indices=np.array([not is_plain]),
         by_class=np.log2(given)[None],
         scaled=True,
         fill=FILL_ONE,

@@ -71,10 +71,11 @@ def euclidean_by_products(first: Tile, tiles: int) -> int:
         distances = as_wide(tile.spare, tile.spare)
         squared_length = zeros_at(distances)
         for i in range(tile.members):
-            squares = zeros_at(distances)
-            for k in range(i * classes, (i + 1) * classes):
-                squares = fma(widen(tile.supports[k]), widen(tile.supports[k]), squares)
-            squared_length += squares
+            row = advance(tile.supports, i * classes)
+            one, other = zeros_at(distances), widen(row[0]) * widen(row[0]) if classes & 1 else zeros_at(distances)
+            for k in range(classes & 1, classes, 2):  # in two chains, since each step waits for the one before
+                one, other = fma(widen(row[k]), widen(row[k]), one), fma(widen(row[k + 1]), widen(row[k + 1]), other)
+            squared_length += one + other
         for j in range(classes):
             distances[j] = fma(distances[j], -2, squared_length + tile.doubles[j])
         if any_lane(count_present(tile) < tile.members):

@@ -9,7 +9,7 @@ from typing_extensions import Unpack
 from fastfusion.engine.recipe import Recipe, Setting
 from fastfusion.engine.runtime.compiler import Kernel
 from fastfusion.engine.stages import blocks
-from fastfusion.engine.stages.plan import FILL_MEAN, MANY_CLASSES, SLACK
+from fastfusion.engine.stages.plan import FILL_MEAN, SLACK
 from fastfusion.execution.formula import Kind, Parameters
 from fastfusion.inputs.checks import check_limit, choice, finite_array, positive_number
 from fastfusion.rules import template_kernels
@@ -26,6 +26,7 @@ METRICS = ("euclidean", "symmetric", "minkowski", "mahalanobis")
 _MOST_MAHALANOBIS_VALUES = 4096
 _MOST_MEMBERS = 100_000  # exponents are whole numbers held in float32
 _MOST_FLOAT32_BELIEFS = 28  # members that agree repeat one rounding error, which would pass 2e-5
+_CLASSES_FOR_PRODUCTS = 8  # from here on, expanding the squares saves more than the squared lengths cost
 _NEGLIGIBLE_VARIANCE = 1e-12  # as a share of the largest
 
 
@@ -118,7 +119,7 @@ def _prepare_decision_templates(
     if metric == "symmetric":
         chosen, cost = template_kernels.symmetric, 2.0
     elif metric == "euclidean" or p == 2:
-        if setting.classes >= MANY_CLASSES:
+        if setting.classes >= _CLASSES_FOR_PRODUCTS:
             return _by_products(_check_templates(setting, templates), setting)
         chosen, cost = template_kernels.euclidean, 0.7
     else:

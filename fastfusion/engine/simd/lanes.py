@@ -175,15 +175,25 @@ min_across, max_across, sum_across = _across(vmin), _across(vmax), _across(opera
 
 
 @lanewise
-def worse(a: Vector, b: Vector) -> Vector:
+def larger_bits(a: Vector, b: Vector) -> Vector:
     """The larger bit pattern. NaN, negative numbers and numbers over 1 all have larger ones than 1 has."""
     return a.as_integers().call("umax", b.as_integers()).as_floats()
+
+
+@lanewise
+def worse(worst: Vector, value: Vector) -> Vector:
+    """Add a value to a record that starts as zeros, and that only `any_suspect` can read."""
+    if value.bits == 32:
+        return larger_bits(worst, value)
+    # Only AVX-512 has a 64-bit maximum. A pattern above that of 1 sets the top bit, of itself or of the difference.
+    bits = value.as_integers()
+    return (worst.as_integers() | (bits | (value.like(1).as_integers() - bits))).as_floats()
 
 
 @returning(lambda lanes: types.boolean)
 def any_suspect(worst: Vector) -> ir.Value:
     """Whether any value that was gathered by `worse` lay outside [+0, 1]."""
-    return any_lane(worst.as_integers() > worst.like(1).as_integers())
+    return any_lane(worst.as_integers() > (worst.like(1).as_integers() if worst.bits == 32 else 2**63 - 1))
 
 
 def narrow(wide: Lanes, like: Lanes) -> Lanes:

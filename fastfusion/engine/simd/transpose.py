@@ -39,17 +39,41 @@ def _samples(builder: ir.IRBuilder, first: ir.Value, step: ir.Value, count: int)
     return [builder.gep(bases[lane // 4], [offsets[lane % 4]]) for lane in range(count)]
 
 
+def _square_side(side: int, width: int) -> int:
+    """Four float64 lanes go as two squares of two, since shuffles between the halves of a register are slow."""
+    return 2 if width == 4 else side
+
+
+def load_squares(
+    context: Target, builder: ir.IRBuilder, source: types.Type, first: ir.Value, step: ir.Value, side: int, width: int
+) -> list[Vector]:
+    """`side` floats of each of `width` samples, still in the order that `in_lanes` takes."""
+    element, square = context.get_value_type(source.dtype), _square_side(side, width)
+    rows = []
+    for start in range(0, side, square):
+        samples = _samples(builder, builder.gep(first, [WORD(start)]), step, width)
+        pieces = [Vector.load(builder, sample, element, square) for sample in samples]
+        rows += [as_loaded(_join(pieces[r::square]), source) for r in range(square)]
+    return rows
+
+
+def in_lanes(rows: list[Vector]) -> list[Vector]:
+    """From what `load_squares` gives to a vector for each of the floats, or back."""
+    square = _square_side(len(rows), rows[0].width)
+    return [row for start in range(0, len(rows), square) for row in _transpose_squares(rows[start : start + square])]
+
+
 def _gatherer(side: int) -> Inline:
     @intrinsic
     def gather(_: Typing, source: types.Type, step: types.Type, target: types.Type, worst: types.Type) -> Lowering:
         """`side` floats of each sample become as many vectors. Returns `worst`, updated by them."""
 
         def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
-            element, seen = context.get_value_type(source.dtype), Vector(builder, values[3])
-            samples = _samples(builder, values[0], values[1], worst.width)
-            pieces = [Vector.load(builder, sample, element, side) for sample in samples]
-            rows = [as_loaded(_join(pieces[r::side]), source) for r in range(side)]
-            for k, column in enumerate(_transpose_squares(rows)):
+            seen, rows = (
+                Vector(builder, values[3]),
+                load_squares(context, builder, source, *values[:2], side, worst.width),
+            )
+            for k, column in enumerate(in_lanes(rows)):
                 column.store(builder.gep(values[2], [WORD(k)]))
                 seen = worse(seen, column)
             return seen.value
@@ -66,11 +90,13 @@ def _scatterer(side: int) -> Inline:
 
         def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> None:
             vectors = [builder.load(builder.gep(values[0], [WORD(k)]), align=4) for k in range(side)]
-            rows = _transpose_squares([Vector(builder, vector) for vector in vectors])
-            for lane, sample in enumerate(_samples(builder, values[1], values[2], source.lanes.width)):
-                first = lane - lane % side
-                piece = rows[lane % side].shuffle(range(first, first + side))
-                piece.store(sample)
+            rows, width = in_lanes([Vector(builder, vector) for vector in vectors]), source.lanes.width
+            square = _square_side(side, width)
+            for start in range(0, side, square):
+                samples = _samples(builder, builder.gep(values[1], [WORD(start)]), values[2], width)
+                for lane, sample in enumerate(samples):
+                    first = lane - lane % square
+                    rows[start + lane % square].shuffle(range(first, first + square)).store(sample)
 
         return types.none(source, target, types.int64), emit
 

@@ -38,18 +38,23 @@ def drive(block: LanesPointer, start: int, stop: int, address: int, route: int, 
     """Returns 0, or 1 + the first sample of the block in which it met a bad value."""
     keep_loops_rolled()
     plan, run, lanes = read_record(Plan, address), read_record(Route, route).run, width_of(block)
-    most = plan.depth if plan.across_classes else plan.depth * lanes
     outer = start // run
     sample, inner, weighted = start, start - outer * run, 0
-    is_ordinary = plan.direct != 0  # Where one block has odd values more will, so the direct way is not tried again.
+    is_ordinary = plan.direct != 0  # Where one block has odd values more will, so the rest of its run is staged too.
     while sample < stop:
+        most = (plan.direct_depth if is_ordinary else plan.depth) * (1 if plan.across_classes else lanes)
         count = most if sample + most <= stop else stop - sample
         count = count if inner + count <= run else run - inner
         tiles = count if plan.across_classes else (count + lanes - 1) // lanes
         if weighted < tiles:
             _clear(plan, block, tiles)
             weighted = tiles
-        is_ordinary = is_ordinary and call_at(plan.direct, (block, address, route, outer, inner, count)) == CLEAN
+        if is_ordinary:
+            is_ordinary = call_at(plan.direct, (block, address, route, outer, inner, count)) == CLEAN
+            if is_ordinary and plan.after_direct:
+                is_ordinary = call_at(plan.after_direct, (block, address, tiles, 0, plan.columns)) == CLEAN
+            if not is_ordinary:
+                continue
         first = plan.columns if is_ordinary else 0
         while first < plan.columns:
             last = first + plan.loaded if first + plan.loaded < plan.columns else plan.columns
@@ -76,5 +81,5 @@ def drive(block: LanesPointer, start: int, stop: int, address: int, route: int, 
             call_at(plan.store, (block, address, route, outer, inner, count))
         sample, inner = sample + count, inner + count
         if inner == run:
-            outer, inner = outer + 1, 0
+            outer, inner, is_ordinary = outer + 1, 0, plan.direct != 0
     return 0

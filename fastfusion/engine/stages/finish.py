@@ -108,7 +108,10 @@ def normalise(tile: Tile) -> int:
         wide_total += widen(value)
     total = narrow(sum_of_result(tile, wide_total), fused[0])
     for j in range(tile.columns):
-        fused[j] = where(total > 0, fused[j] / total, 1 / tile.classes)
+        fused[j] /= total
+    if any_lane((total == 0) | (total != total)):  # seldom, so the loop above is spared the choice
+        for j in range(tile.columns):
+            fused[j] = where(total > 0, fused[j], 1 / tile.classes)
     return 0
 
 

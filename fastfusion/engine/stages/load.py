@@ -43,7 +43,7 @@ def _loader(function: Callable[..., int], name: str | None = None) -> Kernel:
 
 
 def direct_kernel(function: Callable[..., int], name: str | None = None) -> Kernel:
-    """Declare `function(block, plan, route, outer, inner, count)`, for `Recipe.from_planes` or `Recipe.from_rows`."""
+    """Declare `function(block, plan, route, outer, inner, count)`, for `Recipe.from_planes` and its like."""
     return Kernel(function, lambda pointer: (pointer, *[types.int64] * 5), name)
 
 
@@ -56,16 +56,16 @@ def _part(route: int, number: int) -> Scalars:
 def find_members(address: int, route: int, outer: int, inner: int, column: int, starts: Scalars) -> int:
     """Leave in `starts` the address of each member's row, or of its plane for one column.
 
-    Returns how many values further on to prefetch.
+    Returns how many values further on the first member's next sample lies.
     """
     plan, is_one_array = read_record(Plan, address), read_record(Route, route).parts == 1
     for i in range(plan.members):
-        if plan.across_classes:
+        if read_record(Route, route).size > 1:
             part, offset = (_part(route, 0), i * plan.classes) if is_one_array else (_part(route, i), 0)
         else:
             part, offset = _part(route, i * plan.width + column), 0
         starts[i] = part[0] + (outer * part[2] + inner * part[1] + offset) * plan.itemsize
-    return _part(route, 0)[1] if plan.across_classes else plan.ahead
+    return _part(route, 0)[1]
 
 
 def _transposing(stored: Inline, gather: Inline, side: int) -> Inline:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf
 
 from fastfusion.engine.runtime.compiler import inlined
-from fastfusion.engine.simd.lanes import any_lane, max_across, vabs, vmax, where, worse
+from fastfusion.engine.simd.lanes import any_lane, larger_bits, max_across, vabs, vmax, where
 from fastfusion.engine.simd.memory import LanesPointer, advance, read_record, zeros_at
 from fastfusion.engine.stages.plan import CLEAN, Plan
 from fastfusion.engine.stages.tile import Tile, holds_a_class, kernel
@@ -29,7 +29,7 @@ def find_masks(tile: Tile) -> int:
     masks, zero = _masks_of(tile), zeros_at(tile.supports)
     _has_masks(tile)[0] = largest = zero
     for j in range(tile.columns):
-        largest = worse(largest, vabs(tile.supports[j]))
+        largest = larger_bits(largest, vabs(tile.supports[j]))
     if not any_lane((largest != largest) | (largest == inf)):  # The first member is present, and masks nothing.
         return CLEAN
 

@@ -31,6 +31,7 @@ class Plan(NamedTuple):
     loaded: int  # columns per call of the loader
     piece: int  # columns per call of the rule, few enough to stay in the first-level cache
     depth: int  # tiles in a block
+    direct_depth: int  # the same, while the direct kernel does the work
     pitch: int  # from one tile to the next
     at_fused: int
     at_exponents: int
@@ -46,7 +47,8 @@ class Plan(NamedTuple):
     at_results: int
     results: int  # values that the sink writes for each sample
     # Addresses of compiled functions, or 0. `decode` and `finish` point at lists of them, which end in 0.
-    direct: int  # tries to do the work of the next five at once; see `Recipe.from_planes`
+    direct: int  # tries to do the work of all from `load` to `rule` at once; see `Recipe.from_planes`
+    after_direct: int
     load: int
     decode: int
     repair: int
