@@ -17,9 +17,9 @@ from fastfusion.engine.runtime.compiler import JIT_DISABLED, Variant, kernels_wa
 from fastfusion.engine.runtime.helpers import compile_all, compiling_ahead
 from fastfusion.engine.stages import entries
 from fastfusion.errors import warn
+from fastfusion.execution import glance
 from fastfusion.execution.call import Call, Output
 from fastfusion.execution.formula import Formula, Parameters, Rule
-from fastfusion.execution.glance import glance
 from fastfusion.exporting import public
 from fastfusion.formats.encoding import rule_name
 from fastfusion.input_kinds import INPUT_KINDS, Input, InputKind
@@ -152,7 +152,8 @@ def warmup(
     fitted = [name for name in names if combiner_names()[name].arguments != {"rule": name} and not wants_all]
     declared = [*RULES.values(), *PRIVATE_RULES.values()] if wants_all else [RULES[n] for n in names if n in RULES]
     wanted = [entries.take_shortcut.variant, tasks.work_serially.variant, tasks.worker.variant(FLOAT64)]
-    wanted += [glance.variant(FLOAT32), *_kernels_for(declared + [RULES["mean"]] * bool(fitted), chosen, inputs)]
+    wanted += dict.fromkeys(look for kind in inputs for look in glance.kernels_for(kind))
+    wanted += _kernels_for(declared + [RULES["mean"]] * bool(fitted), chosen, inputs)
     if wants_all or fitted:
         wanted += [variant for dtype in chosen for variant in fit_kernels(dtype)]
     if wants_all:

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 import numba
 from llvmlite import ir
@@ -43,7 +43,7 @@ try:
         (JITCPUCodegen, "magic_tuple unserialize_library"),
         (CodeLibrary, "get_function"),
         (Target, "get_arg_packer add_dynamic_addr"),
-        (cpu_target.options, "_nrt no_cpython_wrapper no_cfunc_wrapper"),
+        (cpu_target.options, "_nrt no_cpython_wrapper no_cfunc_wrapper no_rewrites"),
     ):
         for _name in _names.split():
             getattr(_owner, _name)
@@ -104,6 +104,25 @@ def register(function: Callable, typer: Callable[..., types.Type | None], emit: 
     infer_global(function, types.Function(Template))
     for pattern in patterns or [(types.VarArg(types.Any),)]:
         lower_builtin(function, *pattern)(emit)
+
+
+class Piece:
+    """Stands for `njit(**options)(function)` in compiled code. Making them all at once would slow the import."""
+
+    def __init__(self, function: Callable, **options: object) -> None:
+        # Numba's inliner reads the first two.
+        self.py_func, self.targetoptions, self.__wrapped__ = function, options, function
+
+    @functools.cached_property
+    def _dispatcher(self) -> CPUDispatcher:
+        return numba.njit(**self.targetoptions)(self.py_func)
+
+    @property
+    def _numba_type_(self) -> types.Type:
+        return types.Dispatcher(self._dispatcher)
+
+    def __call__(self, *arguments: object) -> NoReturn:
+        raise NotImplementedError("only compiled code may call this")
 
 
 def call_compiled(

@@ -6,13 +6,13 @@ too wary, at a cost in time, but it lets through no sums or ends that the verdic
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numba import types
 
-from fastfusion.engine.runtime.compiler import Kernel, inlined, pasted
+from fastfusion.engine.runtime.compiler import JIT_DISABLED, Kernel, Variant, inlined
 from fastfusion.engine.runtime.tasks import address_of
 from fastfusion.engine.simd.memory import (
     LanesPointer,
@@ -25,12 +25,12 @@ from fastfusion.engine.simd.memory import (
     load_one,
     read_record,
 )
+from fastfusion.input_kinds import InputKind
 from fastfusion.inputs.arrays import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from fastfusion.inputs.evidence import END_ZONE, EXACT_SUM, FEWEST_VALUES, LOOSE_SUM, ROUNDED_SUM
 from fastfusion.inputs.plausibility import Pattern, Suspicion
 
 _STORAGE = FLOAT32, FLOAT64, FLOAT16, BFLOAT16
-_SUM_TO_ONE, _AGREE_DOWN, _STRAY_FROM_ONE = map(int, (Pattern.SUM_TO_ONE, Pattern.AGREE_DOWN, Pattern.STRAY_FROM_ONE))
 _SLACK, _TINY = 2e-5, 1e-45  # the verdict sees the values, and adds them, in float32
 _LABEL_COLUMNS = 16
 
@@ -38,7 +38,8 @@ _LABEL_COLUMNS = 16
 class Window(NamedTuple):
     """A suspicion, with its view as an offset and steps in bytes, which serve for every array of a call."""
 
-    pattern: int
+    look: int  # the address of its pattern's function; this and the next are what `entries.any_suspicion` reads
+    words: int
     is_pooled: int
     fewest_rows: int
     midpoint_halves: int  # twice the value above which a single score or margin means the positive class
@@ -52,16 +53,12 @@ class Window(NamedTuple):
     column_step: int
 
 
-_WINDOW_BYTES = 8 * len(Window._fields)
+def _look(function: Callable[..., int]) -> Kernel:
+    """Declare `function(like, window, arrays, count)`, which says whether the window may show its pattern.
 
-
-def window_records(suspicions: Sequence[Suspicion], first: np.ndarray, are_logits: bool) -> np.ndarray:
-    """Their number, and then a `Window` for each. `first` is the first of the call's arrays."""
-    words = [len(suspicions)]
-    for pattern, (view, *_), _, is_pooled, fewest_rows in suspicions:
-        place = _STORAGE.index(view.dtype), address_of(view) - address_of(first), *view.shape, *view.strides
-        words += Window(pattern, is_pooled, fewest_rows, not are_logits, *place)
-    return np.array(words, np.int64)
+    `arrays` points at the data pointers of `count` arrays. `like` only gives a type.
+    """
+    return Kernel(function, lambda pointer: (pointer, *[types.int64] * 3))
 
 
 @inlined
@@ -81,9 +78,10 @@ def _row(window: Window, arrays: int, array: int, group: int, row: int) -> int:
     return as_words(arrays)[array] + window.offset + group * window.group_step + row * window.row_step
 
 
-@pasted
-def _sum_to_one(like: LanesPointer, window: Window, arrays: int, count: int) -> bool:
-    telling, worst, least, greatest = 0, 0.0, 1.0, 0.0
+@_look
+def _sum_to_one(like: LanesPointer, address: int, arrays: int, count: int) -> int:
+    keep_loops_rolled()
+    window, telling, worst, least, greatest = read_record(Window, address), 0, 0.0, 1.0, 0.0
     for array in range(count):
         for group in range(window.groups):
             for number in range(window.rows):
@@ -110,10 +108,11 @@ def _sum_to_one(like: LanesPointer, window: Window, arrays: int, count: int) -> 
     return False
 
 
-@pasted
-def _crowd_the_ends(like: LanesPointer, window: Window, arrays: int, count: int) -> bool:
+@_look
+def _crowd_the_ends(like: LanesPointer, address: int, arrays: int, count: int) -> int:
     """The ends are taken as wide as the verdict ever takes them."""
-    seen, near, low, high = 0, 0, 1.0, 0.0
+    keep_loops_rolled()
+    window, seen, near, low, high = read_record(Window, address), 0, 0, 1.0, 0.0
     for array in range(count):
         for group in range(window.groups):
             for number in range(window.rows):
@@ -147,11 +146,12 @@ def _label(like: LanesPointer, window: Window, row: int) -> int:
     return label
 
 
-@pasted
-def _agree_down(like: LanesPointer, window: Window, arrays: int) -> bool:
+@_look
+def _agree_down(like: LanesPointer, address: int, arrays: int, _: int) -> int:
     """A running score of labels that agree down the first axis and not across. Right input soon runs it out."""
-    score, group, row = 9, 0, 0
-    for _ in range(64):
+    keep_loops_rolled()
+    window, score, group, row = read_record(Window, address), 9, 0, 0
+    for _step in range(64):
         here, is_shared = _label(like, window, _row(window, arrays, 0, group, row)), True
         for quarter in range(1, 4):
             other = row + quarter * window.rows // 4
@@ -167,26 +167,34 @@ def _agree_down(like: LanesPointer, window: Window, arrays: int) -> bool:
     return score > 0
 
 
-def _glance(like: LanesPointer, records: int, arrays: int, count: int) -> int:
-    """Whether any window may show its pattern. `arrays` points at the data pointers of `count` arrays."""
+@_look
+def _stray_from_one(like: LanesPointer, address: int, arrays: int, _: int) -> int:
     keep_loops_rolled()
-    for k in range(as_words(records)[0]):
-        window = read_record(Window, records + 8 + k * _WINDOW_BYTES)
-        if window.pattern == _STRAY_FROM_ONE:
-            total, row = 0.0, _row(window, arrays, 0, 0, 0)
-            for column in range(window.columns):
-                total += _value(like, window, row, column)
-            if abs(total - 1) > LOOSE_SUM:
-                return 1
-        elif window.pattern == _AGREE_DOWN:
-            if _agree_down(like, window, arrays):
-                return 1
-        elif window.pattern == _SUM_TO_ONE:
-            if _sum_to_one(like, window, arrays, count):
-                return 1
-        elif _crowd_the_ends(like, window, arrays, count):
-            return 1
-    return 0
+    window, total = read_record(Window, address), 0.0
+    for column in range(window.columns):
+        total += _value(like, window, _row(window, arrays, 0, 0, 0), column)
+    return abs(total - 1) > LOOSE_SUM
 
 
-glance = Kernel(_glance, lambda pointer: (pointer, *[types.int64] * 3), "glance")
+_LOOKS = {
+    Pattern.SUM_TO_ONE: _sum_to_one,
+    Pattern.CROWD_THE_ENDS: _crowd_the_ends,
+    Pattern.AGREE_DOWN: _agree_down,
+    Pattern.STRAY_FROM_ONE: _stray_from_one,
+}
+
+
+def kernels_for(kind: InputKind) -> list[Variant]:
+    """Those that input of this kind can need, whatever its shape."""
+    has_sigmoids = kind.link == "sigmoid"
+    return [look.variant(FLOAT32) for look in _LOOKS.values() if has_sigmoids or look is not _crowd_the_ends]
+
+
+def window_records(suspicions: Sequence[Suspicion], first: np.ndarray, are_logits: bool) -> np.ndarray:
+    """A `Window` for each, and then 0. `first` is the first of the call's arrays."""
+    words: list[int] = []
+    for pattern, (view, *_), _, is_pooled, fewest_rows in suspicions:
+        look = 0 if JIT_DISABLED else _LOOKS[pattern].address(FLOAT32)
+        place = _STORAGE.index(view.dtype), address_of(view) - address_of(first), *view.shape, *view.strides
+        words += Window(look, len(Window._fields), is_pooled, fewest_rows, not are_logits, *place)
+    return np.array([*words, 0], np.int64)

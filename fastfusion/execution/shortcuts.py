@@ -15,8 +15,7 @@ from fastfusion.engine.runtime.tasks import address_of
 from fastfusion.engine.runtime.threads import WORTH_THREADS
 from fastfusion.engine.stages import entries
 from fastfusion.engine.stages.plan import PART_WORDS, ROUTE_WORDS, Route
-from fastfusion.execution.glance import glance, window_records
-from fastfusion.inputs.arrays import FLOAT32
+from fastfusion.execution.glance import window_records
 from fastfusion.inputs.plausibility import Suspicion
 from fastfusion.inputs.routes import Trip
 
@@ -68,7 +67,6 @@ def make_shortcut(
         highest=sum(max(span, 0) for span in spans) + arrays[0].itemsize,
         out_bytes=result.nbytes,
         pace=pace,
-        glance=glance.address(FLOAT32) if suspicions else 0,
         windows=address_of(windows),
     )
     record = np.concatenate([np.array(head, np.int64), route])

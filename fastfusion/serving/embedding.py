@@ -24,10 +24,10 @@ from fastfusion.engine.program import Layout, Program
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.engine.runtime.tasks import NO_MEMORY, OVERLAP, address_of
 from fastfusion.engine.simd.lanes import Inline
-from fastfusion.engine.simd.memory import call_at, stack_words
-from fastfusion.engine.stages.entries import fuse_contiguous
+from fastfusion.engine.simd.memory import stack_words
+from fastfusion.engine.stages.entries import any_suspicion, fuse_contiguous
 from fastfusion.execution.call import Call
-from fastfusion.execution.glance import glance, window_records
+from fastfusion.execution.glance import window_records
 from fastfusion.inputs.arrays import FLOAT32, FLOAT64
 from fastfusion.inputs.forms import Form, read_profiles
 from fastfusion.inputs.plausibility import refuse_implausible, suspicions
@@ -112,9 +112,7 @@ def make_kernel(
     width, member_axis = any_program.setup.setting.width, -1 if call.form.is_binary else -2
 
     windows = _windows(call.form, members, width)
-    glance_address = single_windows = double_windows = 0
-    if windows is not None and not JIT_DISABLED:
-        glance_address, (single_windows, double_windows) = glance.address(FLOAT32), map(address_of, windows)
+    single_windows, double_windows = (0, 0) if windows is None else map(address_of, windows)
     form = Form(call.form.input, member_axis, sanity_check=windows is not None)
 
     @njit(inline="always")
@@ -143,7 +141,7 @@ def make_kernel(
         data = stack_words(1)
         data[0] = profile.ctypes.data
         records = single_windows if profile.itemsize == 4 else double_windows
-        if glance_address and out.size and call_at(glance_address, (0, records, data, 1)):
+        if records and out.size and any_suspicion(records, data, 1):
             return _BAD_VALUE
         status = fuse_contiguous(plan, data[0], out.size // classes, np.int64(out.ctypes.data))
         if status == NO_MEMORY:

@@ -17,9 +17,9 @@ from fastfusion.engine.runtime import tasks
 from fastfusion.engine.runtime.compiler import JIT_DISABLED
 from fastfusion.engine.stages import entries
 from fastfusion.errors import BadValue, ImplausibleInput, warn
+from fastfusion.execution import glance
 from fastfusion.execution.call import Call, Output, Unpacked
 from fastfusion.execution.formula import is_mutable
-from fastfusion.execution.glance import glance
 from fastfusion.execution.labelling import labels_of
 from fastfusion.execution.tensor_calls import TensorCall, needs_formula
 from fastfusion.exporting import public
@@ -128,7 +128,8 @@ class _Requests(Call):
         if not JIT_DISABLED:
             tasks.work_serially.function()
             entries.take_shortcut.function()
-            glance.address(FLOAT32)
+            for look, precision in glance.kernels_for(self.form.kind):
+                look.handle(precision)
             for program in programs.values():
                 program.compile()
 

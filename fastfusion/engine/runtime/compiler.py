@@ -29,6 +29,7 @@ JIT_DISABLED = bool(numba.config.DISABLE_JIT)
 
 # fastmath would delete the NaN checks, and Python's error model would branch on every division.
 _FLAGS = {"fastmath": False, "error_model": "numpy", "boundscheck": False, "no_cfunc_wrapper": True}
+_FLAGS["no_rewrites"] = True  # They serve arrays, which kernels do not use, and would slow the compiler.
 
 Handle = TypeVar("Handle")
 
@@ -59,12 +60,12 @@ def lanes_pointer(dtype: np.dtype) -> LanesPointer:
 
 def inlined(function: Callable) -> Inline:
     """A piece of a kernel. It is typed once, and LLVM pastes it in where it is called."""
-    return njit(forceinline=True, **_FLAGS, **internals.ONLY_BY_POINTER)(function)
+    return internals.Piece(function, forceinline=True, **_FLAGS, **internals.ONLY_BY_POINTER)
 
 
 def pasted(function: Callable) -> Inline:
     """For a piece with one caller: Numba pastes it in, which spares generating its code twice."""
-    return njit(inline="always", **_FLAGS)(function)
+    return internals.Piece(function, inline="always", **_FLAGS)
 
 
 class Compiled(Generic[Handle]):

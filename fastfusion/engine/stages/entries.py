@@ -47,8 +47,7 @@ class Shortcut(NamedTuple):
     highest: int
     out_bytes: int
     pace: int
-    glance: int  # the address of a function that says whether the values call for a closer look, or 0
-    windows: int  # what it looks at
+    windows: int  # for `any_suspicion`
 
 
 SHORTCUT_WORDS = len(Shortcut._fields)
@@ -80,6 +79,17 @@ def fuse_contiguous(plan_address: int, source: int, count: int, out: int) -> int
     status = call_at(plan.driver, (aligned(scratch), 0, count, plan_address, route, 0, 0))
     release(scratch)
     return status
+
+
+@pasted
+def any_suspicion(windows: int, arrays: int, count: int) -> bool:
+    """Whether the values of `count` arrays call for a closer look. `arrays` points at their data pointers.
+
+    Each window starts with the address of the function that looks at it, and its own length in words. 0 ends them.
+    """
+    while as_words(windows)[0] and not call_at(as_words(windows)[0], (0, windows, arrays, count)):
+        windows += 8 * as_words(windows)[1]
+    return as_words(windows)[0] != 0
 
 
 @pasted
@@ -122,8 +132,8 @@ def _take_shortcut(address: int, given: int, result: int) -> int:
         for part in range(k * shortcut.parts_each, (k + 1) * shortcut.parts_each):
             route[ROUTE_WORDS + PART_WORDS * part] += data
     scratch = aligned(memory + 8 * (words + arrays))
-    if status == 0 and shortcut.glance:
-        status = _SUSPECT * call_at(shortcut.glance, (scratch, shortcut.windows, memory + 8 * words, arrays))
+    if status == 0 and any_suspicion(shortcut.windows, memory + 8 * words, arrays):
+        status = _SUSPECT
     if status == 0 and shortcut.pace != THREADED:
         thread = _let_go() if shortcut.pace == LONG else 0
         status = call_at(plan.driver, (scratch, 0, shortcut.samples, shortcut.plan, memory, 0, 0))
