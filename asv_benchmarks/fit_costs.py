@@ -25,6 +25,7 @@ JOBS: dict[str, Job] = {
 }
 # In fits of `LogisticRegression`.
 _TARGETS = {"log pool": 0.15, "power pool": 0.6, "log stacker": 2.5, "blend": 4, "AutoFusion": 5}
+_BRIEF = 1  # seconds, under which a fit is timed several times
 _USUAL = 2000, 7, 10
 # The factor that the table in docs/combiners.md allows at ten times the n, the L and the c; elsewhere 10.
 _TIME_GROWTH = {
@@ -40,7 +41,8 @@ _NOT_GROWN = ("2-additive measure", "full measure", "AutoFusion")  # 70 members 
 
 
 def _ready(name: str, shape: tuple[int, int, int]) -> Callable[[], object]:
-    JOBS[name](*labelled_ensemble((200, 7, 3)))  # so that no compiling is timed
+    # So that no compiling is timed. The number of classes decides which kernels run.
+    JOBS[name](*labelled_ensemble((max(200, 10 * shape[2]), 3, shape[2])), classes=range(shape[2]))
     return partial(JOBS[name], *labelled_ensemble(shape), classes=range(shape[2]))
 
 
@@ -53,6 +55,8 @@ def _seconds(call: Callable[[], object]) -> float:
 def _cost(call: Callable[[], object]) -> np.ndarray:
     """Seconds, and the most bytes held at once. Tracing is slow, so each has a run of its own."""
     seconds = _seconds(call)
+    if seconds < _BRIEF:
+        seconds = min(_seconds(call) for _ in range(3))
     tracemalloc.start()
     call()
     peak = tracemalloc.get_traced_memory()[1]
@@ -87,9 +91,9 @@ def growth() -> Iterator[Finding]:
         larger = [_cost(_ready(name, tuple(shape))) / usual for shape in _USUAL * (1 + 9 * np.eye(3, dtype=int))]
         times, peaks = np.transpose(larger).tolist()
         memory = ", ".join(f"{ratio:.1f}" for ratio in peaks)
-        allowed = ", ".join(map(str, _TIME_GROWTH.get(name, (10, 10, 10))))
+        allowed = _TIME_GROWTH.get(name, (10, 10, 10))
         start = f"from {seconds * 1e3:,.0f} ms and {peak / 1e6:.1f} MB"
-        yield Finding(name, times, note=f"allowed {allowed}; memory {memory}; {start}")
+        yield Finding(name, times, allowed, note=f"allowed {str(allowed)[1:-1]}; memory {memory}; {start}")
 
 
 def wide() -> Iterator[Finding]:

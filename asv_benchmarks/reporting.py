@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numba
+import numpy as np
 
 from fastfusion.engine.runtime.compiler import vector_bytes
 
@@ -45,7 +46,7 @@ def replace_section(page: Path, name: str, text: str) -> None:
 class Finding(NamedTuple):
     what: str
     ratios: list[float]
-    most: float | None = None
+    most: float | tuple[float, ...] | None = None  # for all the ratios, or for each
     least: float | None = None
     note: str = ""
 
@@ -54,7 +55,7 @@ class Finding(NamedTuple):
         return [self.what, figures, self.note]
 
     def verdict(self) -> str:
-        is_missed = max(self.ratios) > (self.most or float("inf")) or min(self.ratios) < (self.least or 0)
+        is_missed = np.any(np.greater(self.ratios, self.most or np.inf)) or min(self.ratios) < (self.least or 0)
         target = f"at most {self.most}" if self.most else f"at least {self.least}" if self.least else ""
         return " | ".join(["MISS" if is_missed else "ok  ", *self.row(), target])
 

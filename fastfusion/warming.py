@@ -21,6 +21,7 @@ from fastfusion.execution import glance
 from fastfusion.execution.call import Call, Output
 from fastfusion.execution.formula import Formula, Parameters, Rule
 from fastfusion.exporting import public
+from fastfusion.fitting.ahead import LARGEST_SHAPE, Shape, example_formula, fit_kernels
 from fastfusion.formats.encoding import rule_name
 from fastfusion.input_kinds import INPUT_KINDS, Input, InputKind
 from fastfusion.inputs.arrays import FLOAT32, FLOAT64
@@ -30,7 +31,6 @@ from fastfusion.models.base import Combiner
 from fastfusion.models.names import as_combiner, combiner_names, known_name
 from fastfusion.rules import RULES, lambda_measure
 from fastfusion.rules.declaration import PRIVATE_RULES
-from fastfusion.selection.ahead import LARGEST_SHAPE, Shape, example_formula, fit_kernels
 from fastfusion.serving.scorer import precisions
 from fastfusion.streams import filters
 

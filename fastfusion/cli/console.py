@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Generator
-from typing import TYPE_CHECKING
+from collections.abc import Generator, Iterable
+from typing import TYPE_CHECKING, TypeVar
 
 from fastfusion.errors import printable
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
     from fastfusion.io import Batch, Reader
     from fastfusion.selection.results import Comparison
+
+Step = TypeVar("Step")
 
 # The library's messages name Python's keywords. Here they are flags.
 _AS_FLAGS = (
@@ -73,9 +75,19 @@ class Console:
         except OSError:  # Nobody is listening, which is no reason to fail the run, now or at its exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
+    @property
+    def _shows_bars(self) -> bool:
+        return bool(not self.quiet and sys.stderr and sys.stderr.isatty())
+
+    def count(self, steps: list[Step], action: str) -> Iterable[Step]:
+        """The steps, with a progress bar on a terminal."""
+        from tqdm import tqdm
+
+        return tqdm(steps, action, leave=False, file=sys.stderr) if self._shows_bars else steps
+
     def follow(self, reader: Reader, action: str, show_bar: bool = True) -> Generator[Batch, None, None]:
         """A reader's batches, with its notes as they come and a progress bar on a terminal."""
-        if show_bar and not self.quiet and sys.stderr and sys.stderr.isatty():
+        if show_bar and self._shows_bars:
             from tqdm import tqdm
 
             self._bar = tqdm(desc=action, unit=" rows", unit_scale=True, leave=False, file=sys.stderr)

@@ -41,15 +41,17 @@ def run(arguments: Namespace, console: Console) -> None:
     print("Log loss judges the probabilities, and error only the labels. Lower is better for both.")
     print("Both are held out: a trained combiner is fitted on each half of the digits, and predicts the other.")
     print(f"Speed is that of predict_proba on {len(tiled):,} profiles of {members} x {classes} in {tiled.dtype}.")
-    scores, kernels = {}, comparison_kernels((members, classes), profiles.dtype, Form())
+    groups = {"Fixed rules": dict(_fixed_rules(members)), "Trained combiners": dict(_trained_combiners())}
+    every_model = [named for models in groups.values() for named in models.items()]
+    kernels = comparison_kernels((members, classes), profiles.dtype, Form())
+    # Nothing is timed while other processes compile, since they would take the cores.
     with compiling_ahead(lambda: [*kernels, tasks.work_in_parallel.variant]):
-        _held_out(ff.FixedRule("mean"), profiles, labels)  # a notice of compiling then comes before the table
-        for title, models in (("Fixed rules", _fixed_rules(members)), ("Trained combiners", _trained_combiners())):
-            print(f"\n{title:{_NAME_WIDTH}}{'log loss':>8}{'error':>8}{'profiles per second':>22}")
-            for name, model in models:
-                print(f"  {name}".ljust(_NAME_WIDTH), end="", flush=True)  # the name shows what is being waited for
-                score = scores[name] = _held_out(model, profiles, labels)
-                print(f"{score.log_loss:8.3f}{score.error:8.2%}{_speed(model, tiled):22,.0f}", flush=True)
+        scores = {name: _held_out(model, profiles, labels) for name, model in console.count(every_model, "Fitting")}
+    for title, models in groups.items():
+        print(f"\n{title:{_NAME_WIDTH}}{'log loss':>8}{'error':>8}{'profiles per second':>22}")
+        for name, model in models.items():
+            figures = f"{scores[name].log_loss:8.3f}{scores[name].error:8.2%}{_speed(model, tiled):22,.0f}"
+            print(f"  {name}".ljust(_NAME_WIDTH) + figures, flush=True)
     print(f"\n{_verdict(scores)}")
     print("\nNext, on your own models' files: fastfusion compare FILE... --truth COLUMN")
 

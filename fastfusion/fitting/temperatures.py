@@ -24,7 +24,7 @@ _COLDEST, _HOTTEST = 0.05, 1000.0
 _MASKED = -1e30  # networks rule a class out with the lowest float, as well as with -inf
 _RULED_OUT = -1e200  # finite, so that its probability of 0 times it is 0
 _BLOCK_VALUES, _CACHED_VALUES = 2**18, 2**15
-_SAMPLED_VALUES = 2**19
+_SAMPLED_VALUES = 2**18
 _CLOSE = 1e-5  # after a step this small, what is left is about its square
 _MOST_PASSES = 100
 

@@ -33,6 +33,8 @@ LABELS = ("truth", "predicted")
 
 def number(cell: str) -> float | None:
     """The value of a cell: NaN where it is marked as missing, and None where it is not a number."""
+    if cell.replace(".", "", 1).isdecimal():
+        return float(cell)
     text = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("−", "-")
     if (text := text.strip().lower()) in MISSING:
         return math.nan

@@ -41,8 +41,10 @@ class IdLedger(ExitStack):
     def first_repeat(self) -> tuple[str, int, int] | None:
         """An id that occurs twice, and the two rows. Equal hashes may be a collision, so the ids decide."""
         hashes = np.memmap(self._hashes, np.uint64, "r+") if self._sizes else np.empty(0)
-        hashes.sort()
-        for run in (hashes[start : start + _HASHES_AT_ONCE + 1] for start in range(0, len(hashes), _HASHES_AT_ONCE)):
+        runs = [hashes[start : start + _HASHES_AT_ONCE + 1] for start in range(0, len(hashes), _HASHES_AT_ONCE)]
+        if any(np.any(run[1:] < run[:-1]) for run in runs):
+            hashes.sort()
+        for run in runs:
             suspects, rows, start = run[1:][run[1:] == run[:-1]], dict[str, int](), 0
             for ids in self if len(suspects) else ():
                 found = np.flatnonzero(np.isin(_hashes(ids), suspects))
@@ -55,7 +57,8 @@ class IdLedger(ExitStack):
 
 
 def _hashes(ids: pa.Array) -> np.ndarray:
-    return pl.Series(ids if pa.types.is_integer(ids.type) else as_text(ids, trim=False)).hash().to_numpy()
+    is_own_hash = pa.types.is_integer(ids.type)  # Whole numbers often come in order, which spares sorting them.
+    return ids.to_numpy().astype(np.uint64) if is_own_hash else pl.Series(as_text(ids, trim=False)).hash().to_numpy()
 
 
 class _Remainder:

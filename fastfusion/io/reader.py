@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
 
 import numpy as np
@@ -52,7 +52,7 @@ class Batch:
         return self._length
 
 
-class Reader:
+class Reader(AbstractContextManager["Reader"]):
     """Read one file per member as batches of profiles, aligned by class name and by id.
 
     Iterating yields `Batch` objects in bounded memory. Each keyword is the command line's flag of that name, and
@@ -199,9 +199,6 @@ class Reader:
         self._closed = True
         self._passes.close()
         self._open_files.close()
-
-    def __enter__(self) -> Reader:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -8,7 +8,7 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -22,7 +22,7 @@ from fastfusion.io.spec import worker_count
 
 Values: TypeAlias = "Sequence | Column | None"
 
-_ROW_GROUP_BYTES = 1 << 23
+_ROW_GROUP_BYTES, _ROW_GROUP_ROWS = 1 << 23, 120_000
 _FORMATS = {"": "csv", ".csv": "csv", ".txt": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl"}
 _FORMATS |= {".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
 
@@ -39,7 +39,7 @@ def format_of(path: str | None) -> tuple[str, bool]:
     return kind, zipped
 
 
-class Writer:
+class Writer(AbstractContextManager["Writer"]):
     """Write scores with full precision to CSV, TSV, JSON lines, Parquet or .npy.
 
     The file appears, or replaces an earlier one, only when the writer closes. If the ``with`` block ends in
@@ -182,7 +182,7 @@ class Writer:
             options = {"use_dictionary": ["predicted"], "compression": packing, "write_statistics": others}
             self._parquet = pq.ParquetWriter(self._destination.file, batch.schema, write_page_checksum=True, **options)
         self._row_group.append(batch)
-        if sum(map(len, self._row_group)) * self._width * 4 >= _ROW_GROUP_BYTES:
+        if sum(map(len, self._row_group)) >= min(_ROW_GROUP_BYTES / self._width / 4, _ROW_GROUP_ROWS):
             self._end_row_group(self._parquet)
         return b""
 
@@ -229,9 +229,6 @@ class Writer:
         if self._parquet is not None:
             self._parquet.is_open = False  # or it would write its footer when collected
         self._destination.discard()
-
-    def __enter__(self) -> Writer:
-        return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         if failure is None:

@@ -112,6 +112,10 @@ class Combiner(Estimator):
         """Whether, once fitted, it would answer differently with the members in another order."""
         return self._formula().depends_on_order()
 
+    def _examples(self, members: int, classes: int) -> list[Formula]:
+        """Formulas with the kernels that it will run once fitted, as far as it knows them beforehand."""
+        return []
+
     def _frozen_inside(self) -> Combiner | None:
         """A fitted model that it takes as it is, whose members and classes the training data must then match."""
         return None

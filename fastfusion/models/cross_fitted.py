@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from fastfusion.execution.formula import Formula, Parameters, Rule
+from fastfusion.fitting.ahead import example_formula
 from fastfusion.fitting.folds import Fold
 from fastfusion.fitting.training import State, Training
 from fastfusion.models.base import Combiner
@@ -26,6 +27,9 @@ class CrossFitted(Combiner):
 
     def _formula(self) -> Formula:
         return self._RULE.formula(**{name: getattr(self, f"{name}_") for name in self._RULE.parameters})
+
+    def _examples(self, members: int, classes: int) -> list[Formula]:
+        return [example_formula(self._RULE, (members, classes))]
 
     def _learn(self, training: Training) -> State:
         return self._learn_out_of_fold(training, [])[0]

@@ -101,6 +101,9 @@ class FixedRule(Combiner):
     def _formula(self) -> Formula:
         return RULES[choice(self.rule, "rule", RULES)].formula(**self._given())
 
+    def _examples(self, members: int, classes: int) -> list[Formula]:
+        return [self._formula()]
+
     def _parameter_count(self, members: int, classes: int) -> int:
         return 0
 

@@ -3,33 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from fastfusion.engine.program import Layout, Program
-from fastfusion.engine.runtime.compiler import Variant, kernels_wanted_by
+from fastfusion.engine.runtime.compiler import Variant
 from fastfusion.engine.runtime.helpers import compiling_ahead
-from fastfusion.execution.call import Call
-from fastfusion.execution.formula import Formula, Rule
-from fastfusion.fitting import pool_losses, sums
+from fastfusion.execution.formula import Formula
+from fastfusion.fitting.ahead import Shape, batch_kernels, example_formula, fit_kernels, stand_in
 from fastfusion.fitting.training import Training
 from fastfusion.inputs.forms import Form
 from fastfusion.rules import RULES
 from fastfusion.rules.declaration import PRIVATE_RULES
-
-Shape = tuple[int, int]  # members and classes
-LARGEST_SHAPE = 100, 40  # no larger shape takes other kernels
-
-
-def example_formula(rule: Rule, shape: Shape, **changes: object) -> Formula:
-    return rule.formula(**{**rule.example(*shape, np.random.default_rng(0)), **changes})
-
-
-def fit_kernels(dtype: np.dtype) -> list[Variant]:
-    pools = [kernel.variant(pool_losses.STORED) for kernel in pool_losses.KERNELS]
-    return [*(kernel.variant(dtype) for kernel in sums.KERNELS), *pools]
 
 
 def _usual_formulas(shape: Shape) -> Iterator[tuple[Formula, Shape]]:
@@ -44,11 +29,8 @@ def _usual_formulas(shape: Shape) -> Iterator[tuple[Formula, Shape]]:
 
 
 def comparison_kernels(shape: Shape, dtype: np.dtype, form: Form) -> Iterator[Variant]:
-    """One that is left out is only compiled later, and one too many only wastes another core's time."""
-    for formula, its_shape in _usual_formulas((min(shape[0], LARGEST_SHAPE[0]), min(shape[1], LARGEST_SHAPE[1]))):
-        with contextlib.suppress(ValueError):  # the rule does not take this input
-            program = Program(Call(formula, form, "proba").setup(*its_shape, dtype))
-            yield from kernels_wanted_by(program.lay_out, Layout(across_classes=program.prefers_rows(math.inf)))
+    for formula, its_shape in _usual_formulas(stand_in(shape)):
+        yield from batch_kernels(formula, its_shape, dtype, form, "proba")
     yield from fit_kernels(dtype)
 
 

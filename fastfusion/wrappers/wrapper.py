@@ -7,15 +7,20 @@ then need to know nothing more about it.
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from fastfusion.engine.runtime.compiler import Variant
+from fastfusion.engine.runtime.helpers import compiling_ahead
 from fastfusion.errors import BadParameter
 from fastfusion.execution.call import Output
 from fastfusion.execution.formula import Formula, Parameters
+from fastfusion.fitting.ahead import batch_kernels, stand_in
 from fastfusion.fitting.training import State, Training, require_samples
 from fastfusion.formats.frozen import frozen_model
+from fastfusion.inputs.forms import Form
 from fastfusion.models.base import Combiner, OutputKind
 from fastfusion.models.estimator import Estimator
 from fastfusion.models.names import CombinerLike, as_combiner
@@ -120,6 +125,16 @@ class Wrapper(Combiner):
             if not frozen_model(part):
                 as_combiner(part)._check_limits(members, classes)
 
+    def _examples(self, members: int, classes: int) -> list[Formula]:
+        parts = map(as_combiner, self._parts(members, classes))
+        return [formula for part in parts for formula in part._examples(members, classes)]
+
+    def _kernels_ahead(self, training: Training) -> Iterator[Variant]:
+        source = training.source
+        shape, form = stand_in((source.members, source.classes)), Form(source.input, omit=training.omit)
+        for formula in self._examples(*shape):
+            yield from batch_kernels(formula, shape, source.dtype, form, "log_proba")
+
     def _frozen_inside(self) -> Combiner | None:
         for given in self._wrapped():
             model = as_combiner(given)
@@ -132,7 +147,8 @@ class Wrapper(Combiner):
         self._check_limits(training.source.members, training.source.classes)
         for _block in training.source.checked_values(training.omit):  # while the samples have their own numbers
             pass
-        learned = self._fit_around(CrossFits(self._usable(training), self))
+        with compiling_ahead(lambda: self._kernels_ahead(training), training.threads):
+            learned = self._fit_around(CrossFits(self._usable(training), self))
         assert learned is not None
         return self._owned({**training.names(), **learned[0]})
 

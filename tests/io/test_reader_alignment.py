@@ -147,6 +147,15 @@ def test_a_repeat_is_found_however_far_apart(pattern, hashes_collide, save, read
         read(save(with_ids(ids, scores)))
 
 
+@pytest.mark.parametrize("ids", [[1, 2, 3, 4, 4, 5], [-2, -1, 0, 1, -1, 2], [5, 6, 7, 1, 2, 6]])
+def test_a_repeat_among_stored_integers_is_found_in_any_order(ids, tmp_path, read, monkeypatch):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    monkeypatch.setattr("fastfusion.io.join._HASHES_AT_ONCE", 3)
+    pq.write_table(pa.table({"id": ids, "p": [0.5] * 6}), tmp_path / "member.parquet")
+    with pytest.raises(ValueError, match="is repeated"):
+        read([tmp_path / "member.parquet"])
+
+
 def test_rising_ids_that_repeat_just_at_the_edge_of_a_batch(save, read):
     with pytest.raises(ValueError, match="'10' is repeated"):
         read(save("id,p\n9,0.5\n10,0.5\n10,0.5\n11,0.5\n"), batch_size=2)

@@ -19,6 +19,7 @@ from fastfusion.engine.runtime import cache, helpers, notice
 from fastfusion.engine.runtime.compiler import Compiled, ask_helpers
 from fastfusion.engine.stages import finish as finishing
 from fastfusion.selection import ahead
+from fastfusion.wrappers import wrapper
 
 pytestmark = pytest.mark.slow
 
@@ -241,6 +242,27 @@ def test_helpers_start_only_when_a_kernel_is_missing_and_end_with_the_block(empt
         ask_helpers.get()(("a", "missing", "kernel"))
         raise KeyboardInterrupt
     assert [helper.returncode is not None for helper in started] == [True]
+
+
+def test_of_nested_blocks_the_outermost_with_work_has_the_helpers(empty_cache, monkeypatch):
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: (started.append(popen(*a, **k)), started[-1])[1])
+    with helpers.compiling_ahead(list), helpers.compiling_ahead(lambda: empty_cache):
+        ask_helpers.get()(("a", "missing", "kernel"))
+        assert len(started) == 1
+        with helpers.compiling_ahead(lambda: empty_cache):
+            ask_helpers.get()(("another", "missing", "kernel"))
+    assert len(started) == 1
+
+
+@pytest.mark.parametrize("model", [ff.Blend(), ff.Calibrated(ff.Blend(["median", "log_pool"]))], ids=repr)
+def test_a_wrapper_lists_most_of_its_kernels_beforehand(model, monkeypatch):
+    profiles, y = ff.datasets.load_digits_ensemble()
+    listed, used, handle = [], set(), Compiled.handle
+    monkeypatch.setattr(wrapper, "compiling_ahead", lambda wanted, _: contextlib.nullcontext(listed.extend(wanted())))
+    monkeypatch.setattr(Compiled, "handle", lambda self, name: (used.add((self, name)), handle(self, name))[1])
+    model.fit(profiles[:600], y[:600])
+    assert len(used & set(listed)) > 0.7 * len(used | set(listed))
 
 
 def test_a_comparison_lists_most_of_its_kernels_beforehand(monkeypatch):

@@ -33,6 +33,8 @@ _REPLY = b"fastfusion kernel "  # other lines on a helper's output are ignored
 # The path is replaced, since `-c` would look in the current folder first, and might find another fastfusion.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from fastfusion.engine.runtime.helpers import serve; serve()"
 
+_at_work: set[Helpers] = set()  # One set of helpers takes all the cores.
+
 
 def serve() -> None:
     """A helper's main loop. It ends when its input does, so it cannot outlive the caller."""
@@ -85,6 +87,7 @@ class Helpers:
                 )
                 feeder = threading.Thread(target=self._feed, args=(helper,), name="fastfusion", daemon=True)
                 self._running.append((helper, feeder))
+                _at_work.add(self)
                 feeder.start()
 
     def _feed(self, helper: subprocess.Popen[bytes]) -> None:
@@ -122,6 +125,7 @@ class Helpers:
                 feeder.join(_PATIENCE)
 
     def stop(self) -> None:
+        _at_work.discard(self)
         if os.getpid() != self._owner:
             return
         with self._lock:
@@ -138,18 +142,20 @@ class Helpers:
 def compiling_ahead(wanted: Callable[[], Iterable[Variant]], threads: int | None = None) -> Iterator[None]:
     """Within this block, other cores compile the kernels that `wanted` lists, in roughly the order of need.
 
-    Nothing happens until some kernel is missing from the cache, and the helpers end with the block.
+    Nothing happens until some kernel is missing from the cache, and the helpers end with the block. Of nested blocks,
+    the outermost whose list is worth a helper has them.
     """
     helpers, outer, is_started = Helpers(), ask_helpers.get(), False
 
     def collect(key: cache.Key) -> Saved | None:
         nonlocal is_started
-        if not is_started:
+        saved = outer(key) if outer else None
+        if saved is None and not is_started and not _at_work:
             is_started = True
             helpers.start((variant for variant in wanted() if variant.key != key), threads)
-        return helpers.collect(key)
+        return saved or helpers.collect(key)
 
-    token = ask_helpers.set(outer or collect)
+    token = ask_helpers.set(collect)
     try:
         yield
     finally:
