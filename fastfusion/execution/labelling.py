@@ -2,33 +2,36 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
-
 import numpy as np
 
 from fastfusion.execution.call import Call
 from fastfusion.execution.sinks import require_labels
 from fastfusion.execution.tensor_calls import needs_formula, tensor_labels
-from fastfusion.inputs.arrays import LABEL, in_library, library_of, tensor_array
+from fastfusion.inputs.arrays import LABEL, entries_of, in_library, is_tensor, library_of, tensor_array
 from fastfusion.inputs.forms import Form
 from fastfusion.inputs.names import given_classes
 from fastfusion.inputs.source import Source
-from fastfusion.inputs.types import Fused, Profiles
+from fastfusion.inputs.types import Fused, Name, Profiles
 
 
-def labels_of(columns: Fused, form: Form, read: Callable[[], Source]) -> Fused:
-    """`read` gives the source, which only a message or the names of a frame's columns need."""
+def _class_names(call: Call, profiles: Profiles | Source) -> list[Name] | None:
+    """Reading the profiles again takes longer than a small call, and plain arrays have no names to find."""
+    is_plain = all(type(entry) is np.ndarray or is_tensor(entry) for entry in entries_of(profiles))
+    return None if is_plain else call.read(profiles).class_names
+
+
+def labels_of(columns: Fused, form: Form, call: Call, profiles: Profiles | Source) -> Fused:
+    """Only a message, or the names of a frame's columns, need the profiles."""
     if type(columns) is not np.ndarray:  # a tensor
         if needs_formula(columns):
             return columns if form.multi_label else tensor_labels(columns, form.classes)
-        return in_library(labels_of(tensor_array(columns), form, read), library_of(columns), are_labels=True)
-    require_labels(columns, form, read)
+        return in_library(labels_of(tensor_array(columns), form, call, profiles), library_of(columns), are_labels=True)
+    require_labels(columns, form, lambda: call.read(profiles))
     if form.multi_label:
         return columns
     classes = form.classes
     if classes is None:
-        names = read().class_names
+        names = _class_names(call, profiles)
         if names is None:
             return columns[()]
         classes = given_classes(names)
@@ -38,7 +41,7 @@ def labels_of(columns: Fused, form: Form, read: Callable[[], Source]) -> Fused:
 
 
 def _labels(call: Call, profiles: Profiles | Source) -> Fused:
-    return labels_of(call(profiles), call.form, lambda: call.read(profiles))
+    return labels_of(call(profiles), call.form, call, profiles)
 
 
 def _top_k(call: Call, profiles: Profiles | Source) -> tuple[Fused, Fused]:
@@ -47,10 +50,9 @@ def _top_k(call: Call, profiles: Profiles | Source) -> tuple[Fused, Fused]:
     if needs_formula(both):
         return tensor_labels(both[..., k:], call.form.classes), both[..., :k]
     both = tensor_array(both) if library else both
-    columns, read = both[..., k:].astype(LABEL), functools.cache(lambda: call.read(profiles))
-    form = call.form._replace(multi_label=False)
-    require_labels(columns[..., 0], form, read)
-    labels = in_library(labels_of(columns, form, read), library, are_labels=True)
+    columns, form = both[..., k:].astype(LABEL), call.form._replace(multi_label=False)
+    require_labels(columns[..., 0], form, lambda: call.read(profiles))
+    labels = in_library(labels_of(columns, form, call, profiles), library, are_labels=True)
     return labels, in_library(both[..., :k].copy(), library)
 
 

@@ -256,7 +256,7 @@ class Scorer:
                 return self._labels[column]
             if type(profile) is np.ndarray or type(columns) is not np.ndarray:
                 return column
-        return _as_python(labels_of(columns, self._requests.form, lambda: call.read(profile)))
+        return _as_python(labels_of(columns, self._requests.form, call, profile))
 
     @functools.cached_property
     def kernel(self) -> Callable[[np.ndarray, np.ndarray], int]:

@@ -164,3 +164,11 @@ def exp2_or_0(x: Vector) -> Vector:
 def exp2_m1(x: Vector) -> Vector:
     """2^x - 1 without cancellation."""
     return where(vabs(x) <= 0.5, exp2_minus_1(x), exp2(x) - 1)
+
+
+@_pair
+def exp2_of_both(one: Vector, other: Vector) -> tuple[Vector, Vector]:
+    """`exp2_or_0` of each. As one long vector their steps alternate, and neither waits so long for its last result."""
+    width = one.width
+    both = exp2_or_0(one.shuffle(range(2 * width), other))
+    return both.shuffle(range(width)), both.shuffle(range(width, 2 * width))

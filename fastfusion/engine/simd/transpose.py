@@ -69,10 +69,8 @@ def _gatherer(side: int) -> Inline:
         """`side` floats of each sample become as many vectors. Returns `worst`, updated by them."""
 
         def emit(context: Target, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
-            seen, rows = (
-                Vector(builder, values[3]),
-                load_squares(context, builder, source, *values[:2], side, worst.width),
-            )
+            seen = Vector(builder, values[3])
+            rows = load_squares(context, builder, source, values[0], values[1], side, worst.width)
             for k, column in enumerate(in_lanes(rows)):
                 column.store(builder.gep(values[2], [WORD(k)]))
                 seen = worse(seen, column)

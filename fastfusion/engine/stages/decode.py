@@ -20,8 +20,17 @@ from fastfusion.engine.simd.lanes import (
     widen,
     worse,
 )
-from fastfusion.engine.simd.maths import exp2_or_0, log2, log2_1p, wide_log2
-from fastfusion.engine.simd.memory import LanesPointer, advance, as_scalars, read_record, width_of, zeros_at
+from fastfusion.engine.simd.maths import exp2_of_both, exp2_or_0, log2, log2_1p, wide_log2
+from fastfusion.engine.simd.memory import (
+    LanesPointer,
+    advance,
+    as_scalars,
+    as_words,
+    prefetch,
+    read_record,
+    width_of,
+    zeros_at,
+)
 from fastfusion.engine.stages.plan import (
     BAD_VALUE,
     CLEAN,
@@ -33,15 +42,7 @@ from fastfusion.engine.stages.plan import (
     TAKES_RELATIVE_LOGS,
     Plan,
 )
-from fastfusion.engine.stages.tile import (
-    Tile,
-    fetch_coming,
-    fold_partial_sums,
-    holds_a_class,
-    kept_logits,
-    kernel,
-    partial_sums,
-)
+from fastfusion.engine.stages.tile import Tile, fold_partial_sums, holds_a_class, kept_logits, kernel, partial_sums
 
 _RUN = 16  # vectors that are added in the working precision, before their sum is widened
 
@@ -133,18 +134,24 @@ def exponentiate(
     The gaps are taken in halves, which cannot overflow. On the way it prefetches the later rows of `member`, unless
     that is -1.
     """
-    total, shift, wide_total = zeros_at(row), top * -0.5, zeros_at(tile.logs)
-    for j in range(tile.columns):
-        power = powers[j] = exp2_or_0(fma(row[j], 0.5, shift) * double_scale)
-        total += power
-        if member >= 0:
-            fetch_coming(tile, member, j)
-        if j & (_RUN - 1) == _RUN - 1 and tile.classes >= MANY_CLASSES:
-            wide_total, total = wide_total + widen(total), zeros_at(row)
+    total, shift, wide_total, first = zeros_at(row), top * -0.5, zeros_at(tile.logs), 0
+    step = tile.coming[0] if member >= 0 else 0  # With nothing to fetch it asks for the plan, which spares a branch.
+    coming, run = tile.coming[member + 1] if step else tile.plan, _RUN if tile.classes >= MANY_CLASSES else tile.columns
+    while first < tile.columns:
+        total, last = zeros_at(row), first + run if first + run < tile.columns else tile.columns
+        for j in range(first, last - 1, 2):
+            one, other = fma(row[j], 0.5, shift) * double_scale, fma(row[j + 1], 0.5, shift) * double_scale
+            powers[j], powers[j + 1] = one, other = exp2_of_both(one, other)
+            total = total + one + other
+            prefetch(as_words(coming + j * step))
+            prefetch(as_words(coming + (j + 1) * step))
+        if (last - first) & 1:
+            powers[last - 1] = one = exp2_or_0(fma(row[last - 1], 0.5, shift) * double_scale)
+            total += one
+            prefetch(as_words(coming + (last - 1) * step))
+        wide_total, first = wide_total + widen(total), last
     if tile.classes >= MANY_CLASSES:
-        total = narrow(
-            sum_across(wide_total + widen(total)) if tile.across_classes else _sum_as_a_row(tile, powers), top
-        )
+        total = narrow(sum_across(wide_total) if tile.across_classes else _sum_as_a_row(tile, powers), top)
     elif tile.across_classes:  # a batch of this shape adds class by class, and the bits must agree
         running = as_scalars(powers, powers)[0]
         for j in range(1, tile.classes):
