@@ -1,6 +1,6 @@
 """Measure layouts, many classes, latency and start-up, each as a ratio within this run.
 
-python asv_benchmarks/targets.py [layouts] [many_classes] [latency] [startup] [--write docs]
+python asv_benchmarks/targets.py [layouts] [many_classes] [latency] [startup] [first_fit] [--write docs]
 """
 
 from __future__ import annotations
@@ -170,7 +170,7 @@ def _run(code: str, cache: str | None) -> float:
         # An install has its bytecode, which a checkout gets only if Python may write it.
         settings = {**os.environ, "NUMBA_CACHE_DIR": cache or empty, "PYTHONDONTWRITEBYTECODE": ""}
         start = time.perf_counter()
-        subprocess.run([sys.executable, "-c", code], env=settings, check=True)
+        subprocess.run([sys.executable, "-c", code], env=settings, stdout=subprocess.DEVNULL, check=True)
         return time.perf_counter() - start
 
 
@@ -212,5 +212,18 @@ def startup() -> Iterator[Finding]:
         yield Finding(f"Each further {what} with no cache, seconds", [each], 1, note="mean of three")
 
 
+def first_fit() -> Iterator[Finding]:
+    """A new process with an empty cache, over the same with a full one"""
+    fit = "import fastfusion as ff; ff.{}().fit(*ff.datasets.load_digits_ensemble())"
+    for name, code, most in [
+        ("`AutoFusion` on the digits", fit.format("AutoFusion"), 5),
+        ("`Blend` on the digits", fit.format("Blend"), None),
+        ("`fastfusion demo`", "from fastfusion.cli import main; main(['demo'])", None),
+    ]:
+        with tempfile.TemporaryDirectory() as cache:
+            cold, *warm = (_run(code, cache) for _ in range(3))
+        yield Finding(name, [cold / min(warm)], most, note=f"{cold:.1f} s against {min(warm):.1f} s")
+
+
 if __name__ == "__main__":
-    report_findings(__doc__, "targets", [layouts, many_classes, latency, startup], ("numpy",))
+    report_findings(__doc__, "targets", [layouts, many_classes, latency, startup, first_fit], ("numpy",))
