@@ -19,11 +19,17 @@ _FRACTION_BITS = {32: 23, 64: 52}
 _BIAS = {32: 127, 64: 1023}
 _EXP_TERMS = {32: 7, 64: 13}
 _LOG_TERMS = {32: 5, 64: 11}
+_LONGEST_CHAIN = 7
 
 _pair = returning(lambda lanes: types.UniTuple(lanes, 2))
 
 
 def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    if len(coefficients) > _LONGEST_CHAIN:
+        # Each step waits for the one before, so the even and the odd powers go side by side. The first term is added
+        # last, which keeps the rounding as small.
+        even, odd = (polynomial(x * x, coefficients[first::2]) for first in (1, 2))
+        return fma(fma(odd, x, even), x, coefficients[0])
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
