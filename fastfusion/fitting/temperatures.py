@@ -25,7 +25,8 @@ _MASKED = -1e30  # networks rule a class out with the lowest float, as well as w
 _RULED_OUT = -1e200  # finite, so that its probability of 0 times it is 0
 _BLOCK_VALUES, _CACHED_VALUES = 2**18, 2**15
 _SAMPLED_VALUES = 2**18
-_CLOSE = 1e-5  # after a step this small, what is left is about its square
+# After a step this small, what is left is about its square. With many samples, a pass costs more than more digits gain.
+_CLOSE, _CLOSE_WITH_MANY = 1e-5, 1e-3
 _MOST_PASSES = 100
 
 Blocks = Iterable[tuple[int, np.ndarray]]  # each block's first sample, and its logarithms (samples, L, c)
@@ -60,7 +61,7 @@ def _expected_shortfall(piece: _Piece, sharpness: np.ndarray) -> np.ndarray:
     return np.array([-(means * piece.weights).sum(axis=1), (variances * piece.weights).sum(axis=1), piece.shortfall])
 
 
-def _solve(pieces: Callable[[], Iterable[_Piece]], start: np.ndarray, limits: np.ndarray) -> np.ndarray:
+def _solve(pieces: Callable[[], Iterable[_Piece]], start: np.ndarray, limits: np.ndarray, close: float) -> np.ndarray:
     """log T for each member, within its `limits` (2, L)."""
     point, (low, high) = start, limits + np.array([[-1], [1]])  # the root may lie past the limits
     for _ in range(_MOST_PASSES):
@@ -73,7 +74,7 @@ def _solve(pieces: Callable[[], Iterable[_Piece]], start: np.ndarray, limits: np
         is_inside = ((low < aim) & (aim < high)) | (abs(aim - point) < _CLOSE)
         aim = np.where(is_inside, aim, np.clip((low + high) / 2, *limits))
         aim = np.where(true > 0, aim, limits[0])
-        if (abs(aim - point) < np.where(is_inside, _CLOSE, _CLOSE**2)).all():
+        if (abs(aim - point) < np.where(is_inside, close, _CLOSE**2)).all():
             break
         point = aim
     return aim
@@ -97,7 +98,7 @@ def fit_temperatures(
             rows = slice(start, start + len(logs))
             yield from _pieces(logs, columns[rows], weights[rows] / heaviest)
 
-    # An even sample gives the scale and a start, which leaves two or three passes over everything.
+    # An even sample gives the scale and a start, which leaves about two passes over everything.
     sample: list[_Piece] = []
     is_seen = np.array(False)
     for start, logs in blocks():
@@ -112,8 +113,9 @@ def fit_temperatures(
         for i in np.flatnonzero(np.isnan(usual)):
             usual[i] = _usual_gap(piece.gaps[i], piece.weights[i])
     limits = np.nan_to_num(np.log([_COLDEST * np.minimum(usual, 1), _HOTTEST * np.maximum(usual, 1)]))
-    found = _solve(lambda: sample, np.clip(np.nan_to_num(np.log(usual / 4)), *limits), limits)
-    return np.exp(found if every == 1 else _solve(all_pieces, found, limits))
+    close = _CLOSE if every == 1 else _CLOSE_WITH_MANY
+    found = _solve(lambda: sample, np.clip(np.nan_to_num(np.log(usual / 4)), *limits), limits, close)
+    return np.exp(found if every == 1 else _solve(all_pieces, found, limits, close))
 
 
 def fit_fused_temperature(logs: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> float:

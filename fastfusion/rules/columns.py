@@ -50,13 +50,19 @@ def _on_a_tile(name: str, fold: Fold) -> Kernel:
     start, step, end = fold
 
     def fold_columns(tile: Tile) -> int:
-        first, total = full_like(zeros_at(tile.supports), start), total_weight(tile)
-        for j in range(0, tile.columns, 2):  # two at a time, since each step waits for the one before
-            one, other, row, k = first, first, tile.supports, j + 1 if j + 1 < tile.columns else j
+        first, total, j = full_like(zeros_at(tile.supports), start), total_weight(tile), 0
+        while j + 2 <= tile.columns:  # two at a time, since each step waits for the one before
+            one, other, row = first, first, advance(tile.supports, j)
             for i in range(tile.members):
-                one, other = step(one, tile.weights[i], row[j]), step(other, tile.weights[i], row[k])
+                one, other = step(one, tile.weights[i], row[0]), step(other, tile.weights[i], row[1])
                 row = advance(row, tile.stride)
-            tile.fused[j], tile.fused[k] = end(one, total), end(other, total)
+            tile.fused[j], tile.fused[j + 1] = end(one, total), end(other, total)
+            j += 2
+        if j < tile.columns:
+            one = first
+            for i in range(tile.members):
+                one = step(one, tile.weights[i], tile.supports[i * tile.stride + j])
+            tile.fused[j] = end(one, total)
         return 0
 
     return kernel(fold_columns, name)
