@@ -46,39 +46,40 @@ class BlockParser:
             above, tail = self(body), text[len(body) :]
             above.blank_lines = max((tail.count(b"\n") or tail.count(b"\r")) - bool(body), 0)
             return above
-        self._has_quotes = b'"' in text
-        pads_quotes = self._has_quotes and self._delimiter != " " and f'{self._delimiter} "'.encode() in text
-        is_quick = text and not pads_quotes and b"\0" not in text and self._width <= _MOST_COLUMNS_FOR_POLARS
+        is_odd = b"\0" in text or (b'"' in text and self._delimiter != " " and f'{self._delimiter} "'.encode() in text)
+        is_quick = text and not is_odd and self._width <= _MOST_COLUMNS_FOR_POLARS
         parsed = (is_quick and (self._split_clean(text) or self._split_untidy(text))) or self._split_with_python(text)
         if b"'" in text:
             parsed.rows.columns = {j: unguarded(cells) for j, cells in parsed.rows.columns.items()}
         return parsed
 
-    def _read(self, text: bytes, count: int | None, as_numbers: bool) -> tuple[Rows, np.ndarray] | None:
+    def _read(self, text: bytes, count: int, as_numbers: bool) -> tuple[Rows, np.ndarray] | None:
         """The rows if there are `count`, and which of them may be short or empty, since Polars fills those up."""
-        spec, floats = self._spec, set(self._spec.scores if as_numbers and self._size is None else ())
-        schema = {str(j): pl.Float64 if j in floats else pl.String for j in range(self._width)}
+        spec, schema = self._spec, dict.fromkeys(map(str, range(self._width)), pl.String)
+        if as_numbers and self._size is None:
+            schema |= dict.fromkeys(map(str, spec.scores), pl.Float64)  # type: ignore[arg-type]
         read = partial(pl.read_csv, has_header=False, separator=self._delimiter, decimal_comma=self._has_decimal_commas)
         with suppress(pl.exceptions.PolarsError, BadCell, OSError):
-            columns = read(text, schema=schema, quote_char='"' if self._has_quotes else None).get_columns()
-            if count in (None, height := len(columns[0])):
-                scores = as_scores([columns[j].to_arrow() for j in spec.scores], height, self._size)
+            frame = read(text, schema=schema, quote_char='"' if b'"' in text else None)
+            if frame.height == count:
+                columns = frame.get_columns()
+                scores = as_scores([columns[j].to_arrow() for j in spec.scores], count, self._size)
                 found = Rows(scores, {j: columns[j].to_arrow().cast("string") for j in self._others})
                 return found, columns[self._least_width - 1].is_null().to_numpy()
         return None
 
     def _split_clean(self, text: bytes) -> Parsed | None:
-        """None unless every line is one full row. Polars makes a row of each, but for quoted and leading breaks."""
-        breaks = np.frombuffer(text, np.uint8)[:-1] == ord("\n") if self._has_quotes or text[:1].isspace() else None
-        found = self._read(text, None if breaks is None else int(np.count_nonzero(breaks)) + 1, as_numbers=True)
+        """None unless every line is one full row."""
+        count = int(np.count_nonzero(np.frombuffer(text, np.uint8)[:-1] == ord("\n"))) + 1
+        found = self._read(text, count, as_numbers=True)
         if found is None or found[1].any() or (self._spec.scores and np.isnan(found[0].scores[:, 0]).any()):
             return None
-        return Parsed(found[0], np.arange(count := len(found[0])), count, np.zeros(count, bool))
+        return Parsed(found[0], np.arange(count), count, np.zeros(count, bool))
 
     def _split_untidy(self, text: bytes) -> Parsed | None:
         """None unless every line is blank or one regular row. Rows of empty cells are told from rows of NA."""
         lines, mark = text.splitlines(), self._delimiter.encode()
-        if mark == b" " and not self._has_quotes:
+        if mark == b" " and b'"' not in text:
             lines = [mark.join(line.split()) for line in lines]
         # In a file of one column, an empty line is how an empty cell is written, and "" is pandas' missing score.
         numbers = [k for k, line in enumerate(lines) if line or self._width == 1]
